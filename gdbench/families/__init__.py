@@ -1,0 +1,1 @@
+"""Problem families. Each is a function that returns a `Problem`."""

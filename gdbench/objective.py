@@ -1,0 +1,203 @@
+"""Turns a loss on any pytree into pure programs on one flat vector, with every array an argument."""
+
+import hashlib
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gdbench.errors import InputError, one_line
+from gdbench.precision import DType, coarsest_eps, equations, is_float, working
+
+_KEPT_PROGRAMS = 256
+_compiled: dict[str, "Program"] = {}
+
+
+class Program:
+    """A lowered function, compiled on first use. Equal programs in a process share one executable."""
+
+    def __init__(self, lowered: Any) -> None:
+        self._lowered = lowered
+        self._executable: Any = None
+        self._lock = threading.Lock()
+        text = lowered.as_text()
+        # The text does not show what a callback does, so such a program never equals another.
+        self.opaque = "callback" in text
+        self.digest = hashlib.sha256(text.encode()).hexdigest()
+
+    @staticmethod
+    def of(function: Callable[..., Any], *example: Any) -> "Program":
+        program = Program(jax.jit(function, keep_unused=True).lower(*example))
+        if program.opaque:
+            return program
+        if len(_compiled) > _KEPT_PROGRAMS:
+            _compiled.clear()
+        return _compiled.setdefault(
+            program.digest + str(jax.tree.structure(program._lowered.out_info)), program
+        )
+
+    def __call__(self, *args: Any) -> Any:
+        with self._lock:
+            if self._executable is None:
+                self._executable = self._lowered.compile()
+        return self._executable(*args)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a pytree of parameters maps to one flat vector."""
+
+    tree: Any
+    shapes: tuple[tuple[int, ...], ...]
+
+    @staticmethod
+    def of(x: Any) -> "Layout":
+        leaves, tree = jax.tree.flatten(x)
+        return Layout(tree, tuple(np.shape(leaf) for leaf in leaves))
+
+    @property
+    def dim(self) -> int:
+        return sum(math.prod(shape) for shape in self.shapes)
+
+    def flatten(self, x: Any, xp: Any = jnp) -> Any:
+        return xp.concatenate([xp.ravel(leaf) for leaf in jax.tree.leaves(x)])
+
+    def unflatten(self, vector: Any) -> Any:
+        ends = np.cumsum([math.prod(shape) for shape in self.shapes]).tolist()
+        pieces = zip([0, *ends], ends, self.shapes, strict=False)
+        return self.tree.unflatten([vector[start:end].reshape(shape) for start, end, shape in pieces])
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A function as a program, and the arrays that it reads: `traced(traced.arrays, *args)`."""
+
+    jaxpr: Any
+    outputs: Any
+    arrays: list[jax.Array]
+
+    def __call__(self, arrays: Sequence[Any], *args: Any) -> Any:
+        held = len(self.jaxpr.constvars)
+        return self.outputs.unflatten(jax.core.eval_jaxpr(self.jaxpr, arrays[:held], *arrays[held:], *args))
+
+
+class Objective:
+    """A loss and its data at one precision.
+
+    `value_and_grad(x, data)` on pytrees replaces autodiff when given. `data` is None for a loss of x alone.
+    """
+
+    def __init__(
+        self,
+        loss: Callable[..., Any],
+        x0: Any,
+        data: Any = None,
+        dtype: DType = "float64",
+        value_and_grad: Callable[..., Any] | None = None,
+    ) -> None:
+        self.dtype = dtype
+        self.layout = Layout.of(x0)
+        self.vector = jax.ShapeDtypeStruct((self.layout.dim,), np.dtype(dtype))
+        self._loss, self._given = loss, value_and_grad
+        self._leaves, self._tree = jax.tree.flatten(data)
+        self._has_data = data is not None
+        self._traced = [
+            i for i, leaf in enumerate(self._leaves) if isinstance(leaf, float) or hasattr(leaf, "shape")
+        ]
+        with working(dtype):
+            copies = [np.array(self._leaves[i]) for i in self._traced]
+            self._data = [
+                jax.device_put(leaf.astype(dtype, copy=False) if is_float(leaf) else leaf) for leaf in copies
+            ]
+        self.evaluate = self.trace(self.value_and_grad, self.vector)
+        stored = [float(jnp.finfo(leaf.dtype).eps) for leaf in copies if is_float(leaf)]
+        # Constants that a user worked out from float32 data are only as good as float32.
+        self.eps = max(float(np.finfo(dtype).eps), coarsest_eps(self.evaluate.jaxpr), *stored)
+
+    def call(self, function: Callable[..., Any], data: Any, x: jax.Array) -> Any:
+        """`function`, which has the signature of the loss, at the flat vector `x`."""
+        parameters = self.layout.unflatten(x)
+        return function(parameters, data) if self._has_data else function(parameters)
+
+    def value_and_grad(self, data: Any, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if self._given is not None:
+            value, gradient = self.call(self._given, data, x)
+            return value, self.layout.flatten(gradient)
+
+        def scalar(x: jax.Array) -> jax.Array:
+            value = jnp.asarray(self.call(self._loss, data, x))
+            if value.shape != () or not is_float(value):
+                raise InputError(
+                    f"The loss must return one real number, and it returned {value.dtype} of shape {value.shape}."
+                )
+            return value
+
+        try:
+            value, gradient = jax.value_and_grad(scalar)(x)
+        except ValueError as error:
+            if "Reverse-mode" not in str(error):
+                raise
+            value, gradient = scalar(x), jax.jacfwd(scalar)(x)  # A while loop has only forward derivatives.
+        return value.astype(self.dtype), gradient.astype(self.dtype)
+
+    def trace(self, function: Callable[..., Any], *example: Any) -> Traced:
+        """Traces `function(data, *example)`. Arrays that it closes over become arguments too."""
+
+        def on_arrays(arrays: list[jax.Array], *args: Any) -> Any:
+            leaves = list(self._leaves)
+            for i, array in zip(self._traced, arrays, strict=True):
+                leaves[i] = array
+            return function(self._tree.unflatten(leaves), *args)
+
+        with working(self.dtype):
+            try:
+                closed, shapes = jax.make_jaxpr(on_arrays, return_shape=True)(self._data, *example)
+            except InputError:
+                raise
+            except Exception as error:
+                raise InputError(
+                    f"The loss cannot be traced by JAX ({one_line(error)}). Write it with jax.numpy, "
+                    "and use jnp.where or lax.cond in place of a Python `if` on its argument."
+                ) from error
+            held = [jax.device_put(np.array(array)) if is_float(array) else array for array in closed.consts]
+        return Traced(closed.jaxpr, jax.tree.structure(shapes), [*held, *self._data])
+
+    @cached_property
+    def program(self) -> Program:
+        """The value and gradient. Its digest identifies the loss, but for the contents of its arrays."""
+        with working(self.dtype):
+            return Program.of(lambda arrays, x: self.evaluate(arrays, x), self.evaluate.arrays, self.vector)
+
+    @cached_property
+    def _second_order(self) -> Program:
+        def product(arrays: list[jax.Array], x: jax.Array, direction: jax.Array) -> jax.Array:
+            return jax.jvp(lambda x: self.evaluate(arrays, x)[1], (x,), (direction,))[1]
+
+        return Program.of(product, self.evaluate.arrays, self.vector, self.vector)
+
+    @property
+    def twice_differentiable(self) -> bool:
+        return not any("callback" in equation.primitive.name for equation in equations(self.evaluate.jaxpr))
+
+    def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value and gradient at one flat point, for work outside the loop."""
+        with working(self.dtype):
+            value, gradient = self.program(self.evaluate.arrays, x.astype(self.dtype))
+        return float(value), np.asarray(gradient, dtype=float)
+
+    def hessian_product(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """The Hessian at the flat point `x` times `direction`."""
+        if not self.twice_differentiable:
+            step = math.sqrt(self.eps) * (1 + np.linalg.norm(x)) / np.linalg.norm(direction)
+            return (self(x + step * direction)[1] - self(x - step * direction)[1]) / (2 * step)
+        with working(self.dtype):
+            image = self._second_order(
+                self.evaluate.arrays, x.astype(self.dtype), direction.astype(self.dtype)
+            )
+        return np.asarray(image, dtype=float)

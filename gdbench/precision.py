@@ -1,0 +1,37 @@
+"""Working precision, set for the current thread only, so that the user's JAX settings stay as they were."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import jaxprs_in_params
+
+DType = Literal["float64", "float32"]
+
+
+@contextmanager
+def working(dtype: DType = "float64") -> Iterator[None]:
+    """JAX at the given precision. GPUs would otherwise round the inputs of float32 products to 10 bits."""
+    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision("highest"):
+        yield
+
+
+def is_float(value: Any) -> bool:
+    return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jnp.floating)
+
+
+def equations(jaxpr: Any) -> Iterator[Any]:
+    """Every equation of a program, nested ones included."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def coarsest_eps(jaxpr: Any) -> float:
+    """The machine epsilon of the least precise float that a program touches."""
+    atoms = (atom for equation in equations(jaxpr) for atom in (*equation.invars, *equation.outvars))
+    dtypes = {atom.aval.dtype for atom in atoms if is_float(atom.aval)}
+    return max((float(jnp.finfo(dtype).eps) for dtype in dtypes), default=0.0)
