@@ -1,0 +1,35 @@
+"""Argument types that several families share."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator
+
+from gdbench.errors import InputError
+from gdbench.problem import as_parameters
+from gdbench.validation import Real
+
+
+def _single(source: Any) -> Any:
+    if isinstance(source, list) and all(isinstance(item, str | os.PathLike | Mapping) for item in source):
+        raise ValueError("Input should be one source, not a list of them")
+    return source
+
+
+# Whatever `gdbench.data` reads. A list of files does not fit, so that a suite takes it as a grid.
+Source = Annotated[Any, AfterValidator(_single)]
+Vector = list[Real] | np.ndarray
+
+
+def as_vector(name: str, value: Any, dim: int | None = None) -> np.ndarray:
+    """A finite float64 vector. When `dim` is given, one number stands for that many copies of it."""
+    vector = as_parameters(name, np.asarray(value))
+    if dim is not None and vector.ndim == 0:
+        return np.full(dim, vector)
+    if vector.ndim != 1 or dim not in (None, len(vector)):
+        raise InputError(
+            f"{name} must be a vector of {dim or 'real'} numbers, and its shape is {vector.shape}."
+        )
+    return vector

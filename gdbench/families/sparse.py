@@ -1,0 +1,62 @@
+"""A sparse matrix that JAX can trace, with the products and the row selection of a dense array."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """Entries in row order. Those of row i are `starts[i]:starts[i + 1]`, and no row has more than `width`."""
+
+    values: Any
+    rows: Any
+    columns: Any
+    starts: Any
+    shape: tuple[int, int] = field(metadata={"static": True})
+    width: int = field(metadata={"static": True})
+
+    ndim = 2
+    __array_ufunc__ = None  # Makes `ndarray @ Sparse` come here.
+
+    @staticmethod
+    def of(matrix: Any) -> "Sparse":
+        """From a SciPy CSR matrix."""
+        lengths = np.diff(matrix.indptr)
+        rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+        columns, starts = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+        return Sparse(matrix.data.astype(float), rows, columns, starts, matrix.shape, int(lengths.max()))
+
+    def __matmul__(self, x: Any) -> jax.Array:
+        terms = self._times(x[self.columns])
+        return jax.ops.segment_sum(terms, self.rows, self.shape[0], indices_are_sorted=True)
+
+    def __rmatmul__(self, x: Any) -> jax.Array:
+        return jax.ops.segment_sum(self._times(x.T[self.rows]), self.columns, self.shape[1]).T
+
+    def _times(self, gathered: Any) -> Any:
+        return gathered * (self.values if gathered.ndim == 1 else self.values[:, None])
+
+    def __getitem__(self, rows: Any) -> "Sparse":
+        """The given rows, each padded with zeros to `width`, because traced shapes cannot depend on the choice."""
+        count, starts = len(rows), jnp.asarray(self.starts)
+        places = starts[rows][:, None] + jnp.arange(self.width, dtype=starts.dtype)[None, :]
+        stored = (places < starts[rows + 1][:, None]).ravel()
+        places = jnp.where(stored, places.ravel(), 0)
+        return Sparse(
+            jnp.where(stored, jnp.asarray(self.values)[places], 0),
+            jnp.repeat(jnp.arange(count, dtype=starts.dtype), self.width),
+            jnp.asarray(self.columns)[places],
+            jnp.arange(count + 1, dtype=starts.dtype) * self.width,
+            (count, self.shape[1]),
+            self.width,
+        )
+
+
+def as_operator(matrix: Any) -> Any:
+    """A NumPy array or a SciPy CSR matrix, as it goes into a problem's data."""
+    return matrix if isinstance(matrix, np.ndarray) else Sparse.of(matrix)
