@@ -1,0 +1,7 @@
+"""Data sets and matrices from files, arrays and a seeded generator. Nothing here imports JAX."""
+
+from gdbench.data.dataset import Dataset
+from gdbench.data.matrix import load_matrix
+from gdbench.data.sources import BUNDLED, DataOptions, load_dataset
+
+__all__ = ["BUNDLED", "DataOptions", "Dataset", "load_dataset", "load_matrix"]

@@ -1,0 +1,87 @@
+"""What the file readers share: decompression, size limits, UTF-8, and finding the line at fault."""
+
+import bz2
+import gzip
+import lzma
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from gdbench.errors import InputError
+from gdbench.validation import require_memory
+
+MAX_FILE_BYTES = 4 * 2**30
+# Real data compresses about tenfold. The ratio stops a runaway archive long before the size limit would.
+MAX_EXPANSION = 200
+ANY_EXPANSION_BYTES = 256 * 2**20
+
+_MEMORY_PER_BYTE = 6
+_OPENERS: dict[tuple[bytes, ...], Callable[..., Any]] = {
+    (b"\x1f\x8b",): gzip.open,
+    tuple(b"BZh%d" % level for level in range(1, 10)): bz2.open,
+    (b"\xfd7zXZ\x00",): lzma.open,
+}
+
+
+def read_text(path: Path) -> str:
+    """The file's text, with every line ending in a line feed."""
+    try:
+        content = _read_bytes(path)
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
+        raise InputError(f"Cannot read {path}: {cause}.") from None
+    if b"\0" in content:
+        raise InputError(
+            f"{path} is not UTF-8 text; it may be UTF-16, a workbook or another binary format. "
+            "Save it as CSV or plain text in UTF-8."
+        )
+    try:
+        text = content.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = len(error.object[: error.start + 1].splitlines())
+        raise InputError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
+    if not text or text.isspace():
+        raise InputError(f"{path} is empty.")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def first_unreadable(count: int, parse: Callable[[int, int], object]) -> int:
+    """Bisects for the first item at which `parse(start, end)` raises, for parsers that do not say where."""
+    start, end = 0, count
+    while end - start > 1:
+        middle = (start + end) // 2
+        try:
+            parse(start, middle)
+            start = middle
+        except ValueError:
+            end = middle
+    return start
+
+
+def _read_bytes(path: Path) -> bytearray:
+    size = path.stat().st_size
+    if not path.is_file():
+        raise InputError(f"{path} is not a file. Give the path of the data file itself.")
+    _require_size(path, size)
+    with path.open("rb") as file:
+        start = file.read(8)
+    opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), open)
+    content = bytearray()
+    with opener(path, "rb") as file:
+        while chunk := file.read(2**24):
+            content += chunk
+            _require_size(path, len(content))
+            if len(content) > max(ANY_EXPANSION_BYTES, MAX_EXPANSION * size):
+                raise InputError(
+                    f"{path} expands to over {MAX_EXPANSION} times its size, which is the limit. "
+                    "If it really is data, decompress it first."
+                )
+    return content
+
+
+def _require_size(path: Path, size: int) -> None:
+    remedy = "Use a part of it, or load it yourself and pass the arrays."
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{path} holds more than the limit of {MAX_FILE_BYTES / 2**30:g} GiB. {remedy}")
+    require_memory(_MEMORY_PER_BYTE * size, f"Reading {path}", remedy)

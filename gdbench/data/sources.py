@@ -1,0 +1,205 @@
+"""`load_dataset`: tells the kinds of source apart, and applies the options that they share."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypedDict
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from gdbench.data import synthetic
+from gdbench.data.arrays import Column, Origin, as_floats, as_target, complete_rows, is_sparse, position
+from gdbench.data.dataset import Dataset
+from gdbench.data.files import read_text
+from gdbench.data.libsvm import is_libsvm, read_libsvm
+from gdbench.errors import InputError, unknown
+from gdbench.validation import checked_call, require_memory, validated
+
+BUNDLED = tuple(f"sklearn:{name}" for name in ("breast_cancer", "diabetes", "digits", "wine", "iris"))
+
+Loaded = tuple[Any, np.ndarray, Origin]
+
+
+def _column(value: Any) -> Any:
+    if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
+        raise ValueError("Input should be a column's name or position")
+    return value if isinstance(value, str) else int(value)
+
+
+def _columns(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | np.integer) else value
+
+
+OneColumn = Annotated[Column, BeforeValidator(_column)]
+Columns = Annotated[Sequence[OneColumn], BeforeValidator(_columns)]
+
+
+class DataOptions(TypedDict, total=False):
+    """The keyword options of `load_dataset`, for functions that pass them on."""
+
+    target: OneColumn | None
+    drop: Columns
+    missing: Literal["refuse", "drop"]
+    header: bool | None
+    decimal: Literal[".", ","] | None
+    intercept: bool
+    standardize: bool
+
+
+@validated
+def load_dataset(
+    source: Any,
+    *,
+    target: OneColumn | None = None,
+    drop: Columns = (),
+    missing: Literal["refuse", "drop"] = "refuse",
+    header: bool | None = None,
+    decimal: Literal[".", ","] | None = None,
+    intercept: bool = False,
+    standardize: bool = False,
+) -> Dataset:
+    """Features and a target, checked to be complete and finite.
+
+    Args:
+        source: the path of a table or a LIBSVM file, a name in `BUNDLED`, an `(X, y)` tuple, a DataFrame,
+            a mapping of settings for the generator, or a `Dataset`.
+        target: the target's column, by name or by position from 0; by default the last that is not dropped.
+        drop: columns to leave out.
+        missing: whether rows with a missing value are refused or dropped.
+        header: whether a table's first row holds names, where the file leaves that open.
+        decimal: a table's decimal mark, where the file leaves that open.
+        intercept: append a column of ones.
+        standardize: give each feature mean 0 and variance 1, which makes sparse data dense.
+    """
+    table_only = {"target": target, "header": header, "decimal": decimal}
+    if isinstance(source, str) and source.startswith("sklearn:"):
+        _refuse(source, **table_only)
+        X, y, origin = _bundled(source, drop)
+    elif isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        X, y, origin = _file(path, target, drop, header, decimal)
+    elif _is_frame(source):
+        from gdbench.data.columns import frame_columns, split_columns
+
+        _refuse("a DataFrame", header=header)
+        X, y, origin = split_columns(
+            *frame_columns(source), Origin("data"), target=target, drop=drop, decimal=decimal
+        )
+    elif isinstance(source, Mapping):
+        _refuse(
+            "generated data",
+            **table_only,
+            drop=drop or None,
+            missing=None if missing == "refuse" else missing,
+        )
+        X, y = synthetic.data(**checked_call(synthetic.data, (), source))
+        y, origin = y.astype(np.float64), Origin(f"synthetic-{X.shape[0]}x{X.shape[1]}")
+    elif isinstance(source, Dataset):
+        _refuse("a Dataset", **table_only)
+        X, y, origin = _pair(source.X, source.y, source.name, drop)
+    elif isinstance(source, tuple) and len(source) == 2:
+        _refuse("an (X, y) pair", **table_only)
+        X, y, origin = _pair(*source, "data", drop)
+    else:
+        raise InputError(
+            "data must be a path, an (X, y) tuple, a DataFrame, a mapping of generator settings or a name "
+            f"such as {BUNDLED[0]!r}, not {type(source).__name__}."
+        )
+    X, y = complete_rows(X, y, origin, missing)
+    if standardize:
+        X = _standardized(X, origin.name)
+    if intercept:
+        X = _with_intercept(X)
+    return Dataset(X, y, origin.name if isinstance(source, Dataset) else Path(origin.name).name)
+
+
+def _refuse(kind: str, **options: object) -> None:
+    for key, value in options.items():
+        if value is not None:
+            raise InputError(f"{key}={value!r} does not apply to {kind}. Leave it out.")
+
+
+def _is_frame(value: object) -> bool:
+    return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
+
+
+def _bundled(name: str, drop: Sequence[Column]) -> Loaded:
+    if name not in BUNDLED:
+        raise unknown("data set", name, BUNDLED)
+    from sklearn import datasets
+
+    bunch = getattr(datasets, name.replace("sklearn:", "load_"))()
+    X, y, origin = _pair(bunch.data, bunch.target, name, ())
+    return _without(drop, list(bunch.feature_names), X, y, origin)
+
+
+def _file(
+    path: Path, target: Column | None, drop: Sequence[Column], header: bool | None, decimal: str | None
+) -> Loaded:
+    text = read_text(path)
+    if text[:100].lstrip().lower().startswith("%%matrixmarket"):
+        raise InputError(
+            f"{path} is a Matrix Market file, which has no target. Use it as a quadratic's matrix."
+        )
+    if is_libsvm(text):
+        _refuse(f"the LIBSVM file {path}", target=target, header=header, decimal=decimal)
+        return _without(drop, (), *read_libsvm(text, str(path)))
+    from gdbench.data.columns import split_columns
+    from gdbench.data.table import read_table
+
+    wanted = [column for column in (target, *drop) if isinstance(column, str)]
+    return split_columns(
+        *read_table(text, str(path), header, wanted), target=target, drop=drop, decimal=decimal
+    )
+
+
+def _pair(X: Any, y: Any, name: str, drop: Sequence[Column]) -> Loaded:
+    if not _is_frame(X):
+        X = as_floats(X, f"{name}: X")
+        X = X.reshape(-1, 1) if X.ndim == 1 and not is_sparse(X) else X
+    try:
+        y = np.asanyarray(y)
+    except ValueError:
+        raise InputError(f"{name}: y must hold one number or label for each row of X.") from None
+    if X.ndim != 2 or y.shape not in ((X.shape[0],), (X.shape[0], 1)):
+        raise InputError(
+            f"{name}: X has shape {X.shape} and y has shape {y.shape}, but they must be (rows, features) and (rows,)."
+        )
+    origin = Origin(name)
+    y = as_target(y.reshape(-1), origin).reshape(-1)
+    if not _is_frame(X):
+        return _without(drop, (), X, y, origin)
+    from gdbench.data.columns import frame_columns, split_columns
+
+    return split_columns(*frame_columns(X), origin, target=y, drop=drop, decimal=None)
+
+
+def _without(drop: Sequence[Column], names: Sequence[str], X: Any, y: np.ndarray, origin: Origin) -> Loaded:
+    if not drop:
+        return X, y, origin
+    kept = np.delete(np.arange(X.shape[1]), [position(c, names, X.shape[1], origin.name) for c in drop])
+    return X[:, kept], y, replace(origin, feature=lambda j: origin.feature(kept[j]))
+
+
+def _standardized(X: Any, name: str) -> np.ndarray:
+    if is_sparse(X):
+        remedy = "Centring makes sparse data dense, so leave standardize off and scale the columns yourself."
+        require_memory(32 * X.shape[0] * X.shape[1], f"Standardizing {name}", remedy)
+        X = X.toarray()
+    # Shifting by a row first makes a constant column exactly zero, where its mean alone would leave rounding.
+    X = X - X[0]
+    X -= X.mean(axis=0)
+    deviation = X.std(axis=0)
+    return X / np.where(deviation > 0, deviation, 1.0)
+
+
+def _with_intercept(X: Any) -> Any:
+    ones = np.ones((X.shape[0], 1))
+    if not is_sparse(X):
+        return np.hstack([X, ones])
+    from scipy import sparse
+
+    return sparse.hstack([X, sparse.csr_array(ones)], format="csr")

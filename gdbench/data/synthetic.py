@@ -1,0 +1,62 @@
+"""Seeded data from a linear model."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from gdbench.errors import InputError
+from gdbench.validation import Count, Dimension, NonNegative, Positive, Real, Seed, require_memory
+
+
+def data(
+    *,
+    rows: Dimension = 1000,
+    features: Dimension = 20,
+    task: Literal["binary", "regression", "multiclass"] = "binary",
+    classes: Annotated[Count, Field(ge=2)] | None = None,
+    condition: Annotated[Real, Field(ge=1)] = 10.0,
+    noise: NonNegative = 0.1,
+    density: Annotated[Positive, Field(le=1)] = 1.0,
+    seed: Seed = 0,
+) -> tuple[Any, np.ndarray]:
+    """Independent Gaussian features whose variances fall geometrically from 1 to 1/condition, and a target.
+
+    The target is the score X w + noise * N(0, 1), its sign, or the largest of `classes` scores.
+    X w has variance about 1. Its name is that of the key under which users give these settings.
+    """
+    if classes is not None and task != "multiclass":
+        raise InputError(f'classes needs task="multiclass", but the task is "{task}".')
+    outputs = (classes or 3) if task == "multiclass" else 1
+    require_memory(
+        (8 if density == 1 else 40) * rows * features * density + 24 * (rows + features) * outputs,
+        f"Generating {rows:,} rows of {features:,} features",
+        "Lower rows, features or density.",
+    )
+    rng = np.random.default_rng(seed)
+    scales = np.geomspace(1, condition**-0.5, features)
+    if density == 1:
+        X = rng.standard_normal((rows, features))
+        X *= scales
+    else:
+        X = _sparse_gaussian(rng, rows, scales, density)
+    weights = rng.standard_normal((features, outputs)) / np.linalg.norm(scales)
+    scores = X @ weights + noise * rng.standard_normal((rows, outputs))
+    if task == "multiclass":
+        return X, scores.argmax(axis=1)
+    return X, scores[:, 0] if task == "regression" else np.where(scores[:, 0] > 0, 1.0, -1.0)
+
+
+def _sparse_gaussian(rng: np.random.Generator, rows: int, scales: np.ndarray, density: float) -> Any:
+    from scipy.sparse import csr_array
+
+    # The gaps between entries are geometric, so they come sorted and distinct with no dense mask.
+    cells = rows * len(scales)
+    expected = cells * density
+    gaps = rng.geometric(density, int(expected + 10 * expected**0.5 + 10))
+    places = np.cumsum(np.minimum(gaps, cells + 1)) - 1
+    places = places[places < cells]
+    columns = places % len(scales)
+    values = rng.standard_normal(len(places)) * scales[columns] / density**0.5
+    starts = np.searchsorted(places, np.arange(rows + 1) * len(scales))
+    return csr_array((values, columns, starts), shape=(rows, len(scales)))
