@@ -1,6 +1,41 @@
 """Problem families. Each is a function that returns a `Problem`."""
 
 from gdbench.families.base import FAMILIES
+from gdbench.families.layered import matrix_factorization, network
+from gdbench.families.linear import (
+    cauchy,
+    geman_mcclure,
+    huber,
+    log_sum_exp,
+    logistic,
+    nonconvex_logistic,
+    ridge,
+    sigmoid_least_squares,
+    softmax,
+    squared_hinge,
+    welsch,
+)
+from gdbench.families.more_garbow_hillstrom import mgh
 from gdbench.families.quadratics import quadratic
+from gdbench.families.ripples import rastrigin, sine
 
-__all__ = ["FAMILIES", "quadratic"]
+__all__ = [
+    "FAMILIES",
+    "cauchy",
+    "geman_mcclure",
+    "huber",
+    "log_sum_exp",
+    "logistic",
+    "matrix_factorization",
+    "mgh",
+    "network",
+    "nonconvex_logistic",
+    "quadratic",
+    "rastrigin",
+    "ridge",
+    "sigmoid_least_squares",
+    "sine",
+    "softmax",
+    "squared_hinge",
+    "welsch",
+]

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Unpack
 import numpy as np
 from pydantic import Field
 
+from gdbench.data import load_matrix
 from gdbench.errors import InputError
 from gdbench.families.arguments import Source, Vector, as_vector
 from gdbench.families.base import Common, family, gaussian_start, with_options
@@ -175,8 +176,6 @@ def _with_eigenvalues(values: np.ndarray, rotate: bool, seed: int) -> tuple[np.n
 
 
 def _given(source: Any) -> tuple[Any, Ends]:
-    from gdbench.data import load_matrix
-
     A = load_matrix(source)
     dim, diagonal = A.shape[0], np.array(A.diagonal())
     if diagonal.min() <= 0:
@@ -190,7 +189,6 @@ def _given(source: Any) -> tuple[Any, Ends]:
         require_memory(
             40.0 * dim**2, f"The eigenvalues of a {dim:,} x {dim:,} matrix", "Pass a sparse matrix."
         )
-    A = A / 2 + A.T / 2  # The gradient is Ax only if A is symmetric to the last bit.
     ends = symmetric_ends(A)
     if ends.low.source != "bound" and ends.low <= ends.high / MAX_CONDITION:
         cause = "it has an eigenvalue" if ends.low.source == "exact" else "it has an eigenvalue at or below"
