@@ -46,8 +46,8 @@ def as_floats(value: Any, name: str) -> Any:
             matrix = csr_array(value, dtype=np.float64, copy=True)
             matrix.sum_duplicates()
             return matrix
-        if hasattr(value, "mask") and isinstance(value, np.ndarray):
-            value = np.where(value.mask, np.nan, value)
+        if isinstance(value, np.ma.MaskedArray):
+            value = value.astype(np.float64).filled(np.nan)
         return np.asarray(value, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers ({error}).") from None
@@ -130,7 +130,10 @@ def position(column: Column, names: Sequence[str], count: int, source: str) -> i
             raise InputError(f"{source} has no column {column}: positions run from 0 to {count - 1}.")
         return column % count
     if not names:
-        raise InputError(f"{source} has no column names, so give {column!r} by its position, from 0.")
+        raise InputError(
+            f"{source} has no column names, so give {column!r} by its position from 0, "
+            "or set header=True if its first row holds them."
+        )
     loose = [i for i, name in enumerate(names) if _folded(name) == _folded(column)]
     matches = [i for i in loose if names[i] == column] or loose
     if not matches:

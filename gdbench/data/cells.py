@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-NUMBER = r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?"
-BOOLEANS = ("false", "true")
 MISSING = (
     "",
     "?",
@@ -25,7 +23,9 @@ MISSING = (
 # Among text labels these are labels: credit data uses + and -, and medical data "none".
 MISSING_NUMBER = (*MISSING, "none", "missing", "-", "--", ".")
 
-_ANY_NUMBER = re.compile(r"[-+−]?([.,]?[0-9][0-9.,]*(e[-+]?[0-9]+)?|inf|infinity)|true|false", re.IGNORECASE)
+_ANY_NUMBER = re.compile(
+    r"[-+−]?([.,]?[0-9][0-9.,\u00a0\u202f]*(e[-+]?[0-9]+)?|inf|infinity)|true|false", re.IGNORECASE
+)
 
 
 def is_number(cell: str) -> bool:

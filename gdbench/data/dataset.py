@@ -11,7 +11,7 @@ from gdbench.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`X` is a float64 array or a `scipy.sparse.csr_array`; `y` holds a number or a text label for each row."""
+    """`X` is a float64 array or a `scipy.sparse.csr_array`; `y` has a number or a text label per row."""
 
     X: Any
     y: np.ndarray
@@ -23,7 +23,7 @@ class Dataset:
             return self.y.astype(np.float64)
         row = next((i for i, label in enumerate(self.y) if not is_number(str(label))), 0)
         raise InputError(
-            f"{self.name}: the target must be a number, but in data row {row + 1} it is {shown(self.y[row])}. "
+            f"{self.name}: the target must be a number, but data row {row + 1} has {shown(self.y[row])}. "
             "Choose another column with target=, or use logistic or softmax for labels."
         )
 
@@ -42,6 +42,6 @@ class Dataset:
         labels, indices = np.unique(self.y, return_inverse=True)
         if len(labels) < 2:
             raise InputError(
-                f"{self.name}: every row has the label {listed(labels)}, and classification needs at least two."
+                f"{self.name}: every row has the label {listed(labels)}, and a classifier needs two."
             )
         return indices, len(labels)

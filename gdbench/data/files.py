@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 4 * 2**30
 MAX_EXPANSION = 200
 ANY_EXPANSION_BYTES = 256 * 2**20
 
-_MEMORY_PER_BYTE = 6
+_MEMORY_PER_BYTE = 8
 _OPENERS: dict[tuple[bytes, ...], Callable[..., Any]] = {
     (b"\x1f\x8b",): gzip.open,
     tuple(b"BZh%d" % level for level in range(1, 10)): bz2.open,

@@ -5,6 +5,7 @@ import csv
 import re
 import statistics
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -13,9 +14,9 @@ from typing import NamedTuple
 from gdbench.data.cells import is_number, is_word, shown
 from gdbench.errors import InputError
 
-# Commas also mark decimals, and spaces also pad, so they count only where the others are absent.
-SEPARATORS = "\t;|, "
-_HEAD_ROWS = 200
+MAX_COLUMNS = 100_000
+# Commas also mark decimals, and spaces also pad, so they count only where those before them are absent.
+_SEPARATORS = "\t;,| "
 
 
 class Record(NamedTuple):
@@ -26,7 +27,7 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """`names` is empty without a header, and otherwise has one name, maybe blank, for each of `width` columns."""
+    """`names` is empty without a header, and otherwise holds `width` names, some perhaps blank."""
 
     names: list[str]
     width: int
@@ -34,16 +35,16 @@ class Layout:
 
 
 def sniff_separator(text: str) -> str:
-    """Lines vote one by one, so that a title or a ragged row cannot hide the separator."""
+    """The last lines vote one by one, so that a title or a ragged row cannot hide the separator."""
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(SEPARATORS)
+    sniffer.preferred = list(_SEPARATORS)
     votes = []
-    for line in [line for line in text.rsplit("\n", 40)[-40:] if line.strip()] or text[:9999].split("\n"):
+    for line in reversed(text[-(2**22) :].rstrip().rsplit("\n", 40)[-40:]):
         with contextlib.suppress(csv.Error):
             # What is inside quotes says nothing about the separator.
             bare = re.sub(r'"[^"]*"|["\']', "x", line.strip()[:2000])
-            votes.append(sniffer.sniff(bare, SEPARATORS).delimiter)
-    return statistics.mode(reversed(votes)) if votes else ","
+            votes.append(sniffer.sniff(bare, _SEPARATORS).delimiter)
+    return statistics.mode(votes) if votes else ","
 
 
 def records(text: str, separator: str, source: str) -> Iterator[Record]:
@@ -53,6 +54,11 @@ def records(text: str, separator: str, source: str) -> Iterator[Record]:
     def lines() -> Iterator[str]:
         nonlocal end
         for match in re.finditer(r".*\n|.+", text):
+            if match[0].count(separator) > MAX_COLUMNS:
+                raise InputError(
+                    f"{source}, line {line}: the limit for a table is {MAX_COLUMNS:,} columns. "
+                    "Use LIBSVM or arrays for wider data."
+                )
             end = match.end()
             yield match[0]
 
@@ -64,76 +70,80 @@ def records(text: str, separator: str, source: str) -> Iterator[Record]:
                 yield Record(line, offset, cells)
             line, offset = reader.line_num + 1, end
     except csv.Error:
-        raise InputError(
-            f"{source}, line {line}: a cell is too long, or its quote is never closed."
-        ) from None
+        raise InputError(f"{source}, line {line}: a cell is too long, or a quote is not closed.") from None
 
 
 def find_layout(
     text: str, separator: str, source: str, header: bool | None, wanted: Collection[str]
 ) -> Layout:
-    """`wanted` holds the column names that the user gave; a row that has them is the header."""
-    head = list(islice(records(text, separator, source), _HEAD_ROWS))
+    """Judges the first rows by those a little further down, which show the columns that hold numbers.
+
+    `wanted` holds the column names that the user gave, which settle a doubt about the header.
+    """
+    rows = records(text, separator, source)
+    head = list(islice(rows, 20))
+    if head and head[-1].offset < 100_000:
+        head += islice(rows, 180)
     sample = [record.cells for record in head[len(head) // 2 :]]
-    width = statistics.mode(map(len, sample)) if sample else 0
+    # On a tie the later row wins, as it is the likelier to be data.
+    width = statistics.mode(map(len, reversed(sample))) if sample else 0
     columns = list(zip(*(cells for cells in sample if len(cells) == width), strict=True))
     numeric = [i for i, c in enumerate(columns) if sum(map(is_number, c)) >= max(1, sum(map(is_word, c)))]
     half = sum(map(any, columns)) / 2
 
-    def numbers(record: Record) -> list[str]:
-        return [cell for i in numeric for cell in record.cells[i : i + 1] if is_number(cell)]
+    def numbers(row: Record) -> list[str]:
+        return [cell for i in numeric for cell in row.cells[i : i + 1] if is_number(cell)]
 
-    def has_words(record: Record) -> bool:
-        return any(is_word(cell) for i in numeric for cell in record.cells[i : i + 1])
+    def has_words(row: Record) -> bool:
+        return any(is_word(cell) for i in numeric for cell in row.cells[i : i + 1])
 
-    def filled(record: Record) -> int:
-        return sum(map(bool, record.cells[:width]))
+    def filled(row: Record) -> int:
+        return sum(map(bool, row.cells[:width]))
 
-    start = next(
-        (i for i, r in enumerate(head) if numbers(r) and (filled(r) > half or not has_words(r))), None
-    )
-    if start is None:
+    data = (i for i, row in enumerate(head) if numbers(row) and (filled(row) > half or not has_words(row)))
+    if (start := next(data, None)) is None:
         raise InputError(
-            f"{source} has no rows of numbers. It should be LIBSVM, or a table with commas, semicolons or tabs."
+            f"{source} has no rows of numbers. It should be a LIBSVM file, or a table whose cells are "
+            "separated by commas, semicolons or tabs."
         )
     # Rows whose numbers are all missing are data too.
     while start and len(head[start - 1].cells) == width and not has_words(head[start - 1]):
         start -= 1
-
-    full = [i for i in range(start) if filled(head[i]) > half or filled(head[i]) == width - 1 > 0]
+    full = [i for i in range(start) if filled(head[i]) > half]
     top = max(full, key=lambda i: (len(head[i].cells) == width, filled(head[i])), default=start)
-    cells = head[top].cells
+    first, below = head[top], head[top + 1 :]
+
     if header is None:
-        if top < start:
-            # A name does not recur among its own column's labels.
-            doubt = (
-                len(head) > 2
-                and any(c in column and is_word(c) for c, column in zip(cells, columns, strict=False))
-                and top < len(head) // 2
-            )
-        else:
-            found = numbers(head[top])
-            # pandas names columns 0, 1, 2, ... when they have no names.
-            counting = len(found) > 1 and found == [str(i) for i in range(len(found))]
-            doubt = has_words(head[top]) or counting
-        named = bool(wanted) and {name.strip().casefold() for name in wanted} <= {c.casefold() for c in cells}
-        indexed = doubt and not cells[0] and _counts_rows(head[top + 1 :])
-        if doubt and not (named or indexed):
+        repeated, lone = _among_labels(first, below)
+        # pandas numbers the columns that have no names.
+        counting = len(found := numbers(first)) > 1 and found == [str(i) for i in range(len(found))]
+        doubt = repeated if top < start else has_words(first) or counting or lone
+        named = wanted and {name.strip().casefold() for name in wanted} <= set(map(str.casefold, first.cells))
+        if doubt and not named and (first.cells[0] or not _counts_rows(below)):
             raise InputError(
-                f"{source}, line {head[top].line}: {shown(separator.join(cells))} could be column names or data. "
-                "Set header=True or header=False."
+                f"{source}, line {first.line}: {shown(separator.join(first.cells))} could be column names or "
+                "data. Set header=True or header=False."
             )
         header = top < start or doubt
-    if top + header == len(head):
+    if header and not below:
         raise InputError(f"{source} has a header but no rows of data.")
+    names = _names(first, below, width, source) if header else []
     if top:
-        warnings.warn(
-            f"{source}: what is above line {head[top].line} was skipped as a title "
-            f"({shown(' '.join(head[0].cells).strip())}).",
-            stacklevel=2,
-        )
-    names = _names(head[top], head[top + 1 :], width, source) if header else []
-    return Layout(names, width, head[top + header])
+        title = shown(" ".join(head[0].cells).strip())
+        warnings.warn(f"{source}: skipped the title above line {first.line} ({title}).", stacklevel=1)
+    return Layout(names, width, below[0] if header else first)
+
+
+def _among_labels(first: Record, below: list[Record]) -> tuple[bool, bool]:
+    """Whether a word of `first` recurs in its column, as labels do, and whether one is the odd one out."""
+    repeated = lone = False
+    below = [row for row in below if row.cells != first.cells]
+    for i, cell in enumerate(first.cells):
+        if is_word(cell):
+            counts = Counter(label for row in below for label in row.cells[i : i + 1])
+            repeated |= cell in counts
+            lone |= cell not in counts and len(counts) > 1 and min(counts.values()) > 2
+    return repeated, lone
 
 
 def _counts_rows(rows: list[Record]) -> bool:
@@ -142,18 +152,19 @@ def _counts_rows(rows: list[Record]) -> bool:
 
 
 def _names(header: Record, rows: list[Record], width: int, source: str) -> list[str]:
-    names = header.cells[1:] if header.cells[0] == "#" and len(header.cells) > width else list(header.cells)
+    # np.savetxt starts its header with "# ".
+    names = header.cells[header.cells[0] == "#" and len(header.cells) > width :]
     names[0] = names[0].removeprefix("# ")
-    while names and not names[-1]:
-        names.pop()
-    used = max((i + 1 for row in rows for i, cell in enumerate(row.cells[:width]) if cell), default=0)
-    unnamed_last = len(header.cells) >= width
-    if len(names) == used - 1 and not unnamed_last and (_counts_rows(rows) or is_word(rows[0].cells[0])):
-        # R's write.table leaves out the separator before the first name.
-        names.insert(0, "")
-    if len(names) > width or (len(names) < used and not unnamed_last):
+    if len(names) < width:
+        used = width if any(cell for row in rows for cell in row.cells[width - 1 : width]) else width - 1
+        if len(names) == used - 1 and (_counts_rows(rows) or is_word(rows[0].cells[0])):
+            # R's write.table leaves out the separator before the first name.
+            names.insert(0, "")
+        if len(names) == used:
+            names += [""] * (width - used)
+    if len(names) < width or any(names[width:]):
         raise InputError(
-            f"{source}, line {header.line}: the header has {len(names)} names, but the rows have {used} cells. "
-            "Name every column, and put quotes round any cell that holds the separator."
+            f"{source}, line {header.line}: the header has {len(names)} names, but the rows have {width} "
+            "cells. Name every column, and quote any cell that holds the separator."
         )
-    return names + [""] * (width - len(names))
+    return names[:width]

@@ -1,7 +1,7 @@
 """Reads Matrix Market files.
 
 SciPy reads the header and NumPy the entries. `scipy.io.mmread` is not used because it takes 2,5 for 2 and
-2.5D+02 for 2.5, doubles entries given in both triangles, and fills a symmetric array that is cut short with zeros.
+2.5D+02 for 2.5, doubles entries given in both triangles, and pads a short symmetric array with zeros.
 """
 
 import io
@@ -74,7 +74,7 @@ def _header(text: str, size_line: str, source: str) -> tuple[int, int, bool, boo
     banner = re.match(r"\s*%%?MatrixMarket(.*)", text, re.IGNORECASE)
     if not banner:
         raise InputError(
-            f"{source}, line 1: a Matrix Market file starts with %%MatrixMarket. Pass other matrices as arrays."
+            f"{source}, line 1: this is not a Matrix Market file, which starts with %%MatrixMarket."
         )
     try:
         header = io.BytesIO(f"%%MatrixMarket{banner[1]}\n{size_line}\n".encode())

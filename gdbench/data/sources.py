@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal, TypedDict
 import numpy as np
 from pydantic import BeforeValidator
 
-from gdbench.data import synthetic
 from gdbench.data.arrays import Column, Origin, as_floats, as_target, complete_rows, is_sparse, position
 from gdbench.data.dataset import Dataset
 from gdbench.data.files import read_text
 from gdbench.data.libsvm import is_libsvm, read_libsvm
+from gdbench.data.synthetic import generator
 from gdbench.errors import InputError, unknown
 from gdbench.validation import checked_call, require_memory, validated
 
@@ -82,12 +82,10 @@ def load_dataset(
         path = Path(source).expanduser()
         X, y, origin = _file(path, target, drop, header, decimal)
     elif _is_frame(source):
-        from gdbench.data.columns import frame_columns, split_columns
+        from gdbench.data.columns import from_frame, split
 
         _refuse("a DataFrame", header=header)
-        X, y, origin = split_columns(
-            *frame_columns(source), Origin("data"), target=target, drop=drop, decimal=decimal
-        )
+        X, y, origin = split(from_frame(source, Origin("data")), target, drop, decimal)
     elif isinstance(source, Mapping):
         _refuse(
             "generated data",
@@ -95,7 +93,7 @@ def load_dataset(
             drop=drop or None,
             missing=None if missing == "refuse" else missing,
         )
-        X, y = synthetic.data(**checked_call(synthetic.data, (), source))
+        X, y = generator(**checked_call(generator, (), source))
         y, origin = y.astype(np.float64), Origin(f"synthetic-{X.shape[0]}x{X.shape[1]}")
     elif isinstance(source, Dataset):
         _refuse("a Dataset", **table_only)
@@ -147,13 +145,11 @@ def _file(
     if is_libsvm(text):
         _refuse(f"the LIBSVM file {path}", target=target, header=header, decimal=decimal)
         return _without(drop, (), *read_libsvm(text, str(path)))
-    from gdbench.data.columns import split_columns
+    from gdbench.data.columns import split
     from gdbench.data.table import read_table
 
     wanted = [column for column in (target, *drop) if isinstance(column, str)]
-    return split_columns(
-        *read_table(text, str(path), header, wanted), target=target, drop=drop, decimal=decimal
-    )
+    return split(read_table(text, str(path), header, wanted), target, drop, decimal)
 
 
 def _pair(X: Any, y: Any, name: str, drop: Sequence[Column]) -> Loaded:
@@ -166,15 +162,16 @@ def _pair(X: Any, y: Any, name: str, drop: Sequence[Column]) -> Loaded:
         raise InputError(f"{name}: y must hold one number or label for each row of X.") from None
     if X.ndim != 2 or y.shape not in ((X.shape[0],), (X.shape[0], 1)):
         raise InputError(
-            f"{name}: X has shape {X.shape} and y has shape {y.shape}, but they must be (rows, features) and (rows,)."
+            f"{name}: X has shape {X.shape} and y has shape {y.shape}, "
+            "but they must be (n, features) and (n,)."
         )
     origin = Origin(name)
-    y = as_target(y.reshape(-1), origin).reshape(-1)
+    y = as_target(y.reshape(-1), origin)
     if not _is_frame(X):
         return _without(drop, (), X, y, origin)
-    from gdbench.data.columns import frame_columns, split_columns
+    from gdbench.data.columns import from_frame, split
 
-    return split_columns(*frame_columns(X), origin, target=y, drop=drop, decimal=None)
+    return split(from_frame(X, origin), y, drop, None)
 
 
 def _without(drop: Sequence[Column], names: Sequence[str], X: Any, y: np.ndarray, origin: Origin) -> Loaded:

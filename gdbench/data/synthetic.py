@@ -9,7 +9,7 @@ from gdbench.errors import InputError
 from gdbench.validation import Count, Dimension, NonNegative, Positive, Real, Seed, require_memory
 
 
-def data(
+def generator(
     *,
     rows: Dimension = 1000,
     features: Dimension = 20,
@@ -23,7 +23,7 @@ def data(
     """Independent Gaussian features whose variances fall geometrically from 1 to 1/condition, and a target.
 
     The target is the score X w + noise * N(0, 1), its sign, or the largest of `classes` scores.
-    X w has variance about 1. Its name is that of the key under which users give these settings.
+    X w has variance about 1.
     """
     if classes is not None and task != "multiclass":
         raise InputError(f'classes needs task="multiclass", but the task is "{task}".')

@@ -12,25 +12,19 @@ from pyarrow import csv
 
 from gdbench.data.arrays import Origin
 from gdbench.data.cells import shown
-from gdbench.data.columns import trimmed
+from gdbench.data.columns import Table
 from gdbench.data.layout import Layout, find_layout, records, sniff_separator
+from gdbench.data.numerals import trimmed
 from gdbench.errors import InputError
 
-MAX_COLUMNS = 1_000_000
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|mean|average|summe|gesamt", re.IGNORECASE)
 
 
-def read_table(
-    text: str, source: str, header: bool | None, wanted: Collection[str]
-) -> tuple[list[str], list[Any], Origin]:
-    """The names (none without a header), the columns as Arrow text, and the origin of the rows."""
+def read_table(text: str, source: str, header: bool | None, wanted: Collection[str]) -> Table:
+    """The columns as text, without blank rows, blank unnamed columns and an unnamed index."""
     separator = sniff_separator(text)
     if separator == " ":
         text = _single_spaced(text)
-    if text[: 50 * MAX_COLUMNS].partition("\n")[0].count(separator) >= MAX_COLUMNS:
-        raise InputError(
-            f"{source} has more than the limit of {MAX_COLUMNS:,} columns. Use LIBSVM or arrays."
-        )
     layout = find_layout(text, separator, source, header, wanted)
 
     def line(row: int) -> str:
@@ -55,7 +49,7 @@ def read_table(
         if (row := pc.index(pc.match_substring_regex(index, r"^-?\d*[.,]\d*[1-9]\d*$"), True).as_py()) >= 0:
             cause = f"{shown(index[row])} is no row number, but the column has no name. Name it or remove it."
             raise origin.error(row, "the first column", cause)
-    return [names[i] for i in kept if layout.names], [columns[i] for i in kept], origin
+    return Table([names[i] for i in kept if layout.names], [columns[i] for i in kept], origin, separator)
 
 
 def _single_spaced(text: str) -> str:
@@ -91,11 +85,9 @@ def _parse(text: str, separator: str, layout: Layout, source: str) -> list[Any]:
 
 def _parse_row_by_row(text: str, separator: str, layout: Layout, source: str) -> list[Any]:
     """Slower, but it names a ragged line, and takes padding before quotes and stray trailing separators."""
-    rows, width, used = [], layout.width, layout.width
-    while used > 1 and not any(
-        cells[used - 1 : used] not in ([], [""]) for cells in (layout.names, layout.first.cells)
-    ):
-        used -= 1
+    rows, width = [], layout.width
+    # Names, or else the first row, show whether the last column is only a trailing separator.
+    used = width if any((layout.names or layout.first.cells)[width - 1 :]) else width - 1
     for line, _, cells in records(text, separator, source):
         if line < layout.first.line:
             continue
@@ -104,7 +96,7 @@ def _parse_row_by_row(text: str, separator: str, layout: Layout, source: str) ->
         if len(cells) < used or any(cells[width:]):
             raise InputError(
                 f"{source}, line {line}: the table has {used} columns, but this row has {len(cells)} "
-                f"({shown(separator.join(cells))}). Correct or remove it, or quote cells that hold {separator!r}."
+                f"({shown(separator.join(cells))}). Correct it, or remove it if it is not data."
             )
         rows.append(cells[:width] + [""] * (width - len(cells)))
     return [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]

@@ -1,0 +1,14 @@
+import pytest
+
+
+@pytest.fixture(scope="session")
+def write(tmp_path_factory):
+    """Writes text or bytes exactly as given, and returns the path."""
+    folder = tmp_path_factory.mktemp("data")
+
+    def write(content, name="sample"):
+        path = folder / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write
