@@ -9,6 +9,7 @@ from typing import Any, Literal, ParamSpec, TypedDict, Unpack
 
 import numpy as np
 
+from gdbench.data import Dataset
 from gdbench.errors import InputError
 from gdbench.problem import Problem, as_parameters
 from gdbench.validation import NonNegative, Positive, Real, checked_call
@@ -30,7 +31,7 @@ class Common(TypedDict, total=False):
 
 
 def family(build: Callable[P, Problem]) -> Callable[P, Problem]:
-    """Registers a family, checks its arguments against their annotations, and names its problems after them."""
+    """Registers a family, validates its arguments, and names its problems after them."""
 
     @functools.wraps(build)
     def call(*args: P.args, **kwargs: P.kwargs) -> Problem:
@@ -54,6 +55,8 @@ def _shown(value: Any) -> Any:
     """An argument as it appears in a problem's name, or None if it is too large to show."""
     if isinstance(value, str | os.PathLike):
         return Path(value).name
+    if isinstance(value, Dataset):
+        return value.name
     if isinstance(value, bool | int | float):
         return value
     if isinstance(value, list | tuple | dict) and len(value) <= 6:

@@ -1,4 +1,4 @@
-"""Extreme eigenvalues of given matrices: exact where a dense solver can be afforded, else bounds or estimates."""
+"""Extreme eigenvalues: exact where a dense solver can be afforded, else bounds or estimates."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

@@ -10,7 +10,7 @@ from gdbench.errors import InputError
 from gdbench.families.base import Common
 from gdbench.validation import Count, require_memory
 
-# Past this share of nonzeros a dense product beats gathering, if the dense matrix has at most so many entries.
+# Past this share of nonzeros a dense product beats gathering, unless the dense matrix is too large.
 _DENSE_SHARE = 0.05
 _DENSE_ENTRIES = 20_000_000
 
@@ -50,7 +50,7 @@ def row_size(X: Any) -> float:
 def one_hot(dataset: Dataset) -> np.ndarray:
     indices, count = dataset.classes()
     require_memory(
-        32.0 * len(indices) * count, f"A target with {count:,} classes", "Check the target column."
+        64.0 * sum(dataset.X.shape) * count, f"A target with {count:,} classes", "Check the target column."
     )
     return (indices[:, None] == np.arange(count)).astype(float)
 

@@ -36,9 +36,11 @@ def ridge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Pr
     if not least_squares.can_factorise(X):
         return _model(terms.SQUARE, examples, options, quadratic=True)
     minimum, mu, spectrum = least_squares.factorised(examples)
-    known = _constants(terms.SQUARE, examples) | _optimum(minimum) | {"spectrum": spectrum}
+    known = _constants(terms.SQUARE, examples) | _optimum(minimum)
     mu = Constant(min(mu, known["beta"]), mu.source)  # With one feature they are equal but for rounding.
-    return _problem(terms.SQUARE, examples, options, known | {"mu": mu, "quadratic": True})
+    return _problem(
+        terms.SQUARE, examples, options, known | {"mu": mu, "spectrum": spectrum, "quadratic": True}
+    )
 
 
 @family
@@ -76,7 +78,7 @@ def log_sum_exp(
     """A smoothed largest residual: t·log Σ exp((x·w − y)/t) at temperature t, plus l2·‖w‖²/2."""
     if options.get("batch_size") is not None:
         raise InputError(
-            "log_sum_exp is not a mean over rows, so the gradient of a batch would belong to another function. "
+            "log_sum_exp is not a mean over rows, so a batch would give the gradient of another function. "
             "Use noise in place of batch_size."
         )
     X, dataset = read(data, options)
@@ -140,7 +142,7 @@ def _problem(term: Term, examples: Examples, options: OnData, known: dict[str, A
 
 
 def _constants(term: Term, examples: Examples) -> dict[str, Any]:
-    """The Hessian is XᵀDX/rows plus the penalty's, where D has its eigenvalues in the term's curvature range."""
+    """The Hessian is XᵀDX/rows plus the penalty's, with D's eigenvalues in the term's curvature range."""
     gram = gram_ends(examples.X)
     low, high = term.curvature
     penalty_low, penalty_high = (examples.weight * end for end in term.penalty_curvature)

@@ -1,6 +1,6 @@
-"""Test problems of Moré, Garbow and Hillstrom (ACM TOMS 7, 1981): sums of squared residuals, with no factor 1/2.
+"""Test problems of Moré, Garbow and Hillstrom (ACM TOMS 7, 1981).
 
-Each function gives the residuals from the point and the problem's table of data.
+Each function gives residuals from the point and a table of data. The loss is the sum of their squares.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,9 +14,9 @@ from gdbench.families.base import Common, family, with_options
 from gdbench.problem import Constant, Problem
 
 Name = Literal[
-    "rosenbrock", "freudenstein_roth", "powell_badly_scaled", "brown_badly_scaled", "beale", "jennrich_sampson",
-    "helical_valley", "bard", "gaussian", "meyer", "gulf", "box_3d", "powell_singular", "wood", "kowalik_osborne",
-    "brown_dennis", "biggs_exp6", "watson", "penalty_1",
+    "rosenbrock", "freudenstein_roth", "powell_badly_scaled", "brown_badly_scaled", "beale",
+    "jennrich_sampson", "helical_valley", "bard", "gaussian", "meyer", "gulf", "box_3d", "powell_singular",
+    "wood", "kowalik_osborne", "brown_dennis", "biggs_exp6", "watson", "penalty_1",
 ]  # fmt: skip
 
 
@@ -120,7 +120,8 @@ def _up_to(count: int) -> np.ndarray:
 _BARD = [0.14, 0.18, 0.22, 0.25, 0.29, 0.32, 0.35, 0.39, 0.37, 0.58, 0.73, 0.96, 1.34, 2.10, 4.39]
 _GAUSSIAN = [0.0009, 0.0044, 0.0175, 0.0540, 0.1295, 0.2420, 0.3521, 0.3989,
              0.3521, 0.2420, 0.1295, 0.0540, 0.0175, 0.0044, 0.0009]
-_MEYER = [34780, 28610, 23650, 19630, 16370, 13720, 11540, 9744, 8261, 7030, 6005, 5147, 4427, 3820, 3307, 2872]
+_MEYER = [34780, 28610, 23650, 19630, 16370, 13720, 11540, 9744,
+          8261, 7030, 6005, 5147, 4427, 3820, 3307, 2872]
 _KOWALIK_OSBORNE = ([4, 2, 1, 0.5, 0.25, 0.167, 0.125, 0.1, 0.0833, 0.0714, 0.0625],
                     [0.1957, 0.1947, 0.1735, 0.16, 0.0844, 0.0627, 0.0456, 0.0342, 0.0323, 0.0235, 0.0246])
 # fmt: on

@@ -1,4 +1,4 @@
-"""The reference solve for convex linear models: damped Newton steps, kept only if the gradient certifies them."""
+"""The reference solve for convex linear models: damped Newton steps, certified by the gradient."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +11,8 @@ from gdbench.families.terms import Examples, Product, Term
 
 _NEWTON_STEPS = 200
 _CG_STEPS = 1000
+# On a large model, solves that keep failing mean a nearly singular Hessian, where going on takes minutes.
+_UNFINISHED_SOLVES = 8
 # The most that a certified value can be above the minimum, relative to the size of the loss.
 _GAP = 1e-14
 # Data on which no direction has this share of the largest possible curvature counts as separable.
@@ -83,12 +85,13 @@ def minimise(term: Term, data: Examples, origin: np.ndarray) -> Minimum | None:
 
 def _descend(model: _Model, point: _Point) -> _Point:
     # Damping keeps steps finite where a term is flat, as Huber's is when every residual is large.
-    damping, first = 1e-2, point
+    damping, first, unfinished = 1e-2, point, 0
     for _ in range(_NEWTON_STEPS):
         scale = max(abs(first.value), abs(point.value))
-        if point.size <= (EPS / 4) ** 2 * scale:
+        if point.size <= (EPS / 4) ** 2 * scale or unfinished == _UNFINISHED_SOLVES:
             break
-        step, _ = model.solve(point.w, point.gradient, damping, 1e-3)
+        step, solved = model.solve(point.w, point.gradient, damping, 1e-3)
+        unfinished += not solved and point.w.size > _CG_STEPS
         promised = np.vdot(point.gradient, step)
         # Close to the minimum, rounding hides the fall in the value but not the fall in the gradient.
         close = promised <= 1e-11 * scale
@@ -109,8 +112,8 @@ def _descend(model: _Model, point: _Point) -> _Point:
 def _curved(model: _Model, w: np.ndarray) -> bool:
     """Whether the Hessian is well away from singular in every direction that changes the loss.
 
-    On separable data, or data with a separable part, the gradient also tends to 0. The curvature then fades with
-    it along the way out to infinity, and solving against a random right side shows that.
+    On separable data, or data with a separable part, the gradient also tends to 0. The curvature then
+    fades with it along the way out to infinity, and solving against a random right side shows that.
     """
     X = model.data.X
     scores = np.random.default_rng(0).standard_normal((X.shape[0], *w.shape[1:]))

@@ -1,4 +1,4 @@
-"""Positive definite quadratics, stored as (x − x*)·A(x − x*)/2 + f* so that nothing cancels near the minimiser."""
+"""Positive definite quadratics, stored as (x − x*)·A(x − x*)/2 + f* so that nothing cancels near x*."""
 
 from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, Unpack

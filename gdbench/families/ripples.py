@@ -1,4 +1,4 @@
-"""Smooth nonconvex functions with known constants: a parabola with ripples, Σ x² + height·sin²(frequency·x)."""
+"""Smooth nonconvex functions: a parabola with ripples, Σ x² + height·sin²(frequency·x)."""
 
 import math
 from functools import partial

@@ -11,7 +11,7 @@ import numpy as np
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Sparse:
-    """Entries in row order. Those of row i are `starts[i]:starts[i + 1]`, and no row has more than `width`."""
+    """Entries in row order. Row i has those in `starts[i]:starts[i + 1]`, at most `width` of them."""
 
     values: Any
     rows: Any
@@ -42,7 +42,7 @@ class Sparse:
         return gathered * (self.values if gathered.ndim == 1 else self.values[:, None])
 
     def __getitem__(self, rows: Any) -> "Sparse":
-        """The given rows, each padded with zeros to `width`, because traced shapes cannot depend on the choice."""
+        """The given rows, padded with zeros to `width`, because traced shapes cannot depend on the choice."""
         count, starts = len(rows), jnp.asarray(self.starts)
         places = starts[rows][:, None] + jnp.arange(self.width, dtype=starts.dtype)[None, :]
         stored = (places < starts[rows + 1][:, None]).ravel()

@@ -61,7 +61,7 @@ def rotated(values: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     basis, triangle = np.linalg.qr(np.random.default_rng(seed).standard_normal((dim, dim)))
     basis *= np.sign(np.diag(triangle))
     if dim <= 32:
-        # The checks allow an eigenvalue to be off by 2·√dim·eps·beta, which is less than QR loses at small sizes.
+        # At small sizes QR loses more than the 2·√dim·eps·beta that the checks allow in an eigenvalue.
         basis = basis.astype(np.longdouble)
         basis = basis @ (3 * np.eye(dim) - basis.T @ basis) / 2
     matrix = (basis * values) @ basis.T

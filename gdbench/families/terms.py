@@ -80,7 +80,7 @@ def _square_hessian(_t: np.ndarray, _y: np.ndarray, _width: float) -> Product:
 
 
 def _decay(z: Any, xp: Any) -> Pair:
-    """Whether z ≥ 0, and exp(−|z|). One test picks every branch, which keeps all derivatives right at z = 0."""
+    """Whether z ≥ 0, and exp(−|z|). One test picks every branch, so all derivatives are right at 0."""
     right = z >= 0
     return right, xp.exp(xp.where(right, -z, z))
 

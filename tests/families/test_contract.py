@@ -56,7 +56,7 @@ def test_a_family_describes_itself_in_one_line(name):
     assert FAMILIES[name].__doc__.splitlines()[0].endswith(".")
 
 
-@pytest.mark.parametrize("name", [name for name, keys in INSTANCES.items() if keys["family"] != "mgh"])
+@every_instance
 def test_gradients_and_constants_agree_with_autodiff(name):
     problem = built(name)
     loss = flat_loss(problem)
@@ -65,8 +65,6 @@ def test_gradients_and_constants_agree_with_autodiff(name):
         value, gradient = jax.value_and_grad(loss)(x, data)
         return value, gradient, None if problem.beta is None else jax.hessian(loss)(x, data)
 
-    if problem.beta is None and problem.value_and_grad is None:
-        return
     compiled, hessians = jax.jit(derivatives), []
     for x in points(problem):
         with working():
