@@ -47,7 +47,7 @@ def as_floats(value: Any, name: str) -> Any:
             matrix.sum_duplicates()
             return matrix
         if isinstance(value, np.ma.MaskedArray):
-            value = value.astype(np.float64).filled(np.nan)
+            value = np.ma.filled(value.astype(np.float64), np.nan)
         return np.asarray(value, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of real numbers ({error}).") from None
