@@ -1,10 +1,8 @@
 """Turns a loss on any pytree into pure programs on one flat vector, with every array an argument."""
 
-import hashlib
 import math
-import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,40 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdbench.errors import InputError, one_line
-from gdbench.precision import DType, coarsest_eps, equations, is_float, working
-
-_KEPT_PROGRAMS = 256
-_compiled: dict[str, "Program"] = {}
-
-
-class Program:
-    """A lowered function, compiled on first use. Equal programs in a process share one executable."""
-
-    def __init__(self, lowered: Any) -> None:
-        self._lowered = lowered
-        self._executable: Any = None
-        self._lock = threading.Lock()
-        text = lowered.as_text()
-        # The text does not show what a callback does, so such a program never equals another.
-        self.opaque = "callback" in text
-        self.digest = hashlib.sha256(text.encode()).hexdigest()
-
-    @staticmethod
-    def of(function: Callable[..., Any], *example: Any) -> "Program":
-        program = Program(jax.jit(function, keep_unused=True).lower(*example))
-        if program.opaque:
-            return program
-        if len(_compiled) > _KEPT_PROGRAMS:
-            _compiled.clear()
-        return _compiled.setdefault(
-            program.digest + str(jax.tree.structure(program._lowered.out_info)), program
-        )
-
-    def __call__(self, *args: Any) -> Any:
-        with self._lock:
-            if self._executable is None:
-                self._executable = self._lowered.compile()
-        return self._executable(*args)
+from gdbench.precision import DType, coarsest_eps, equations, float_types, forget_casts, is_float, working
+from gdbench.program import Program, Traced, trace
 
 
 @dataclass(frozen=True)
@@ -72,19 +38,6 @@ class Layout:
         ends = np.cumsum([math.prod(shape) for shape in self.shapes]).tolist()
         pieces = zip([0, *ends], ends, self.shapes, strict=False)
         return self.tree.unflatten([vector[start:end].reshape(shape) for start, end, shape in pieces])
-
-
-@dataclass(frozen=True)
-class Traced:
-    """A function as a program, and the arrays that it reads: `traced(traced.arrays, *args)`."""
-
-    jaxpr: Any
-    outputs: Any
-    arrays: list[jax.Array]
-
-    def __call__(self, arrays: Sequence[Any], *args: Any) -> Any:
-        held = len(self.jaxpr.constvars)
-        return self.outputs.unflatten(jax.core.eval_jaxpr(self.jaxpr, arrays[:held], *arrays[held:], *args))
 
 
 class Objective:
@@ -116,6 +69,11 @@ class Objective:
                 jax.device_put(leaf.astype(dtype, copy=False) if is_float(leaf) else leaf) for leaf in copies
             ]
         self.evaluate = self.trace(self.value_and_grad, self.vector)
+        if float_types(self.evaluate.jaxpr) - {self.vector.dtype}:
+            # Either the loss means to mix precisions, or the user has jitted its arrays at another one.
+            del self.evaluate
+            forget_casts()
+            self.evaluate = self.trace(self.value_and_grad, self.vector)
         stored = [float(jnp.finfo(leaf.dtype).eps) for leaf in copies if is_float(leaf)]
         # Constants that a user worked out from float32 data are only as good as float32.
         self.eps = max(float(np.finfo(dtype).eps), coarsest_eps(self.evaluate.jaxpr), *stored)
@@ -147,7 +105,7 @@ class Objective:
         return value.astype(self.dtype), gradient.astype(self.dtype)
 
     def trace(self, function: Callable[..., Any], *example: Any) -> Traced:
-        """Traces `function(data, *example)`. Arrays that it closes over become arguments too."""
+        """Traces `function(data, *example)`. Arrays that it closes over are copied, and become arguments too."""
 
         def on_arrays(arrays: list[jax.Array], *args: Any) -> Any:
             leaves = list(self._leaves)
@@ -155,18 +113,16 @@ class Objective:
                 leaves[i] = array
             return function(self._tree.unflatten(leaves), *args)
 
-        with working(self.dtype):
-            try:
-                closed, shapes = jax.make_jaxpr(on_arrays, return_shape=True)(self._data, *example)
-            except InputError:
-                raise
-            except Exception as error:
-                raise InputError(
-                    f"The loss cannot be traced by JAX ({one_line(error)}). Write it with jax.numpy, "
-                    "and use jnp.where or lax.cond in place of a Python `if` on its argument."
-                ) from error
-            held = [jax.device_put(np.array(array)) if is_float(array) else array for array in closed.consts]
-        return Traced(closed.jaxpr, jax.tree.structure(shapes), [*held, *self._data])
+        try:
+            traced = trace(on_arrays, self.dtype, self._data, *example)
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The loss cannot be traced by JAX ({one_line(error)}). Write it with jax.numpy, "
+                "and use jnp.where or lax.cond in place of a Python `if` on its argument."
+            ) from error
+        return replace(traced, arrays=[*traced.arrays, *self._data])
 
     @cached_property
     def program(self) -> Program:

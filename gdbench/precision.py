@@ -1,5 +1,6 @@
 """Working precision, set for the current thread only, so that the user's JAX settings stay as they were."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -22,6 +23,10 @@ def is_float(value: Any) -> bool:
     return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jnp.floating)
 
 
+def is_key(value: Any) -> bool:
+    return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
 def equations(jaxpr: Any) -> Iterator[Any]:
     """Every equation of a program, nested ones included."""
     for equation in jaxpr.eqns:
@@ -30,8 +35,23 @@ def equations(jaxpr: Any) -> Iterator[Any]:
             yield from equations(inner)
 
 
+def held_arrays(closed: Any) -> list[Any]:
+    """The constants of a program and of the jitted functions that it calls."""
+    inner = [equation.params.get("jaxpr") for equation in equations(closed.jaxpr)]
+    return [array for program in (closed, *inner) for array in getattr(program, "consts", ())]
+
+
+def float_types(jaxpr: Any) -> set[Any]:
+    atoms = (atom for equation in equations(jaxpr) for atom in (*equation.invars, *equation.outvars))
+    return {atom.aval.dtype for atom in atoms if is_float(atom.aval)}
+
+
 def coarsest_eps(jaxpr: Any) -> float:
     """The machine epsilon of the least precise float that a program touches."""
-    atoms = (atom for equation in equations(jaxpr) for atom in (*equation.invars, *equation.outvars))
-    dtypes = {atom.aval.dtype for atom in atoms if is_float(atom.aval)}
-    return max((float(jnp.finfo(dtype).eps) for dtype in dtypes), default=0.0)
+    return max((float(jnp.finfo(dtype).eps) for dtype in float_types(jaxpr)), default=0.0)
+
+
+def forget_casts() -> None:
+    """JAX reuses its cast of a NumPy array, at whatever precision, for as long as a cached program holds it."""
+    jax.clear_caches()
+    gc.collect()

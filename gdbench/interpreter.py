@@ -1,0 +1,111 @@
+"""Re-runs a traced program equation by equation, through calls and control flow.
+
+On its own it inlines calls and copies constants. Subclasses use it to count evaluations and to bound rounding.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import Literal
+
+CALLS = frozenset({"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"})
+CUSTOM_CALLS = frozenset({"custom_jvp_call", "custom_vjp_call"})
+CONTROL = frozenset({"scan", "while", "cond"})
+
+# The cells that a program returns, and a tally that adds up over every equation that really runs.
+Outcome = tuple[list[Any], Any]
+
+
+def bind(equation: Any, operands: Sequence[Any]) -> list[Any]:
+    """The equation's primitive on other operands."""
+    result = equation.primitive.bind(*operands, **equation.primitive.get_bind_params(equation.params))
+    return list(result) if equation.primitive.multiple_results else [result]
+
+
+class Interpreter:
+    """Each variable holds a cell: here just its value, in a subclass any pytree."""
+
+    def enters(self, equation: Any) -> bool:
+        return equation.primitive.name in CALLS
+
+    def constant(self, value: Any) -> Any:
+        return np.array(value) if isinstance(value, np.ndarray) and value.ndim else value
+
+    def value(self, cell: Any) -> Any:
+        return cell
+
+    def settled(self, cell: Any) -> Any:
+        """The cell in the one structure that a loop's carry must keep."""
+        return cell
+
+    def zero(self) -> Any:
+        return jnp.zeros((), int)
+
+    def apply(self, equation: Any, cells: list[Any]) -> Outcome:
+        return bind(equation, cells), 0
+
+    def run(self, program: Any, cells: Sequence[Any], consts: Sequence[Any] | None = None) -> Outcome:
+        jaxpr = getattr(program, "jaxpr", program)
+        if consts is None:
+            consts = [self.constant(value) for value in getattr(program, "consts", ())]
+        env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *cells], strict=True))
+
+        def read(atom: Any) -> Any:
+            return self.constant(atom.val) if isinstance(atom, Literal) else env[atom]
+
+        tally = 0
+        for equation in jaxpr.eqns:
+            name = equation.primitive.name
+            rule = getattr(self, f"_{name}", self._call) if self.enters(equation) else self.apply
+            results, more = rule(equation, [read(atom) for atom in equation.invars])
+            env.update(zip(equation.outvars, results, strict=True))
+            tally = tally + more
+        return [read(atom) for atom in jaxpr.outvars], tally
+
+    def _body(self, program: Any, cells: Sequence[Any]) -> Outcome:
+        results, tally = self.run(program, cells)
+        return [self.settled(cell) for cell in results], self.zero() + tally
+
+    def _call(self, equation: Any, cells: list[Any]) -> Outcome:
+        return self.run(equation.params.get("jaxpr") or equation.params["call_jaxpr"], cells)
+
+    def _cond(self, equation: Any, cells: list[Any]) -> Outcome:
+        branches = [partial(self._body, branch, cells[1:]) for branch in equation.params["branches"]]
+        return lax.switch(self.value(cells[0]), branches)
+
+    def _scan(self, equation: Any, cells: list[Any]) -> Outcome:
+        params = equation.params
+        if "ft_in" in params:  # JAX 0.12 gives the groups of operands in place of their counts.
+            fixed, carried = (len(group) for group in params["ft_in"].unpack()[:2])
+        else:
+            fixed, carried = params["num_consts"], params["num_carry"]
+
+        def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], Outcome]:
+            results, tally = self._body(params["jaxpr"], [*cells[:fixed], *carry, *row])
+            return results[:carried], (results[carried:], tally)
+
+        first = [self.settled(cell) for cell in cells[fixed : fixed + carried]]
+        last, (rows, tallies) = lax.scan(
+            step, first, cells[fixed + carried :], params["length"], params["reverse"]
+        )
+        return [*last, *rows], tallies.sum(0)
+
+    def _while(self, equation: Any, cells: list[Any]) -> Outcome:
+        params = equation.params
+        tested = params["cond_nconsts"]
+        fixed = tested + params["body_nconsts"]
+
+        def test(carry: list[Any], tally: Any) -> tuple[Any, list[Any], Any]:
+            (going,), more = self._body(params["cond_jaxpr"], [*cells[:tested], *carry])
+            return self.value(going), carry, tally + more
+
+        def step(loop: tuple[Any, list[Any], Any]) -> tuple[Any, list[Any], Any]:
+            carry, more = self._body(params["body_jaxpr"], [*cells[tested:fixed], *loop[1]])
+            return test(carry, loop[2] + more)
+
+        first = test([self.settled(cell) for cell in cells[fixed:]], self.zero())
+        return lax.while_loop(lambda loop: loop[0], step, first)[1:]

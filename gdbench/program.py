@@ -1,0 +1,73 @@
+"""Traces functions into pure programs whose arrays are arguments, and compiles equal programs once."""
+
+import hashlib
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from gdbench.interpreter import Interpreter
+from gdbench.precision import DType, forget_casts, held_arrays, working
+
+_KEPT_PROGRAMS = 256
+_compiled: dict[str, "Program"] = {}
+
+
+class Program:
+    """A lowered function, compiled on first use. Equal programs in a process share one executable."""
+
+    def __init__(self, lowered: Any) -> None:
+        self._lowered = lowered
+        self._executable: Any = None
+        self._lock = threading.Lock()
+        text = lowered.as_text()
+        # The text does not show what a callback does, so such a program never equals another.
+        self.opaque = "callback" in text
+        self.digest = hashlib.sha256(text.encode()).hexdigest()
+
+    @staticmethod
+    def of(function: Callable[..., Any], *example: Any) -> "Program":
+        program = Program(jax.jit(function, keep_unused=True).lower(*example))
+        if program.opaque:
+            return program
+        if len(_compiled) > _KEPT_PROGRAMS:
+            _compiled.clear()
+        return _compiled.setdefault(
+            program.digest + str(jax.tree.structure(program._lowered.out_info)), program
+        )
+
+    def __call__(self, *args: Any) -> Any:
+        with self._lock:
+            if self._executable is None:
+                self._executable = self._lowered.compile()
+        return self._executable(*args)
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A function as a program, and the arrays that it reads: `traced(traced.arrays, *args)`."""
+
+    jaxpr: Any
+    shapes: Any
+    arrays: list[jax.Array]
+
+    def __call__(self, arrays: Sequence[Any], *args: Any) -> Any:
+        held = len(self.jaxpr.constvars)
+        results = jax.core.eval_jaxpr(self.jaxpr, arrays[:held], *arrays[held:], *jax.tree.leaves(args))
+        return jax.tree.structure(self.shapes).unflatten(results)
+
+
+def trace(function: Callable[..., Any], dtype: DType, *example: Any) -> Traced:
+    """Traces `function(*example)` at a precision. The arrays that it closes over are copied."""
+    with working(dtype):
+        closed, shapes = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example)
+        casts = [weakref.ref(array) for array in held_arrays(closed) if isinstance(array, np.ndarray)]
+        closed = jax.make_jaxpr(lambda *flat: Interpreter().run(closed, flat)[0])(*jax.tree.leaves(example))
+        traced = Traced(closed.jaxpr, shapes, list(jax.device_put(closed.consts)))
+    if jax.dtypes.canonicalize_dtype(float) != dtype and any(cast() is not None for cast in casts):
+        forget_casts()  # A jitted function has kept our casts, which would break the user's next call to it.
+    return traced
