@@ -1,0 +1,86 @@
+"""What is known of a problem, as the hypotheses that theorems and methods ask for."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gdbench.errors import unknown
+
+
+@dataclass(frozen=True)
+class Facts:
+    """A problem's constants at one precision, with how far rounding lets each be off."""
+
+    dim: int
+    beta: float | None = None
+    mu: float | None = None
+    pl: float | None = None
+    min_curvature: float | None = None
+    f_star: float | None = None
+    has_minimiser: bool = False
+    quadratic: bool = False
+    stochastic: bool = False
+    estimated: frozenset[str] = frozenset()
+    eps: float = 2.0**-52
+    tiny: float = 2.0**-1022
+    curvature_error: float = 0.0
+    f_star_error: float = 0.0
+    x_star_error: float = 0.0
+    gradient_at_minimiser: float = 0.0
+
+    @property
+    def lower(self) -> float | None:
+        """The best known lower bound on the Hessian, of either sign."""
+        known = (self.mu, self.min_curvature, None if self.beta is None else -self.beta)
+        return next((value for value in known if value is not None), None)
+
+    def has(self, hypothesis: str) -> bool:
+        if hypothesis not in HYPOTHESES:
+            raise unknown("hypothesis", hypothesis, HYPOTHESES)
+        return bool(HYPOTHESES[hypothesis].holds(self))
+
+    def lacks(self, hypotheses: Iterable[str]) -> str | None:
+        """The first of the hypotheses that fails, as a reason."""
+        return next((f"needs {HYPOTHESES[name].words}" for name in hypotheses if not self.has(name)), None)
+
+    def constants(self, hypotheses: Iterable[str]) -> list[str]:
+        """The declared constants on which the hypotheses rest."""
+        names = {"pl": "mu" if self.pl == self.mu else "pl"}
+        names["lower"] = (
+            "mu" if self.mu is not None else "beta" if self.min_curvature is None else "min_curvature"
+        )
+        used = (HYPOTHESES[name].constant for name in hypotheses)
+        return list(dict.fromkeys(names.get(name, name) for name in used if name))
+
+    def doubt(self, constants: Iterable[str], unbounded: str) -> str:
+        """Why a failure that rests on these constants could not be trusted, or "" if it could."""
+        if estimated := [name for name in constants if name in self.estimated]:
+            return f"{estimated[0]} is only an estimate"
+        return f"the rounding error of {unbounded} in the loss cannot be bounded" if unbounded else ""
+
+
+class Hypothesis(NamedTuple):
+    words: str
+    constant: str
+    holds: Callable[[Facts], object]
+
+
+HYPOTHESES = {
+    "smooth": Hypothesis("a known beta", "beta", lambda p: p.beta is not None),
+    "convex": Hypothesis("convexity (mu >= 0)", "mu", lambda p: p.mu is not None),
+    "strongly_convex": Hypothesis(
+        "strong convexity (mu > 0, above rounding)", "mu", lambda p: (p.mu or 0) > p.curvature_error
+    ),
+    "pl": Hypothesis(
+        "strong convexity or a Polyak-Łojasiewicz constant, above rounding",
+        "pl",
+        lambda p: (p.pl or 0) > p.curvature_error,
+    ),
+    "lower_curvature": Hypothesis("a lower bound on the curvature", "lower", lambda p: p.lower is not None),
+    "quadratic": Hypothesis("a quadratic", "quadratic", lambda p: p.quadratic),
+    "minimum": Hypothesis("a known f_star", "f_star", lambda p: p.f_star is not None),
+    "minimiser": Hypothesis("a known x_star", "x_star", lambda p: p.has_minimiser),
+    "exact_gradients": Hypothesis(
+        "exact gradients (no noise, no minibatches)", "", lambda p: not p.stochastic
+    ),
+}
