@@ -1,0 +1,24 @@
+"""The registry of built-in methods."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import ParamSpec
+
+from gdbench.method import Method
+from gdbench.validation import validated
+
+P = ParamSpec("P")
+
+BUILT_IN: dict[str, Callable[..., Method]] = {}
+
+
+def built_in(build: Callable[P, Method]) -> Callable[P, Method]:
+    """Registers a method under its function's name, and checks its settings against their annotations."""
+
+    @functools.wraps(build)
+    def labelled(*args: P.args, **kwargs: P.kwargs) -> Method:
+        return dataclasses.replace(build(*args, **kwargs), label=build.__name__)
+
+    BUILT_IN[build.__name__] = validated(labelled)
+    return BUILT_IN[build.__name__]

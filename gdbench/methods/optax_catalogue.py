@@ -1,0 +1,67 @@
+"""Every optax optimiser by name, set up so that it minimises the problem that it is given."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import optax
+
+from gdbench.errors import InputError
+from gdbench.method import Method, per_problem
+from gdbench.methods.optax_adapter import from_optax
+from gdbench.problem import Problem
+
+_WRAPPER = "it wraps another optimiser. Build it around one, and pass the transformation or a factory for it"
+REFUSED = {
+    "optax.contrib.dpsgd": "it needs a gradient for each example, and would take the first axis of x for examples",
+    "optax.lookahead": _WRAPPER,
+    "optax.contrib.mechanize": _WRAPPER,
+    "optax.contrib.sam": _WRAPPER,
+    "optax.contrib.schedule_free": _WRAPPER,
+}
+_VARIANTS: dict[str, dict[str, Any]] = {
+    "optax.momentum": {"momentum": 0.9},
+    "optax.nesterov": {"momentum": 0.9, "nesterov": True},
+}
+_ON_VECTORS = {"optax.contrib.muon": "nadamw", "optax.contrib.galore": "adam"}
+_SCALED_BY_X = ("optax.fromage", "optax.adafactor")
+_MINIMUM = per_problem(lambda p: float(p.f_star))
+
+
+@functools.cache
+def factories() -> dict[str, Callable[..., Any]]:
+    """Every optax function that builds a whole optimiser."""
+    found = dict.fromkeys(_VARIANTS, optax.sgd)
+    for module in (optax, optax.contrib):
+        for name, value in vars(module).items():
+            whole = isinstance(value, functools.partial) or inspect.isfunction(value)
+            if whole and not name.startswith(("_", "scale_by")):
+                parameters = inspect.signature(value).parameters
+                if "learning_rate" in parameters or "max_learning_rate" in parameters:
+                    found[f"{module.__name__}.{name}"] = value
+    return {name: found[name] for name in sorted(found) if name not in REFUSED}
+
+
+def _note(name: str, problem: Problem) -> str:
+    if name in _ON_VECTORS and not any(len(shape) == 2 for shape in problem.layout.shapes):
+        return f"the problem has no matrix, so this is {_ON_VECTORS[name]}"
+    if name in _SCALED_BY_X and not problem.start_at(0).any():
+        return "its step scales with the size of x, so it stalls at the origin"
+    return ""
+
+
+def baseline(name: str, /, **settings: Any) -> Method:
+    """The optimiser with weight decay off, and with f* in place of an assumed lower bound of 0."""
+    if name in REFUSED:
+        raise InputError(f"{name} cannot be run by name: {REFUSED[name]}.")
+    factory = factories()[name]
+    defaults = dict(_VARIANTS.get(name, {}))
+    for key, parameter in inspect.signature(factory).parameters.items():
+        if key == "weight_decay" and parameter.default:
+            defaults[key] = 0
+        if key in ("f_min", "lower_bound"):
+            defaults[key] = _MINIMUM
+    method = from_optax(factory, **defaults | settings)
+    return dataclasses.replace(method, label=name, note=functools.partial(_note, name))
