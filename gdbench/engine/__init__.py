@@ -1,0 +1,1 @@
+"""The one compiled loop, and the recorder that judges what it emits."""

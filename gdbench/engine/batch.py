@@ -1,0 +1,195 @@
+"""Runs a batch: one method on one problem, at several settings and seeds."""
+
+import math
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from gdbench.engine.curves import kept_rows
+from gdbench.engine.loop import Lane, Stepper
+from gdbench.engine.options import Options
+from gdbench.engine.recorder import Recorder
+from gdbench.engine.subject import Subject
+from gdbench.errors import one_line
+from gdbench.facts import HYPOTHESES
+from gdbench.guarantee import Guarantee
+from gdbench.method import Method, Settings
+from gdbench.precision import DType, working
+from gdbench.problem import Problem
+
+
+@dataclass(frozen=True)
+class Batch:
+    """All that a worker needs. The runs go through the loop `width` at a time, so one program serves them all.
+
+    `traced` names the settings that vary from run to run. `textbook` holds the claims at their own settings.
+    """
+
+    problem: Problem
+    method: Method
+    claims: tuple[Guarantee, ...]
+    textbook: bool
+    options: Options
+    traced: tuple[str, ...]
+    width: int
+    settings: Sequence[Settings]
+    seeds: Sequence[int]
+
+
+class Record(NamedTuple):
+    """A batch's rows as columns of arrays, where `run` counts from 0. `checks` has a block for each guarantee."""
+
+    runs: dict[str, Any]
+    checks: list[dict[str, Any]]
+    steps: dict[str, np.ndarray] | None = None
+    solutions: np.ndarray | None = None
+
+
+def failed(runs: int, status: str, reason: str) -> Record:
+    """Runs that never started."""
+    return Record({"status": [status] * runs, "reason": [reason] * runs}, [])
+
+
+def tile_width(subject: Subject, runs: int, early_stop: bool) -> int:
+    """Narrow tiles let finished runs leave sooner. Wide ones suit tiny problems, and data too big for the cache."""
+    widest = 16 if early_stop and 2_000 < subject.work < 500_000 else 64
+    widest = min(widest, max(2**22 // subject.problem.dim, 1), max(2**28 // subject.work, 1))
+    return min(widest, runs if runs == 1 else -(-runs // 4) * 4)
+
+
+def batch_size(subject: Subject, width: int, steps: int) -> int:
+    """How many runs go into one batch, which is also the most work that an interruption can lose."""
+    return width * max(1, min(4, 2**21 // (width * kept_rows(steps)), 2**22 // (width * subject.problem.dim)))
+
+
+def chunk_length(subject: Subject, width: int) -> int:
+    """Steps between visits to the host. A chunk's iterates are kept until it has been judged."""
+    size = width * (subject.problem.dim + 16)
+    return int(min(max(2**19 // size, 32), max(2**23 // size, 2), 8192))
+
+
+class Engine:
+    """Remembers what it has traced, so that problems of one shape share their programs."""
+
+    def __init__(self) -> None:
+        self._built: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self.cancelled = threading.Event()
+
+    def shared(self, key: Hashable, build: Callable[[], Any]) -> Any:
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._built:
+                self._built[key] = build()
+            return self._built[key]
+
+    def subject(self, problem: Problem, dtype: DType) -> Subject:
+        return self.shared((problem, dtype), lambda: Subject(problem, dtype, self.shared))
+
+    def stepper(self, batch: Batch) -> Stepper:
+        subject, method = self.subject(batch.problem, batch.options.dtype), batch.method
+        fixed = {name: value for name, value in batch.settings[0].items() if name not in batch.traced}
+        claims = frozenset(claim.name for claim in batch.claims)
+        kind = (subject.shape, *map(subject.declared.has, HYPOTHESES), batch.problem.noise > 0)
+        key = (kind, method.init, method.step, claims, batch.traced, identity(fixed))
+        return self.shared(key, lambda: Stepper(subject, method, claims, batch.traced, fixed))
+
+    def start(self, batch: Batch) -> Lane:
+        starts = {seed: batch.problem.start_at(seed) for seed in set(batch.seeds)}
+        return self.stepper(batch).start(
+            np.stack([starts[seed] for seed in batch.seeds]), batch.settings, batch.seeds
+        )
+
+    def execute(self, batch: Batch) -> Record:
+        subject, stepper = self.subject(batch.problem, batch.options.dtype), self.stepper(batch)
+        numeric = (name for name, value in batch.settings[0].items() if isinstance(value, int | float))
+        settings = {name: np.array([each[name] for each in batch.settings], float) for name in numeric}
+        live, crash = np.arange(len(batch.seeds)), None
+        with np.errstate(all="ignore"):
+            recorder = Recorder(
+                subject,
+                batch.options,
+                batch.claims,
+                {} if batch.textbook else settings,
+                stepper.eps,
+                batch.seeds,
+            )
+            try:
+                for still in self._chunks(batch, recorder):
+                    live = still
+            except CancelledError:
+                raise
+            except Exception as error:
+                if not recorder.steps.any():
+                    return failed(len(batch.seeds), "error", one_line(error))
+                crash = one_line(error)
+            runs = recorder.runs()
+            if crash:
+                runs["status"][live], runs["reason"][live] = "error", crash
+            checks = [tally.rows(subject.facts, subject.unbounded) for tally in recorder.tallies]
+        return Record(runs, checks, recorder.curves.table(), recorder.solutions)
+
+    def _chunks(self, batch: Batch, recorder: Recorder) -> Any:
+        """Advances the runs chunk by chunk, and yields those that are still going."""
+        subject, stepper, options = (
+            self.subject(batch.problem, batch.options.dtype),
+            self.stepper(batch),
+            batch.options,
+        )
+        width, length = batch.width, chunk_length(subject, batch.width)
+        program = stepper.program(width, length)
+        x_star = np.zeros(subject.problem.dim, options.dtype) if subject.x_star is None else subject.x_star
+        common = (stepper.arrays, stepper.shared(subject, options.steps), x_star)
+        live, tiles, first = (
+            np.arange(len(batch.seeds)),
+            _tiled(self.start(batch), np.arange(len(batch.seeds)), width),
+            0,
+        )
+        while live.size:
+            if self.cancelled.is_set():
+                raise CancelledError
+            # Chunks grow with the run, so that little is computed past the step at which it stops.
+            count = min(
+                length, options.steps + 1 - first, max(48, first // 3) if options.tolerance else math.inf
+            )
+            with working():
+                tiles, rows, iterates = zip(
+                    *(program(*common, np.int64(first), np.int64(count), tile) for tile in tiles), strict=True
+                )
+            table = np.concatenate([np.asarray(part)[:count].transpose(2, 1, 0) for part in rows], axis=1)
+            going = recorder.absorb(live, first, table[:, : live.size], _picker(iterates, width))
+            live, first = live[going], first + count
+            if live.size and not going.all():
+                tiles = _tiled(
+                    jax.tree.map(lambda *leaves: np.concatenate(leaves), *tiles), np.flatnonzero(going), width
+                )
+            yield live
+
+
+def identity(settings: Settings) -> Hashable:
+    """Tells settings apart by value where they have one, and otherwise as objects."""
+    plain = (bool, int, float, str, tuple, type(None))
+    return tuple(
+        (name, repr(value) if isinstance(value, plain) else id(value)) for name, value in settings.items()
+    )
+
+
+def _tiled(lanes: Lane, chosen: np.ndarray, width: int) -> Sequence[Lane]:
+    """The chosen lanes in full tiles. Copies of the last one fill the last tile."""
+    padded = np.pad(chosen, (0, -len(chosen) % width), mode="edge").reshape(-1, width)
+    return [jax.tree.map(lambda leaf, rows=rows: leaf[rows], lanes) for rows in padded]
+
+
+def _picker(iterates: Sequence[jax.Array], width: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    def pick(positions: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        tiles, within = np.divmod(positions, width)
+        points = np.empty((len(positions), iterates[0].shape[-1]), iterates[0].dtype)
+        for tile in np.unique(tiles):
+            points[tiles == tile] = np.asarray(iterates[tile])[columns[tiles == tile], within[tiles == tile]]
+        return points
+
+    return pick

@@ -1,0 +1,274 @@
+"""The one loop: a chunk of steps of a method on a problem, for several runs side by side."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import compress
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.interpreters import partial_eval
+
+from gdbench.engine.subject import Subject
+from gdbench.method import Method, Settings
+from gdbench.oracle import Counter, Evaluation, Oracle
+from gdbench.precision import coarsest_eps, is_key, working
+from gdbench.program import Program, Traced, trace
+from gdbench.trace import PRODUCTS
+
+RECORDED = ("value", *PRODUCTS, "value_evals", "grad_evals")
+
+
+class Shared(NamedTuple):
+    """What all runs of a batch have in common."""
+
+    arrays: Any
+    sample_arrays: Any
+    constants: dict[str, Any]
+    horizon: Any
+
+
+class Lane(NamedTuple):
+    """One run between chunks. `last_x` and `last_grad` belong to the step before `x`."""
+
+    x: Any
+    state: Any
+    last_x: Any
+    last_grad: Any
+    counts: Any
+    settings: dict[str, Any]
+    seed: Any
+
+
+class _Counted:
+    """A method's `init` or `step`, with what it does not use removed and the rest counted."""
+
+    def __init__(self, traced: Traced) -> None:
+        self.traced = traced
+        self._jaxpr, self._used_arrays, self._used_args = partial_eval.dce_jaxpr_consts(traced.jaxpr, True)
+        self.uses_seed = self._used_args[0]
+
+    def __call__(self, arrays: list[Any], *args: Any) -> tuple[Any, Any]:
+        counter = Counter()
+        operands = list(compress(jax.tree.leaves(args), self._used_args))
+        results, tally = counter.run(self._jaxpr, operands, list(compress(arrays, self._used_arrays)))
+        return jax.tree.structure(self.traced.shapes).unflatten(results), counter.zero() + tally
+
+
+class Stepper:
+    """A method traced on a kind of problem, with `traced` settings as arguments and `fixed` ones built in.
+
+    Tracing raises `Skip` if the problem lacks what the method needs.
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        method: Method,
+        claims: frozenset[str],
+        traced: tuple[str, ...],
+        fixed: Settings,
+    ) -> None:
+        self._subject, self._method, self._claims, self._fixed = subject, method, claims, fixed
+        self.read: set[str] = set()
+        scalar, vector = jax.ShapeDtypeStruct((), subject.dtype), subject.objective.vector
+        self._index = np.dtype("int64" if subject.dtype == "float64" else "int32")
+        index = jax.ShapeDtypeStruct((), self._index)
+        settings = dict.fromkeys(traced, scalar)
+        context = (index, index, self.shared(subject, 0), settings, vector)
+        self._init = _Counted(trace(self._traced_init, subject.dtype, *context))
+        state = _strong(self._init.traced.shapes)
+        for _ in range(3):  # A state may start as a plain 0 and become an array at the first step.
+            step = trace(self._traced_step, subject.dtype, *context, state, (scalar, vector))
+            if (settled := _strong(step.shapes[1])) == state:
+                break
+            if jax.tree.structure(settled) != jax.tree.structure(state):
+                raise TypeError("step must return a state with the same structure as init's")
+            state = settled
+        self._step, self._state = _Counted(step), state
+        stored = jax.eval_shape(_without_keys, state) if any(map(is_key, jax.tree.leaves(state))) else state
+        counts = jax.ShapeDtypeStruct((2,), np.int64)
+        self.lane = Lane(vector, jax.tree.leaves(stored), vector, vector, counts, settings, index)
+        self.arrays = (self._init.traced.arrays, step.arrays)
+        self.random = self._init.uses_seed or self._step.uses_seed
+        self.eps = max(subject.declared.eps, coarsest_eps(step.jaxpr), coarsest_eps(self._init.traced.jaxpr))
+
+    def shared(self, subject: Subject, horizon: int) -> Shared:
+        facts = subject.declared
+        values = {"beta": facts.beta, "mu": facts.mu, "f_star": facts.f_star, "noise": subject.problem.noise}
+        constants = {name: np.array(value or 0, subject.dtype) for name, value in values.items()}
+        sample_arrays = None if subject.sample is None else subject.sample.arrays
+        return Shared(subject.arrays, sample_arrays, constants, np.array(horizon, self._index))
+
+    def _oracle(self, seed: Any, k: Any, shared: Shared, x: jax.Array, here: Evaluation | None) -> Oracle:
+        subject, problem = self._subject, self._subject.problem
+
+        def key(purpose: int) -> jax.Array:
+            return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), purpose), k)
+
+        def observe(point: jax.Array) -> Evaluation:
+            if subject.sample is not None:
+                rows = jax.random.randint(key(2), (problem.batch_size or 0,), 0, problem.rows, np.int32)
+                value, gradient = subject.sample(shared.sample_arrays, point.astype(x.dtype), rows)
+            elif point is x and here is not None:
+                value, gradient = here
+            else:
+                value, gradient = subject.objective.evaluate(shared.arrays, point.astype(x.dtype))
+            if problem.noise:
+                gradient += shared.constants["noise"] * jax.random.normal(key(3), x.shape, x.dtype)
+            return value, gradient
+
+        layout = subject.objective.layout
+        return Oracle(
+            k,
+            shared.horizon,
+            layout,
+            self._claims,
+            key,
+            observe,
+            x,
+            subject.declared,
+            shared.constants,
+            self.read,
+        )
+
+    def _traced_init(self, seed: Any, k: Any, shared: Shared, settings: Settings, x: jax.Array) -> Any:
+        assert self._method.init is not None
+        return self._method.init(x, self._oracle(seed, k, shared, x, None), **self._fixed, **settings)
+
+    def _traced_step(
+        self,
+        seed: Any,
+        k: Any,
+        shared: Shared,
+        settings: Settings,
+        x: jax.Array,
+        state: Any,
+        here: Evaluation,
+    ) -> Any:
+        result = self._method.step(
+            x, state, self._oracle(seed, k, shared, x, here), **self._fixed, **settings
+        )
+        if not (
+            isinstance(result, tuple) and len(result) == 2 and getattr(result[0], "shape", None) == x.shape
+        ):
+            raise TypeError("step must return (x, state), where x has the shape that it came with")
+        return result[0].astype(x.dtype), result[1]
+
+    def _stored(self, state: Any) -> list[jax.Array]:
+        leaves = jax.tree.leaves(_without_keys(state))
+        return [
+            jnp.broadcast_to(a, like.shape).astype(like.dtype)
+            for a, like in zip(leaves, self.lane.state, strict=True)
+        ]
+
+    def _begin(self, arrays: Any, shared: Shared, lane: Lane) -> tuple[Lane, jax.Array]:
+        state, cost = self._init(
+            arrays[0], lane.seed, np.zeros((), self._index), shared, lane.settings, lane.x
+        )
+        return lane._replace(state=self._stored(state)), cost
+
+    def _visit(self, arrays: Any, shared: Shared, x_star: Any, k: Any, lane: Lane) -> tuple[Lane, jax.Array]:
+        """Records x_k, and steps from it."""
+        here = value, gradient = self._subject.objective.evaluate(shared.arrays, lane.x)
+        x, g, last_x, last_g, centre = (
+            v.astype(jnp.float64) for v in (lane.x, gradient, lane.last_x, lane.last_grad, x_star)
+        )
+        vectors = {"x": x, "g": g, "d": x - last_x, "e": g - last_g, "r": x - centre}
+        terms = [vectors[a] * vectors[b] for a, b in PRODUCTS]
+        # One reduction over all of them is five times as fast as one for each.
+        sums = lax.reduce(terms, [np.float64(0)] * len(terms), lambda a, b: list(map(lax.add, a, b)), (0,))
+        row = jnp.stack([value.astype(jnp.float64), *sums, *lane.counts.astype(jnp.float64)])
+        return self._advance(arrays, shared, k, lane, here), row
+
+    def _advance(self, arrays: Any, shared: Shared, k: Any, lane: Lane, here: Evaluation) -> Lane:
+        examples, tree = jax.tree.flatten(self._state)
+        state = [
+            jax.random.wrap_key_data(a, dtype=like.dtype) if is_key(like) else a
+            for a, like in zip(lane.state, examples, strict=True)
+        ]
+        (new, state), cost = self._step(
+            arrays[1], lane.seed, k, shared, lane.settings, lane.x, tree.unflatten(state), here
+        )
+        return lane._replace(
+            x=new, state=self._stored(state), last_x=lane.x, last_grad=here[1], counts=lane.counts + cost
+        )
+
+    def chunk(self, length: int, record: bool) -> Callable[..., Any]:
+        """Runs `count` ≤ `length` steps from step `first`, and returns the lanes, the rows and the iterates.
+
+        Row j describes x_{first+j}. Iterate j is x_{first+j−1}, so that both ends of every step are there.
+        """
+
+        def run(arrays: Any, shared: Shared, x_star: Any, first: Any, count: Any, lanes: Lane) -> Any:
+            def begin() -> Lane:
+                begun, cost = jax.vmap(self._begin, (None, None, 0))(arrays, shared, lanes)
+                return begun._replace(counts=cost)
+
+            def advance(j: Any, carry: Any) -> Any:
+                lanes, rows, iterates = carry
+                k = (first + j).astype(self._index)
+                following, row = jax.vmap(self._visit, (None, None, None, None, 0))(
+                    arrays, shared, x_star, k, lanes
+                )
+                if record:
+                    rows = lax.dynamic_update_index_in_dim(rows, row, j, 0)
+                    iterates = lax.dynamic_update_index_in_dim(iterates, lanes.x, j + 1, 0)
+                    return following, rows, iterates
+                return following._replace(last_x=lanes.last_x, last_grad=lanes.last_grad), rows, iterates
+
+            lanes = lax.cond(first == 0, begin, lambda: lanes)
+            rows = jnp.zeros((length, len(lanes.x), len(RECORDED)))
+            iterates = jnp.broadcast_to(lanes.last_x, (length + 1, *lanes.x.shape))
+            return lax.fori_loop(0, count, advance, (lanes, rows, iterates))
+
+        return run
+
+    def program(self, width: int, length: int, record: bool = True) -> Program:
+        def build() -> Program:
+            lanes = jax.tree.map(
+                lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype), self.lane
+            )
+            example = (
+                self.arrays,
+                self.shared(self._subject, 0),
+                self.lane.x,
+                np.int64(0),
+                np.int64(0),
+                lanes,
+            )
+            with working():
+                return Program.of(self.chunk(length, record), *example)
+
+        return self._subject.shared((self, width, length, record), build)
+
+    @cached_property
+    def identity(self) -> Program:
+        """`init` and one step, never compiled. Its digest identifies the method at any width."""
+
+        def once(arrays: Any, shared: Shared, k: Any, lane: Lane, here: Evaluation) -> Any:
+            return self._begin(arrays, shared, lane), self._advance(arrays, shared, k, lane, here)
+
+        here = (jax.ShapeDtypeStruct((), self.lane.x.dtype), self.lane.x)
+        with working():
+            return Program.of(
+                once, self.arrays, self.shared(self._subject, 0), self.lane.seed, self.lane, here
+            )
+
+    def start(self, starts: np.ndarray, settings: Sequence[Settings], seeds: Sequence[int]) -> Lane:
+        """Lanes before their first step, on the host."""
+        blank = jax.tree.map(lambda leaf: np.zeros((len(seeds), *leaf.shape), leaf.dtype), self.lane)
+        x = starts.astype(self.lane.x.dtype)
+        traced = {name: np.array([each[name] for each in settings], x.dtype) for name in self.lane.settings}
+        return blank._replace(x=x, last_x=x, settings=traced, seed=np.array(seeds, self._index))
+
+
+def _strong(shapes: Any) -> Any:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), shapes)
+
+
+def _without_keys(state: Any) -> Any:
+    """NumPy cannot hold a random key, only its bits."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, state)

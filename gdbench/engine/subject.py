@@ -1,0 +1,238 @@
+"""A problem made ready to run at one precision: its programs, and its facts with their rounding errors."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gdbench.engine.rounding import error_bounds
+from gdbench.errors import InputError
+from gdbench.facts import Facts
+from gdbench.guarantee import MARGIN
+from gdbench.precision import DType, is_key, working
+from gdbench.problem import CONSTANTS, Problem
+from gdbench.program import Program, Traced
+
+Shared = Callable[[Any, Callable[[], Any]], Any]
+
+
+def fingerprint(*parts: Any) -> str:
+    """A hash of arrays by their type, shape and bytes, and of anything else by its text."""
+    digest = hashlib.sha256()
+    for part in jax.tree.leaves(parts, is_leaf=lambda node: node is None):
+        if hasattr(part, "shape"):
+            array = np.asarray(jax.random.key_data(part) if is_key(part) else part)
+            digest.update(f"{array.dtype}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+        else:
+            digest.update(f"{part!r};".encode())
+    return digest.hexdigest()[:32]
+
+
+class Subject:
+    """`shared(key, build)` returns what an earlier call with an equal key built, so that equal losses lower once."""
+
+    def __init__(self, problem: Problem, dtype: DType, shared: Shared) -> None:
+        self.problem, self.dtype, self.shared = problem, dtype, shared
+        self.objective = objective = problem.objective(dtype)
+        self.arrays = objective.evaluate.arrays
+        self.sample = self._trace_sample()
+        self.monitors = self._trace_monitors()
+        programs = [objective.program, *(self._program(t, *e) for t, e in self._extra_programs())]
+        self.opaque = any(program.opaque for program in programs)
+        self.shape = (
+            *(program.digest for program in programs),
+            objective.layout,
+            id(self) if self.opaque else 0,
+        )
+        self.work = sum(array.size for array in self.arrays) + problem.dim
+        self.x_star = (
+            None if problem.x_star is None else objective.layout.flatten(problem.x_star, np).astype(dtype)
+        )
+        self.fraction = 1.0 if self.sample is None else problem.batch_size / problem.rows  # type: ignore[operator]
+        self._group = int(np.clip(2**23 // self.work, 1, 8))
+        self._check_start()
+
+    def _extra_programs(self) -> list[tuple[Traced, tuple[Any, ...]]]:
+        vector = self.objective.vector
+        extras = ((self.sample, (vector, self._rows)), (self.monitors, (vector,)))
+        return [(traced, example) for traced, example in extras if traced is not None]
+
+    @staticmethod
+    def _program(traced: Traced, *example: Any) -> Program:
+        with working():
+            return Program.of(lambda arrays, *args: traced(arrays, *args), traced.arrays, *example)
+
+    @property
+    def _rows(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self.problem.batch_size or 0,), np.int32)
+
+    def _trace_sample(self) -> Traced | None:
+        """The value and gradient on some rows of the data."""
+        if self.problem.batch_size is None or self.problem.batch_size == self.problem.rows:
+            return None
+
+        def on_rows(data: Any, x: jax.Array, rows: jax.Array) -> Any:
+            def pick(leaf: Any) -> Any:
+                return leaf[rows] if getattr(leaf, "shape", ()) else leaf
+
+            return self.objective.value_and_grad(
+                jax.tree.map(pick, data, is_leaf=lambda n: hasattr(n, "shape")), x
+            )
+
+        return self.objective.trace(on_rows, self.objective.vector, self._rows)
+
+    def _trace_monitors(self) -> Traced | None:
+        def every(data: Any, x: jax.Array) -> jax.Array:
+            return jnp.stack(
+                [self.objective.call(monitor, data, x) for monitor in self.problem.monitors.values()]
+            )
+
+        return self.objective.trace(every, self.objective.vector) if self.problem.monitors else None
+
+    def _check_start(self) -> None:
+        problem, start = self.problem, self.problem.start_at(0)
+        value, gradient = self.objective(start)
+        if not (math.isfinite(value) and np.isfinite(gradient).all()):
+            raise InputError(f"{problem.name}: the loss or its gradient is not finite at x0 in {self.dtype}.")
+        if problem.f_star is not None and problem.f_star > value:
+            error = self.errors(start[None])[0, 0] + self.objective.eps * abs(value)
+            if problem.f_star > value + 2 * MARGIN * error:
+                raise InputError(
+                    f"{problem.name}: f_star = {problem.f_star:.12g} is above f(x0) = {value:.12g}, "
+                    "so it cannot be the minimum."
+                )
+        if self.x_star is not None and getattr(problem.f_star, "source", "declared") == "declared":
+            residual = np.linalg.norm(self.objective(self.x_star)[1])
+            if (
+                not residual <= 1e-3 * np.linalg.norm(gradient)
+                and not residual <= 1e3 * self._at_minimiser[3]
+            ):
+                raise InputError(
+                    f"{problem.name}: x_star is not a minimiser, since the gradient there has length {residual:.3g}. "
+                    "Correct it or leave it out."
+                )
+
+    def _in_groups(
+        self, program: Program, arrays: list[jax.Array], points: np.ndarray, group: int
+    ) -> np.ndarray:
+        """A program for `group` points, run on any number of them."""
+        padded = points.astype(self.dtype, copy=False)[
+            np.minimum(np.arange(-(-len(points) // group) * group), len(points) - 1)
+        ]
+        with working():
+            results = [
+                program(arrays, padded[start : start + group]) for start in range(0, len(padded), group)
+            ]
+        return np.concatenate(results)[: len(points)]
+
+    def _pointwise(self, function: Callable[..., Any], arrays: list[jax.Array], group: int) -> Program:
+        with working():
+            example = jax.ShapeDtypeStruct((group, self.problem.dim), self.dtype)
+            return Program.of(jax.vmap(function, (None, 0)), arrays, example)
+
+    @cached_property
+    def _bounds(self) -> tuple[Program, set[str]]:
+        def build() -> tuple[Program, set[str]]:
+            unbounded: set[str] = set()
+            function = partial(error_bounds, self.objective.evaluate, unbounded=unbounded)
+            return self._pointwise(function, self.arrays, self._group), unbounded
+
+        return self.shared(("bounds", self.shape), build)
+
+    @property
+    def unbounded(self) -> str:
+        """The operations in the loss whose rounding cannot be bounded, if any."""
+        return ", ".join(sorted(self._bounds[1]))
+
+    def errors(self, points: np.ndarray) -> np.ndarray:
+        """For each point, bounds on the rounding error of the value and of the gradient."""
+        return self._in_groups(self._bounds[0], self.arrays, points, self._group)
+
+    def _mapped(self, name: str, traced: Traced, points: np.ndarray) -> np.ndarray:
+        """The first result of a traced function at each point."""
+
+        def first(arrays: list[jax.Array], x: jax.Array) -> jax.Array:
+            return jax.tree.leaves(traced(arrays, x))[0]
+
+        group = 8 * self._group
+        program = self.shared((name, self.shape), lambda: self._pointwise(first, traced.arrays, group))
+        return self._in_groups(program, traced.arrays, points, group)
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        return self._mapped("values", self.objective.evaluate, points)
+
+    def monitor(self, points: np.ndarray) -> np.ndarray:
+        """For each point, the value of each monitor."""
+        assert self.monitors is not None
+        return self._mapped("monitors", self.monitors, points)
+
+    @cached_property
+    def _at_minimiser(self) -> tuple[float, float, float, float]:
+        """The value, the gradient's length, and their errors."""
+        assert self.x_star is not None
+        value, gradient = self.objective(self.x_star)
+        value_error, grad_error = self.errors(self.x_star[None])[0]
+        return value, float(np.linalg.norm(gradient)), float(value_error), float(grad_error)
+
+    @cached_property
+    def declared(self) -> Facts:
+        """The facts that are known without bounding any rounding. They decide what a method may do."""
+        problem, working_type = self.problem, np.finfo(self.dtype)
+        f_star = problem.f_star
+        if f_star is None and self.x_star is not None:
+            f_star = self.objective(self.x_star)[0]
+        return Facts(
+            dim=problem.dim,
+            beta=problem.beta,
+            mu=problem.mu,
+            pl=max(problem.pl or 0, problem.mu or 0) or None,
+            min_curvature=problem.min_curvature,
+            f_star=f_star,
+            has_minimiser=self.x_star is not None,
+            quadratic=problem.quadratic,
+            stochastic=problem.noise > 0 or self.sample is not None,
+            estimated=frozenset(
+                n for n in CONSTANTS if getattr(getattr(problem, n), "source", "") == "estimated"
+            ),
+            eps=float(working_type.eps),
+            tiny=float(working_type.tiny),
+            curvature_error=2
+            * math.sqrt(problem.dim)
+            * self.objective.eps
+            * (problem.beta or problem.mu or problem.pl or 0),
+            f_star_error=self.objective.eps * abs(f_star or 0),
+        )
+
+    @cached_property
+    def facts(self) -> Facts:
+        """`declared`, and how far x* and f* can be from the true ones."""
+        facts = self.declared
+        if self.x_star is None:
+            return facts
+        _, residual, value_error, grad_error = self._at_minimiser
+        residual += grad_error
+        f_star_error = facts.f_star_error + value_error
+        if not facts.has("pl"):
+            # x* is the exact minimiser of the loss tilted by its gradient there, which methods see as an error.
+            reach = float(np.linalg.norm(self.problem.start_at(0) - self.x_star))
+            return replace(
+                facts, f_star_error=f_star_error + residual * reach, gradient_at_minimiser=residual
+            )
+        distance = residual / (facts.pl - facts.curvature_error)  # type: ignore[operator]
+        return replace(facts, f_star_error=f_star_error + residual * distance / 2, x_star_error=distance)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes with the loss, its data and its constants. A start is part of a run's own fingerprint."""
+        problem = self.problem
+        arrays = [self.arrays, *(traced.arrays for traced, _ in self._extra_programs())]
+        declared = replace(self.declared, estimated=frozenset())
+        described = (repr(declared), sorted(self.declared.estimated), problem.noise, list(problem.monitors))
+        return fingerprint(self.shape[:-2], arrays, self.x_star, described)

@@ -1,0 +1,116 @@
+"""Looks at a problem apart from any run: its curvature, for the active audit, and its shape, for the report."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gdbench.engine.subject import Subject
+from gdbench.guarantee import MARGIN
+from gdbench.lanczos import Ritz, lanczos
+from gdbench.problem import CONSTANTS
+
+PROBE = "curvature_probe"
+PROBE_STATEMENT = (
+    "m ≤ e·d/‖d‖² ≤ β along the Hessian's extreme eigenvectors, found by Lanczos at x_0, 0 and x*"
+)
+_SHOWN_EIGENVALUES = 200
+_GRID = 48
+
+
+def survey(subject: Subject) -> dict[str, Any]:
+    """Everything that the results keep about a problem, as JSON values."""
+    problem, facts = subject.problem, subject.declared
+    start = problem.start_at(0)
+    centre = start if subject.x_star is None else subject.x_star.astype(float)
+    # A quadratic has one Hessian. The origin is where the losses of linear models curve most.
+    bases = [centre] if problem.quadratic else [centre, start, np.zeros_like(start)]
+    spectra: list[Ritz] = []
+    for index, base in enumerate(bases):
+        steps = int(np.clip(2**27 // subject.work, 24, 48 if index else 128))
+        same = next(
+            (ritz for ritz, other in zip(spectra, bases, strict=False) if (other == base).all()), None
+        )
+        spectra.append(same or lanczos(partial(subject.objective.hessian_product, base), problem.dim, steps))
+    local = spectra[0].values if problem.spectrum is None else np.sort(problem.spectrum)
+    at_minimiser = (subject.x_star is not None or problem.quadratic) and bool(np.isfinite(local).all())
+    shown = local[np.unique(np.linspace(0, len(local) - 1, _SHOWN_EIGENVALUES).round().astype(int))]
+    constants = {name: getattr(problem, name) for name in CONSTANTS} | {"f_star": facts.f_star}
+    return {
+        "dim": problem.dim,
+        **{name: None if value is None else float(value) for name, value in constants.items()},
+        **{
+            f"{name}_source": getattr(value, "source", value if value is None else "declared")
+            for name, value in constants.items()
+        },
+        "quadratic": problem.quadratic,
+        "stochastic": facts.stochastic,
+        "family": problem.family,
+        "parameters": dict(problem.parameters),
+        "start_curvature": float(np.nan_to_num(np.abs(spectra[0 if problem.quadratic else 1].values).max())),
+        "local_mu": float(local[0]) if at_minimiser else None,
+        "local_beta": float(local[-1]) if at_minimiser else None,
+        "spectrum": shown.tolist() if at_minimiser else [],
+        "surface": _surface(subject, start, centre) if problem.dim == 2 else None,
+        "probe": _probe(subject, bases, spectra),
+    }
+
+
+def _secant(subject: Subject, base: np.ndarray, direction: np.ndarray, sign: int) -> tuple[float, float]:
+    """Of the curvatures between `base` and points along `direction`, the surest extreme, and its allowance.
+
+    Autodiff can give any Hessian at a kink, so an accusation rests on real gradients and their rounding bounds.
+    """
+    lengths = (1 + np.linalg.norm(base)) * np.array([0, 1, -1, 1e-2, -1e-2, 1e-4, 1e-6, 1e-9])
+    points = (base + lengths[:, None] * direction).astype(subject.dtype).astype(float)
+    gradients = np.array([subject.objective(point)[1] for point in points])
+    errors = subject.errors(points)[:, 1]
+    moves = points[1:] - points[0]
+    distance = np.linalg.norm(moves, axis=1)
+    seen = np.vecdot(gradients[1:] - gradients[0], moves) / distance**2
+    allowance = MARGIN * ((errors[1:] + errors[0]) / distance + subject.declared.curvature_error)
+    best = np.argmax(np.nan_to_num(sign * seen - allowance, nan=-np.inf))
+    return float(seen[best]), float(allowance[best])
+
+
+def _probe(subject: Subject, bases: list[np.ndarray], spectra: list[Ritz]) -> dict[str, Any]:
+    """The active audit's row of the checks table. A path from a random start misses a 1% error in beta."""
+    facts = subject.declared
+    limits = [(1, facts.beta, "smooth"), (-1, facts.lower, "lower_curvature")]
+    limits = [limit for limit in limits if limit[1] is not None]
+    if not limits:
+        return {"verdict": "not_applicable", "reason": facts.lacks(["smooth"])}
+    if not any(np.isfinite(ritz.values).all() for ritz in spectra):
+        return {"verdict": "unresolved", "reason": "the Hessian is not finite at the points that were tried"}
+    failures = []
+    for sign, limit, hypothesis in limits:
+        assert limit is not None
+        extremes = np.array([sign * ritz.values[-1 if sign > 0 else 0] for ritz in spectra])
+        worst = int(np.nanargmax(extremes))
+        if extremes[worst] > sign * limit + MARGIN * facts.curvature_error:
+            direction = spectra[worst].top if sign > 0 else spectra[worst].bottom
+            with np.errstate(all="ignore"):
+                seen, allowance = _secant(subject, bases[worst], direction, sign)
+            if sign * (seen - limit) > allowance:
+                failures.append((facts.constants([hypothesis])[0], seen))
+    if not failures:
+        return {
+            "verdict": "held",
+            "reason": "not refuted where it looked, which does not confirm the constants",
+        }
+    name, seen = min(failures, key=lambda failure: facts.doubt([failure[0]], ""))
+    evidence = f"curvature {seen:.12g} was seen"
+    if doubt := facts.doubt([name], subject.unbounded):
+        return {"verdict": "unresolved", "reason": f"{doubt}, so this is no accusation: {evidence}"}
+    reason = "found along an extreme eigenvector of the Hessian"
+    return {"verdict": "violated", "reason": reason, "constants": name, "evidence": evidence}
+
+
+def _surface(subject: Subject, start: np.ndarray, centre: np.ndarray) -> dict[str, Any]:
+    """Values on a grid around the start and the minimiser: `values[i][j]` is at (x1[j], x2[i])."""
+    reach = 0.9 * np.abs(start - centre).max() or 1.5 * max(np.abs(start).max(), 1)
+    x1, x2 = ((start + centre) / 2 + np.linspace(-reach, reach, _GRID)[:, None]).T
+    values = subject.values(np.stack(np.meshgrid(x1, x2), axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID)
+    finite = [[value if np.isfinite(value) else None for value in row] for row in values.tolist()]
+    x_star = None if subject.x_star is None else centre.tolist()
+    return {"x1": x1.tolist(), "x2": x2.tolist(), "values": finite, "x_star": x_star}

@@ -1,0 +1,131 @@
+"""Adds up one guarantee's verdicts over the chunks of a batch, and gives its rows of the checks table."""
+
+from typing import Any
+
+import numpy as np
+
+from gdbench.facts import Facts
+from gdbench.guarantee import Guarantee, Judgement
+from gdbench.trace import Constants, Steps
+
+NOT_REFUTED = "not refuted along this path, which does not confirm the constants"
+
+
+def check_rows(
+    runs: int, guarantee: str, kind: str, verdict: Any, reason: Any, **more: Any
+) -> dict[str, Any]:
+    """One row for each run. A single value stands for all of them."""
+    blank = {"held": 0, "unresolved": 0, "violated": 0, "constants": "", "evidence": ""}
+    missing = dict.fromkeys(("first_violation", "tightness", "left", "right", "factor"), np.nan)
+    columns = (
+        {"guarantee": guarantee, "kind": kind, "verdict": verdict, "reason": reason} | blank | missing | more
+    )
+    return {"run": np.arange(runs)} | {
+        name: np.full(runs, value, object) if isinstance(value, str) else np.broadcast_to(value, runs)
+        for name, value in columns.items()
+    }
+
+
+class Tally:
+    def __init__(self, guarantee: Guarantee, constants: Constants, runs: int) -> None:
+        self.guarantee = guarantee
+        self.kind = "audit" if guarantee.is_audit else "claim"
+        facts = constants.facts
+        needs = guarantee.needs if guarantee.is_audit else (*guarantee.needs, "exact_gradients")
+        lacking = facts.lacks(needs)
+        self.applies = np.full(runs, lacking is None)
+        if lacking is None and guarantee.when is not None:
+            lacking = f"needs {guarantee.when[0]}"
+            self.applies &= np.broadcast_to(guarantee.when[1](constants), (runs, 1))[:, 0]
+        self._lacking = lacking
+        self._factor = guarantee.factor(constants) if guarantee.factor and self.applies.any() else np.nan
+        self.held, self.violated, self.checked = (np.zeros(runs, np.int64) for _ in range(3))
+        self.tightness = np.zeros(runs)
+        self.first, self.left, self.right, self.allowance, self.seen = (
+            np.full(runs, np.nan) for _ in range(5)
+        )
+
+    def add(
+        self,
+        lanes: np.ndarray,
+        steps: Steps,
+        judgements: list[Judgement],
+        valid: np.ndarray,
+        broken: np.ndarray,
+    ) -> None:
+        """`broken` marks steps to an iterate that is not finite, which violate any claim."""
+        active = valid if self.applies.all() else valid & self.applies[lanes, None]
+        lost = active & broken if self.kind == "claim" else np.zeros_like(active)
+        checked, violated, unsure = lost, lost, np.zeros_like(active)
+        for judgement in judgements:
+            counts = active if judgement.where is True else active & judgement.where
+            held, failed = judgement.held & counts, judgement.violated & counts
+            checked, violated, unsure = checked | counts, violated | failed, unsure | (counts & ~held)
+            self.tightness[lanes] = np.fmax(self.tightness[lanes], judgement.tightness(held | failed))
+        self.checked[lanes] += np.count_nonzero(checked, axis=1)
+        self.held[lanes] += np.count_nonzero(checked & ~unsure & ~lost, axis=1)
+        if violated.any():
+            self.violated[lanes] += np.count_nonzero(violated, axis=1)
+            self._note_first(lanes, steps, judgements, violated)
+
+    def _note_first(
+        self, lanes: np.ndarray, steps: Steps, judgements: list[Judgement], violated: np.ndarray
+    ) -> None:
+        rows = np.flatnonzero(violated.any(axis=1) & np.isnan(self.first[lanes]))
+        at = rows, violated[rows].argmax(axis=1)
+        self.first[lanes[rows]] = steps.k[0, at[1]] - 1
+        for judgement in reversed(judgements):
+            failed = (judgement.violated & judgement.where)[at]
+            for name in ("left", "right", "allowance"):
+                getattr(self, name)[lanes[rows[failed]]] = getattr(judgement, name)[at][failed]
+        if self.guarantee.seen is not None:
+            self.seen[lanes[rows]] = self.guarantee.seen[1](steps)[at]
+
+    def _failure(self, run: int) -> str:
+        step, left, right = int(self.first[run]), self.left[run], self.right[run]
+        if np.isnan(left):
+            return f"step {step} leads to an iterate or a value that is not finite"
+        digits = int(np.clip(3 - np.log10(abs(left - right) / max(abs(left), abs(right))), 6, 17))
+        return (
+            f"at step {step}, {self.guarantee.statement} fails: the left side is {left:.{digits}g} and the right "
+            f"side {right:.{digits}g}, where rounding explains at most {self.allowance[run]:.2g}"
+        )
+
+    def rows(self, facts: Facts, unbounded: str) -> dict[str, Any]:
+        runs, constants = len(self.held), facts.constants(self.guarantee.needs)
+        doubt = facts.doubt(constants, unbounded)
+        failed, resolved = self.violated > 0, self.held > 0
+        verdict, reason, evidence = (np.full(runs, "", object) for _ in range(3))
+        cases = (
+            (self.checked > 0, "unresolved", "every step is below rounding resolution"),
+            (self.checked == 0, "unresolved", "the run ended before any step that it covers"),
+            (resolved, "held", NOT_REFUTED if self.kind == "audit" else ""),
+            (failed, "unresolved" if doubt else "violated", ""),
+            (~self.applies, "not_applicable", self._lacking),
+        )
+        for where, word, why in cases:
+            verdict[where], reason[where] = word, why
+        for run in np.flatnonzero(failed):
+            reason[run] = (
+                f"{doubt}, so this is no accusation: {self._failure(run)}" if doubt else self._failure(run)
+            )
+            if self.guarantee.seen is not None:
+                evidence[run] = f"{self.guarantee.seen[0]} {self.seen[run]:.12g} was seen"
+        violated = 0 * self.violated if doubt else self.violated
+        return check_rows(
+            runs,
+            self.guarantee.name,
+            self.kind,
+            verdict,
+            reason,
+            held=self.held,
+            unresolved=self.checked - self.held - violated,
+            violated=violated,
+            first_violation=np.where(violated > 0, self.first, np.nan),
+            tightness=np.where((resolved | failed) & ~(failed & np.isnan(self.left)), self.tightness, np.nan),
+            left=self.left,
+            right=self.right,
+            factor=np.where(self.applies, np.ravel(self._factor), np.nan),
+            constants=", ".join(constants),
+            evidence=evidence,
+        )

@@ -1,0 +1,227 @@
+"""Turns names and SPECs (`module:object`, `file.py:object`) into problems, methods and guarantees."""
+
+import dataclasses
+import functools
+import importlib
+import inspect
+import runpy
+import sys
+import tomllib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from gdbench import families
+from gdbench.errors import InputError, one_line, unknown
+from gdbench.guarantee import Guarantee
+from gdbench.guarantees import GUARANTEES
+from gdbench.method import Claims, Method, per_problem
+from gdbench.methods import BUILT_IN
+from gdbench.problem import Problem
+
+# The wheel carries this folder inside the package, and a checkout has it beside the package.
+_PACKAGE = Path(__file__).parent
+BUNDLED = _PACKAGE / "problems" if (_PACKAGE / "problems").is_dir() else _PACKAGE.parent / "problems"
+
+
+@functools.cache
+def instances() -> dict[str, dict[str, Any]]:
+    """The named problems: a family and its arguments for each."""
+    return tomllib.loads((BUNDLED / "instances.toml").read_text(encoding="utf-8"))
+
+
+def is_spec(name: str) -> bool:
+    return ":" in name or name.endswith(".py")
+
+
+def load_spec(spec: str, base: Path = Path()) -> Any:
+    """Runs the file or imports the module that a SPEC names, and returns the object."""
+    where, _, name = spec.rpartition(":")
+    if not where or not name or name.endswith(".py"):
+        raise InputError(f"{spec!r} does not name an object. Write it as file.py:object or module:object.")
+    path = (base / where).resolve() if where.endswith(".py") else None
+    if path is not None and not path.is_file():
+        raise InputError(f"There is no file {base / where}.")
+    folder = base.resolve() if path is None else path.parent
+    before, cached = set(sys.modules), sys.dont_write_bytecode
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    sys.dont_write_bytecode = True  # Cached bytecode misses an edit made within the same second.
+    try:
+        importlib.invalidate_caches()
+        found = (
+            vars(importlib.import_module(where))
+            if path is None
+            else runpy.run_path(str(path), run_name="_spec")
+        )
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{where} could not be loaded: {one_line(error)}") from error
+    finally:
+        sys.dont_write_bytecode = cached
+        # Forgetting the user's modules means that an edit is seen next time, and that workers get them by value.
+        for module in set(sys.modules) - before:
+            top = module.partition(".")[0]
+            if top not in before and (
+                (folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file()
+            ):
+                del sys.modules[module]
+    if name not in found:
+        raise unknown(f"object in {where}:", name, (key for key in found if not key.startswith("_")))
+    return found[name]
+
+
+def _call(function: Any, what: str, **arguments: Any) -> Any:
+    try:
+        return function(**arguments)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{what} failed: {one_line(error)}") from error
+
+
+def as_problem(given: Any, base: Path = Path(), /, **arguments: Any) -> Problem:
+    """A Problem from itself, an instance's name, a family's name or a SPEC, and the arguments to build it with."""
+    found = given
+    if isinstance(given, str):
+        if is_spec(given):
+            found = load_spec(given, base)
+        elif given in instances() and not (given in families.FAMILIES and arguments.keys() - {"name"}):
+            described = {"name": given} | instances()[given] | arguments
+            return families.FAMILIES[described.pop("family")](**described)
+        elif given in families.FAMILIES:
+            return families.FAMILIES[given](**arguments)
+        else:
+            raise unknown("problem", given, [*families.FAMILIES, *instances()])
+    if callable(found):
+        name = arguments.pop("name", None)
+        found = _call(found, str(given), **arguments)
+        if isinstance(found, Problem) and (name or arguments):
+            words = ", ".join(f"{key}={value}" for key, value in arguments.items())
+            arguments = {"name": name or f"{found.name}({words})"}
+    if not isinstance(found, Problem):
+        raise InputError(f"{given!r} is not a Problem, nor the name of one.")
+    for key in arguments.keys() - (fields := {field.name for field in dataclasses.fields(Problem)}):
+        raise unknown("key of a Problem", key, sorted(fields))
+    return dataclasses.replace(found, **arguments) if arguments else found
+
+
+def optax_names() -> list[str]:
+    from gdbench.methods import optax_catalogue
+
+    return list(optax_catalogue.factories())
+
+
+def as_method(given: Any, base: Path = Path(), /, claims: Claims | None = None, **settings: Any) -> Method:
+    """A Method from itself, a registered name, a SPEC, or an optax transformation or factory."""
+    if isinstance(given, str) and is_spec(given):
+        method = _configured(load_spec(given, base), settings)
+        method = dataclasses.replace(method, label=given.rpartition(":")[2])
+    else:
+        method = _configured(BUILT_IN.get(given, given) if isinstance(given, str) else given, settings)
+    return method if claims is None else dataclasses.replace(method, claims=claims)
+
+
+def _configured(given: Any, settings: dict[str, Any]) -> Method:
+    if isinstance(given, Method):
+        return dataclasses.replace(given, settings={**given.settings, **settings}) if settings else given
+    if any(given is factory for factory in BUILT_IN.values()):
+        return given(**settings)
+    from gdbench.methods import optax_adapter, optax_catalogue
+
+    if isinstance(given, str):
+        names = [*optax_catalogue.factories(), *optax_catalogue.REFUSED]
+        short = {name.replace(".contrib", ""): name for name in names} | dict(zip(names, names, strict=True))
+        if given not in short:
+            near = f"optax.{given.lower()}"
+            raise (
+                unknown("method", given, [*BUILT_IN, *names])
+                if near not in short
+                else InputError(f"Unknown method {given!r}. Did you mean {short[near]!r}?")
+            )
+        return optax_catalogue.baseline(short[given], **settings)
+    if inspect.isfunction(given) and (not inspect.signature(given).parameters or _returns_method(given)):
+        built = _call(given, given.__name__, **settings)
+        return (
+            built
+            if isinstance(built, Method)
+            else dataclasses.replace(_configured(built, {}), label=given.__name__)
+        )
+    return optax_adapter.from_optax(given, **settings)
+
+
+def _returns_method(function: Any) -> bool:
+    return "Method" in str(inspect.signature(function).return_annotation)
+
+
+def claims_of(method: Method) -> tuple[tuple[Guarantee, ...], bool]:
+    """The guarantees that a method claims, and whether at textbook settings, as when it names them."""
+    found: dict[str, Guarantee] = {}
+    assert isinstance(method.claims, tuple)
+    for claim in method.claims:
+        if isinstance(claim, Guarantee):
+            found[claim.name] = claim
+        elif claim in BUILT_IN:
+            found |= {guarantee.name: guarantee for guarantee in claims_of(BUILT_IN[claim]())[0]}
+        elif claim in GUARANTEES and not GUARANTEES[claim].is_audit:
+            found[claim] = GUARANTEES[claim]
+        else:
+            raise unknown(
+                "claim", claim, [*BUILT_IN, *(name for name, g in GUARANTEES.items() if not g.is_audit)]
+            )
+    return tuple(found.values()), any(isinstance(claim, str) for claim in method.claims)
+
+
+def listed(given: Any) -> list[Any]:
+    """One thing or several, as a list. An optax transformation is a tuple, and still one thing."""
+    several = isinstance(given, Iterable) and not isinstance(given, str) and not hasattr(given, "update")
+    return list(given) if several else [given]
+
+
+def named_problems(problems: Sequence[Problem]) -> list[Problem]:
+    """Refuses a name given twice. Problems that were never named are numbered instead."""
+    unique, seen = [], Counter[str]()
+    for problem in problems:
+        seen[problem.name] += 1
+        if seen[problem.name] > 1:
+            automatic = problem.name.startswith(
+                problem.family
+                or getattr(problem.loss, "__name__", "").replace("<lambda>", "problem")
+                or "problem"
+            )
+            if not automatic or sum(other is problem for other in problems) > 1:
+                raise InputError(f"Two problems are named {problem.name!r}. Give each its own `name`.")
+            problem = dataclasses.replace(problem, name=f"{problem.name} #{seen[problem.name]}")
+        unique.append(problem)
+    return unique
+
+
+def named_methods(methods: Sequence[Method]) -> list[Method]:
+    """Refuses a name given twice. Unnamed methods that share a label are told apart by their settings."""
+    labels = Counter(method.name or method.label for method in methods)
+    named: dict[str, Method] = {}
+    for method in methods:
+        name = method.name or method.label
+        if not method.name and labels[name] > 1:
+            shown = (
+                f"{key}={value}"
+                for key, value in method.settings.items()
+                if isinstance(value, int | float | list)
+            )
+            name = f"{name}({words})" if (words := ", ".join(shown)) else name
+            if name in named and not method.settings and not method.tuned and name not in BUILT_IN:
+                name = f"{name} #{sum(other.startswith(name) for other in named) + 1}"
+        if name in named:
+            raise InputError(f"Two methods are named {name!r}. Give each its own `name`.")
+        if (
+            method.tuned and method.claims
+        ):  # A claim is made at the textbook step, so there is nothing to tune.
+            method = at_textbook_step(method)
+        named[name] = dataclasses.replace(method, name=name)
+    return list(named.values())
+
+
+def at_textbook_step(method: Method) -> Method:
+    assert method.tune is not None
+    return dataclasses.replace(
+        method, settings={**method.settings, method.tune: per_problem(lambda p: 1 / p.beta)}
+    )

@@ -1,0 +1,162 @@
+"""`gb.run`: checks the request, plans the work, and gathers the results."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+from pydantic import Field, InstanceOf, StrictBool
+
+from gdbench.engine.batch import Engine
+from gdbench.engine.curves import kept_rows
+from gdbench.engine.options import Measure, Options
+from gdbench.engine.subject import Subject, fingerprint
+from gdbench.engine.survey import PROBE, PROBE_STATEMENT, survey
+from gdbench.errors import InputError
+from gdbench.guarantees import AUDITS, GUARANTEES, HEADLINE
+from gdbench.method import Method
+from gdbench.precision import DType
+from gdbench.registry import as_method, as_problem, claims_of, listed, named_methods, named_problems
+from gdbench.results import Results
+from gdbench.runner import workers
+from gdbench.runner.pair import Pair, Session, environment
+from gdbench.store.folder import Store
+from gdbench.store.provenance import provenance
+from gdbench.validation import MAX_RUNS, MAX_STEPS, Count, NonNegative, require_memory, validated
+
+Steps = Annotated[Count, Field(le=MAX_STEPS)]
+Seeds = Annotated[Count, Field(le=MAX_RUNS)]
+
+_BYTES_PER_ROW = 64
+_VECTORS_PER_RUN = 24
+
+
+@validated
+def run(
+    problems: Any,
+    methods: Any,
+    *,
+    steps: Steps = 1000,
+    tolerance: NonNegative = 1e-8,
+    measure: Measure | None = None,
+    seeds: Seeds = 1,
+    dtype: DType = "float64",
+    out: str | InstanceOf[os.PathLike] | None = None,  # type: ignore[type-arg]
+    executor: InstanceOf[Executor] | None = None,
+    timing: StrictBool = False,
+    progress: Callable[[float], None] | None = None,
+) -> Results:
+    """Runs every method on every problem, and checks every step.
+
+    Args:
+        problems: A `Problem` or an instance's name, or several.
+        methods: A name, a `Method`, or an optax transformation or factory, or several.
+        steps: The most steps that a run may take.
+        tolerance: A run stops when its measure falls to this. 0 never stops early.
+        measure: "gap" is (f − f*)/(f₀ − f*) and "gradient" is ‖g‖/‖g₀‖. By default, the gap where it is meaningful.
+        seeds: How many. A seed picks the start and any noise, and is the same for every method.
+        out: A folder to save to as the work finishes. An existing results folder is continued.
+        executor: Runs the batches elsewhere, such as on a dask cluster.
+        timing: Also times each final run alone, without the recorder.
+        progress: Is called with the share of the work that is done.
+    """
+    problems = named_problems([as_problem(problem) for problem in listed(problems)])
+    methods = named_methods([as_method(method) for method in listed(methods)])
+    if not problems or not methods:
+        raise InputError(f"There is nothing to run: no {'methods' if problems else 'problems'} were given.")
+    workers.check_executor(executor)
+    options, engine, done = Options(steps, tolerance, measure, dtype), Engine(), []
+    for problem in problems:
+        require_memory(
+            8 * _VECTORS_PER_RUN * problem.dim, f"One run of {problem.name}", "Use a smaller problem."
+        )
+
+    def advance(share: float) -> None:
+        done.append(share)
+        if progress is not None:
+            progress(sum(done) / (len(problems) * len(methods)))
+
+    threads = workers.thread_count(executor)
+    with ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(threads) as planners:
+        subjects = list(pool.map(lambda problem: engine.subject(problem, dtype), problems))
+        for subject in subjects:
+            options.measure_on(subject.declared, subject.problem.name)
+        session = Session(engine, Store(), options, seeds, executor, pool, advance)
+        pairs = [Pair(session, problem, method) for problem in problems for method in methods]
+        _check_size(pairs, steps, saved=out is not None)
+        with Store.writing(None if out is None else Path(out)) as session.store:
+            _describe(session, subjects, methods)
+            try:
+                for future in as_completed([planners.submit(pair.run) for pair in pairs]):
+                    future.result()
+            finally:  # After Ctrl-C or a full disk, let no thread write once the folder's lock is gone.
+                engine.cancelled.set()
+                planners.shutdown(cancel_futures=True)
+                pool.shutdown(cancel_futures=True)
+            if timing:
+                session.store.manifest["seconds"] |= {
+                    key: time for pair in pairs for key, time in pair.timings()
+                }
+            session.store.save_manifest(complete=True)
+            return Results(session.store)
+
+
+def _check_size(pairs: list[Pair], steps: int, saved: bool) -> None:
+    runs = sum(pair.planned_runs for pair in pairs)
+    if runs > MAX_RUNS:
+        raise InputError(
+            f"This asks for {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer settings or seeds."
+        )
+    if not saved:
+        size = sum(
+            pair.planned_runs * (kept_rows(steps) * _BYTES_PER_ROW + 8 * pair.problem.dim) for pair in pairs
+        )
+        require_memory(size, f"Keeping {runs:,} runs", "Pass `out`, so that they go to disk as they finish.")
+
+
+def _describe(session: Session, subjects: list[Subject], methods: list[Method]) -> None:
+    """Brings the manifest up to date, and drops the runs of any problem that has changed."""
+    store, manifest = session.store, session.store.manifest
+    requested = {method.name for method in methods}
+
+    def entry(subject: Subject) -> dict[str, Any]:
+        old = manifest["problems"].get(subject.problem.name, {})
+        if store.folder is None:
+            return survey(subject)
+        marks = {
+            "fingerprint": fingerprint(subject.fingerprint, subject.problem.start_at(0)),
+            "code": environment(),
+        }
+        return old if not subject.opaque and marks.items() <= old.items() else survey(subject) | marks
+
+    entries = dict(zip((s.problem.name for s in subjects), session.pool.map(entry, subjects), strict=True))
+    changed = {
+        name
+        for name, old in manifest["problems"].items()
+        if name in entries and old.get("fingerprint") != entries[name]["fingerprint"]
+    }
+    outdated = [pair for pair in store.pairs() if pair[0] in changed]
+    for problem, method in outdated:
+        if method not in requested:
+            raise InputError(
+                f"{store.folder} has runs of {method} on an earlier version of {problem}, which would be out of date. "
+                f"Run {method} too, or choose another folder."
+            )
+    if outdated:
+        store.save_manifest(complete=False)
+    for pair in outdated:
+        store.discard(pair, lambda _: True)
+    claims = [claim for method in methods for claim in claims_of(method)[0]]
+    guarantees = (*(GUARANTEES[name] for name in HEADLINE), *claims, *AUDITS)
+    manifest["problems"] |= entries
+    manifest["methods"] |= {
+        method.name: {"tuned": method.tune if method.tuned else None} for method in methods
+    }
+    manifest["guarantees"] |= {
+        g.name: {"statement": g.statement, "hypotheses": g.hypotheses} for g in guarantees
+    }
+    manifest["guarantees"][PROBE] = {"statement": PROBE_STATEMENT, "hypotheses": "a bound on the curvature"}
+    manifest["provenance"] = provenance(jax.devices()[0].device_kind, session.options.dtype)
+    store.save_manifest(complete=False)

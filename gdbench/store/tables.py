@@ -1,0 +1,114 @@
+"""The four tables that analyses, reports and users read, put together from a store's parts."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from gdbench.errors import InputError
+from gdbench.store.blame import blamed
+from gdbench.store.folder import Store
+from gdbench.store.part import CHECKS, RUNS, STEPS, renumbered
+
+_PROBLEMS = "dim beta mu f_star pl min_curvature local_mu local_beta"
+_DESCRIBED = "beta_source mu_source f_star_source quadratic stochastic family"
+_RUNS = """run problem method settings seed role status reason steps value_evals grad_evals passes value gap grad_norm
+    start_value measure progress predicted_steps seconds learning_rate tuned claims knows note budget tolerance dtype"""
+_CHECKS = """run problem method guarantee verdict reason first_violation tightness held unresolved violated
+    kind blame left right factor"""
+_STEPS = "run step value gap grad_norm grad_evals value_evals passes gap_bound grad_bound"
+
+
+class Tables:
+    """`problems`, `runs`, `checks` and `steps`, each built when first read. `manifest` has all else that was saved."""
+
+    def __init__(self, store: Store) -> None:
+        store.hold()
+        self.manifest: dict[str, Any] = store.manifest
+        self.folder = store.folder
+        self._parts = list(store.parts)
+
+    @cached_property
+    def problems(self) -> pd.DataFrame:
+        described = self.manifest["problems"]
+        rows = [{"problem": name} | entry for name, entry in described.items()]
+        table = pd.DataFrame(rows, columns=["problem", *_PROBLEMS.split(), *_DESCRIBED.split()])
+        return table.astype(dict.fromkeys(_PROBLEMS.split()[1:], float))
+
+    @cached_property
+    def _stored(self) -> pd.DataFrame:
+        """The runs in their final order, each with its part and its number there."""
+        tables = [part.read("runs") for part in self._parts]
+        runs = pa.concat_tables([RUNS.empty_table(), *tables]).to_pandas()
+        runs["part"] = np.repeat(np.arange(len(tables)), [table.num_rows for table in tables])
+        for column in ("problem", "method"):
+            runs[f"{column}_order"] = runs[column].map(
+                {name: i for i, name in enumerate(self.manifest[column + "s"])}
+            )
+            if runs[f"{column}_order"].isna().any():
+                raise InputError(
+                    f"The results are damaged: some runs belong to a {column} that is not listed."
+                )
+        keys = ["problem_order", "method_order", "role", "order", "settings", "seed"]
+        return runs.sort_values(keys, ignore_index=True).rename(columns={"run": "local"})
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        runs = self._stored.fillna({"steps": 0, "value_evals": 0, "grad_evals": 0})
+        runs = runs.astype(dict.fromkeys(("steps", "value_evals", "grad_evals"), "int64"))
+        return runs.assign(
+            run=runs.index,
+            gap=runs["value"] - runs["f_star"],
+            passes=np.maximum(runs["value_evals"], runs["grad_evals"]) * runs["fraction"],
+            seconds=runs["fingerprint"].map(self.manifest["seconds"]).astype(float),
+        )[_RUNS.split()]
+
+    def _rows(self, kind: str, runs: Iterable[int] | None = None) -> list[pa.Table]:
+        """Each part's table for the chosen runs, under their final numbers, with each run's rows together."""
+        chosen = self._stored if runs is None else self._stored.loc[sorted(set(runs))]
+        numbers, locals_ = chosen.index.to_numpy(), chosen["local"].to_numpy()
+        found = []
+        for part, positions in chosen.groupby("part", sort=False).indices.items():
+            table = self._parts[part].read(kind)
+            local = table["run"].to_numpy()
+            final = np.full(max(local.max(initial=0), locals_[positions].max()) + 1, -1)
+            final[locals_[positions]] = numbers[positions]
+            table, kept = renumbered(table, final[local]), final[local] >= 0
+            found.append(table if kept.all() else table.filter(kept))
+        return found
+
+    def _frame(self, kind: str, schema: pa.Schema, runs: Iterable[int] | None = None) -> pd.DataFrame:
+        table = pa.concat_tables([schema.empty_table(), *self._rows(kind, runs)], promote_options="default")
+        run = table["run"].to_numpy()
+        return (
+            table if (run[1:] >= run[:-1]).all() else table.take(np.argsort(run, kind="stable"))
+        ).to_pandas()
+
+    @cached_property
+    def checks(self) -> pd.DataFrame:
+        checks = self._frame("checks", CHECKS)
+        named = self._stored[["problem", "method"]].take(checks["run"]).reset_index(drop=True)
+        return blamed(checks.join(named), self.manifest["problems"])[_CHECKS.split()]
+
+    def steps_of(self, runs: Iterable[int] | None) -> pd.DataFrame:
+        """The rows of `steps` for some runs. It reads only their files, so it suits results too large for memory."""
+        steps = self._frame("steps", STEPS, runs)
+        f_star, fraction = (
+            self._stored[name].to_numpy(float)[steps["run"]] for name in ("f_star", "fraction")
+        )
+        steps["gap"] = steps["value"] - f_star
+        steps["passes"] = np.maximum(steps["value_evals"], steps["grad_evals"]) * fraction
+        return steps.reindex(columns=list(dict.fromkeys([*_STEPS.split(), *sorted(steps.columns)])))
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        return self.steps_of(None)
+
+    def solution(self, run: int) -> np.ndarray:
+        """A run's last iterate, as a flat vector. `problem.layout.unflatten` gives it the problem's shapes."""
+        if run not in self._stored.index or not (table := self._rows("solutions", [run])[0]).num_rows:
+            raise InputError(f"There is no run {run} that took a step.")
+        return np.array(table["x"][0].values)
