@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from gdbench.method import Method, Oracle, per_problem
     from gdbench.methods.optax_adapter import from_optax
     from gdbench.problem import Problem
+    from gdbench.registry import as_method
     from gdbench.results import Results, load
     from gdbench.runner import run
     from gdbench.suite import run_suite
@@ -27,6 +28,7 @@ __all__ = [
     "Problem",
     "Results",
     "analysis",
+    "as_method",
     "families",
     "from_optax",
     "guarantees",
@@ -47,6 +49,7 @@ _HOMES = {
     "Oracle": "method",
     "Problem": "problem",
     "Results": "results",
+    "as_method": "registry",
     "from_optax": "methods.optax_adapter",
     "load": "results",
     "per_problem": "method",

@@ -20,3 +20,8 @@ def one_line(error: BaseException) -> str:
     """An exception from a user's code, short enough for a table cell."""
     lines = str(error).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Text for a terminal, with control characters from users' names spelled out so that they stay text."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)

@@ -100,9 +100,7 @@ class Engine:
 
     def start(self, batch: Batch) -> Lane:
         starts = {seed: batch.problem.start_at(seed) for seed in set(batch.seeds)}
-        return self.stepper(batch).start(
-            np.stack([starts[seed] for seed in batch.seeds]), batch.settings, batch.seeds
-        )
+        return self.stepper(batch).start(np.stack([starts[seed] for seed in batch.seeds]), batch.settings, batch.seeds)
 
     def execute(self, batch: Batch) -> Record:
         subject, stepper = self.subject(batch.problem, batch.options.dtype), self.stepper(batch)
@@ -153,9 +151,7 @@ class Engine:
             if self.cancelled.is_set():
                 raise CancelledError
             # Chunks grow with the run, so that little is computed past the step at which it stops.
-            count = min(
-                length, options.steps + 1 - first, max(48, first // 3) if options.tolerance else math.inf
-            )
+            count = min(length, options.steps + 1 - first, max(48, first // 3) if options.tolerance else math.inf)
             with working():
                 tiles, rows, iterates = zip(
                     *(program(*common, np.int64(first), np.int64(count), tile) for tile in tiles), strict=True
@@ -173,9 +169,7 @@ class Engine:
 def identity(settings: Settings) -> Hashable:
     """Tells settings apart by value where they have one, and otherwise as objects."""
     plain = (bool, int, float, str, tuple, type(None))
-    return tuple(
-        (name, repr(value) if isinstance(value, plain) else id(value)) for name, value in settings.items()
-    )
+    return tuple((name, repr(value) if isinstance(value, plain) else id(value)) for name, value in settings.items())
 
 
 def _tiled(lanes: Lane, chosen: np.ndarray, width: int) -> Sequence[Lane]:

@@ -45,14 +45,12 @@ class Curves:
         piece |= {name: columns[name][:, 1:][keep].astype(np.int64) for name in ("value_evals", "grad_evals")}
         piece |= {name: np.broadcast_to(bound, keep.shape)[keep] for name, bound in bounds.items()}
         problem = self._subject.problem
-        if position.size and (problem.dim == 2 or problem.monitors):
+        if position.size and (problem.dim <= 2 or problem.monitors):
             iterates = points(position, column + 1)
-            if problem.dim == 2:
-                piece |= dict(zip(("x1", "x2"), iterates.T.astype(float), strict=True))
+            if problem.dim <= 2:
+                piece |= dict(zip(("x1", "x2"), iterates.T.astype(float), strict=False))
             if problem.monitors:
-                piece |= dict(
-                    zip(problem.monitors, self._subject.monitor(iterates).T.astype(float), strict=True)
-                )
+                piece |= dict(zip(problem.monitors, self._subject.monitor(iterates).T.astype(float), strict=True))
         for name, values in piece.items():
             self._pieces[name].append(values)
 

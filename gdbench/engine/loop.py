@@ -148,26 +148,19 @@ class Stepper:
         state: Any,
         here: Evaluation,
     ) -> Any:
-        result = self._method.step(
-            x, state, self._oracle(seed, k, shared, x, here), **self._fixed, **settings
-        )
-        if not (
-            isinstance(result, tuple) and len(result) == 2 and getattr(result[0], "shape", None) == x.shape
-        ):
+        result = self._method.step(x, state, self._oracle(seed, k, shared, x, here), **self._fixed, **settings)
+        if not (isinstance(result, tuple) and len(result) == 2 and getattr(result[0], "shape", None) == x.shape):
             raise TypeError("step must return (x, state), where x has the shape that it came with")
         return result[0].astype(x.dtype), result[1]
 
     def _stored(self, state: Any) -> list[jax.Array]:
         leaves = jax.tree.leaves(_without_keys(state))
         return [
-            jnp.broadcast_to(a, like.shape).astype(like.dtype)
-            for a, like in zip(leaves, self.lane.state, strict=True)
+            jnp.broadcast_to(a, like.shape).astype(like.dtype) for a, like in zip(leaves, self.lane.state, strict=True)
         ]
 
     def _begin(self, arrays: Any, shared: Shared, lane: Lane) -> tuple[Lane, jax.Array]:
-        state, cost = self._init(
-            arrays[0], lane.seed, np.zeros((), self._index), shared, lane.settings, lane.x
-        )
+        state, cost = self._init(arrays[0], lane.seed, np.zeros((), self._index), shared, lane.settings, lane.x)
         return lane._replace(state=self._stored(state)), cost
 
     def _visit(self, arrays: Any, shared: Shared, x_star: Any, k: Any, lane: Lane) -> tuple[Lane, jax.Array]:
@@ -210,9 +203,7 @@ class Stepper:
             def advance(j: Any, carry: Any) -> Any:
                 lanes, rows, iterates = carry
                 k = (first + j).astype(self._index)
-                following, row = jax.vmap(self._visit, (None, None, None, None, 0))(
-                    arrays, shared, x_star, k, lanes
-                )
+                following, row = jax.vmap(self._visit, (None, None, None, None, 0))(arrays, shared, x_star, k, lanes)
                 if record:
                     rows = lax.dynamic_update_index_in_dim(rows, row, j, 0)
                     iterates = lax.dynamic_update_index_in_dim(iterates, lanes.x, j + 1, 0)
@@ -228,9 +219,7 @@ class Stepper:
 
     def program(self, width: int, length: int, record: bool = True) -> Program:
         def build() -> Program:
-            lanes = jax.tree.map(
-                lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype), self.lane
-            )
+            lanes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype), self.lane)
             example = (
                 self.arrays,
                 self.shared(self._subject, 0),
@@ -253,9 +242,7 @@ class Stepper:
 
         here = (jax.ShapeDtypeStruct((), self.lane.x.dtype), self.lane.x)
         with working():
-            return Program.of(
-                once, self.arrays, self.shared(self._subject, 0), self.lane.seed, self.lane, here
-            )
+            return Program.of(once, self.arrays, self.shared(self._subject, 0), self.lane.seed, self.lane, here)
 
     def start(self, starts: np.ndarray, settings: Sequence[Settings], seeds: Sequence[int]) -> Lane:
         """Lanes before their first step, on the host."""

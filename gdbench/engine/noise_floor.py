@@ -18,23 +18,17 @@ class NoiseFloor:
     def __init__(self) -> None:
         self._known: dict[int, np.ndarray] = {}
 
-    def estimate(
-        self, columns: Columns, valid: np.ndarray, bound: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
+    def estimate(self, columns: Columns, valid: np.ndarray, bound: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """The errors of value and gradient, as (2, runs, steps). `bound` gives them exactly at flat positions."""
 
         def exponent(name: str, dropped: int) -> np.ndarray:
             return (columns[name].view(np.int64) >> (52 + dropped)) & 0x7FF
 
-        keys = np.where(
-            valid, exponent("value", 1) << 22 | exponent("gg", 2) << 11 | exponent("xx", 2), -1
-        ).ravel()
+        keys = np.where(valid, exponent("value", 1) << 22 | exponent("gg", 2) << 11 | exponent("xx", 2), -1).ravel()
         changes = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
         classes, first, members = np.unique(keys[changes], return_index=True, return_inverse=True)
         self._known[-1] = np.full(2, np.nan)
         if new := [i for i, key in enumerate(classes.tolist()) if key not in self._known]:
             self._known.update(zip(classes[new].tolist(), bound(changes[first[new]]), strict=True))
         errors = SAFETY * np.array([self._known[key] for key in classes.tolist()]).T
-        return np.repeat(errors[:, members], np.diff(changes, append=len(keys)), axis=1).reshape(
-            2, *valid.shape
-        )
+        return np.repeat(errors[:, members], np.diff(changes, append=len(keys)), axis=1).reshape(2, *valid.shape)

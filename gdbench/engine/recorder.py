@@ -76,9 +76,7 @@ class Recorder:
     def absorb(self, lanes: np.ndarray, first: int, rows: np.ndarray, points: Points) -> np.ndarray:
         """Takes (quantities, runs, steps) for x_first onward, and returns which of the runs go on."""
         if first == 0:
-            rows[RECORDED.index("value_evals") :, :, 0] = (
-                0  # What `init` evaluates is charged to the first step.
-            )
+            rows[RECORDED.index("value_evals") :, :, 0] = 0  # What `init` evaluates is charged to the first step.
             self._last = rows[:, :, 0].copy()
             self._begin(points)
         table = np.concatenate([self._last[:, lanes, None], rows], axis=2)
@@ -105,9 +103,7 @@ class Recorder:
         self.steps[lanes] = first + last
         self._reached[lanes], self._blown[lanes] = reached[every, last], blown[every, last]
         self._last[:, lanes] = table[:, every, last + 1]
-        self._last_errors[:, lanes] = [
-            columns[name][every, last + 1] for name in ("value_error", "grad_error")
-        ]
+        self._last_errors[:, lanes] = [columns[name][every, last + 1] for name in ("value_error", "grad_error")]
         for name, running in steps.__dict__.get("running", {}).items():
             self._totals[name][lanes] = running[:, -1:]
         if stopped.any():
@@ -128,9 +124,7 @@ class Recorder:
         start["target"] = np.where(stationary, np.inf, self._options.tolerance * start["progress"])
 
     def _stops(self, columns: Columns, start: Columns) -> tuple[np.ndarray, np.ndarray]:
-        blown = ~np.isfinite(columns["value"] + columns["gg"] + columns["xx"]) | (
-            columns["value"] > start["ceiling"]
-        )
+        blown = ~np.isfinite(columns["value"] + columns["gg"] + columns["xx"]) | (columns["value"] > start["ceiling"])
         if self._options.tolerance == 0:
             return np.zeros_like(blown), blown
         return (self._progress(columns) <= start["target"]) & ~blown, blown
@@ -194,9 +188,7 @@ class Recorder:
             bounds["gap_bound"] = np.where(np.isfinite(gap), gap, np.nan)
         for tally, judgements in zip(self._live, judged, strict=True):
             if tally.guarantee is stationarity:
-                bounds["grad_bound"] = np.where(
-                    tally.applies[lanes, None], np.sqrt(judgements[0].right), np.nan
-                )
+                bounds["grad_bound"] = np.where(tally.applies[lanes, None], np.sqrt(judgements[0].right), np.nan)
         return bounds
 
     def _predict(self, steps: Steps) -> None:
@@ -221,11 +213,7 @@ class Recorder:
             {name: v[:, 0] for name, v in self._start.items()},
         )
         moved = self._method_eps * end["x_norm"]
-        noise = (
-            start["value_error"]
-            + self._last_errors[0]
-            + (end["grad_norm"] + (facts.beta or 0) * moved) * moved
-        )
+        noise = start["value_error"] + self._last_errors[0] + (end["grad_norm"] + (facts.beta or 0) * moved) * moved
         promised = np.zeros_like(self._blown)
         for tally in self._live:
             if tally.guarantee.rate is not None:

@@ -152,10 +152,7 @@ class ErrorBounds(Interpreter):
             return None  # Made from integers alone, such as random bits: a constant of the function.
         self.unbounded.add(name)
         terms = max((jnp.size(cell.value) for cell in cells), default=1)
-        return [
-            _rounding(jnp.max(jnp.abs(v), initial=0), 16 * _growth(terms)) if is_float(v) else None
-            for v in values
-        ]
+        return [_rounding(jnp.max(jnp.abs(v), initial=0), 16 * _growth(terms)) if is_float(v) else None for v in values]
 
 
 def _same_on_errors(equation: Any, cells: Sequence[Cell]) -> list[Any]:
@@ -173,9 +170,7 @@ def _same_on_errors(equation: Any, cells: Sequence[Cell]) -> list[Any]:
 def _doubt(name: str, cells: Sequence[Cell], out: Any) -> Any:
     if name in _ORDERS and is_float(jax.typeof(cells[0].value)):
         return jnp.abs(cells[0].value - cells[1].value) <= _error(cells[0]) + _error(cells[1])
-    if name in _LOGIC or (
-        name in ("convert_element_type", "clamp") and not is_float(jax.typeof(cells[0].value))
-    ):
+    if name in _LOGIC or (name in ("convert_element_type", "clamp") and not is_float(jax.typeof(cells[0].value))):
         doubts = [cell.error != 0 for cell in cells if cell.error is not None]
         return functools.reduce(jnp.logical_or, [d if d.shape == out.shape else jnp.any(d) for d in doubts])
     return None
@@ -222,9 +217,7 @@ def _product(equation: Any, a: Cell, b: Cell) -> Any:
 
 def _sum(equation: Any, cells: Sequence[Cell], out: Any) -> Any:
     def summed(part: Any) -> Any:
-        return jnp.abs(
-            bind(equation, [part(c) if is_float(jax.typeof(c.value)) else c.value for c in cells])[0]
-        )
+        return jnp.abs(bind(equation, [part(c) if is_float(jax.typeof(c.value)) else c.value for c in cells])[0])
 
     name = equation.primitive.name
     if name == "reduce_sum":
@@ -247,9 +240,7 @@ def _elementwise(equation: Any, cells: Sequence[Cell], out: Any) -> Any:
         if cell.error is not None and is_float(cell.error):
             reach = jnp.where(cell.error > 0, cell.error + _rounding(_size(cell), 2, 0), 0)
             ends = (
-                bind(
-                    equation, [c.value + sign * reach if i == index else c.value for i, c in enumerate(cells)]
-                )[0]
+                bind(equation, [c.value + sign * reach if i == index else c.value for i, c in enumerate(cells)])[0]
                 for sign in (1, -1)
             )
             change = jnp.fmax(*(jnp.abs(end - out) for end in ends))
@@ -264,8 +255,6 @@ def error_bounds(evaluate: Traced, arrays: Sequence[Any], x: jax.Array, unbounde
     cells = [Cell(operand) for operand in (*arrays, x)]
     (value, gradient), _ = interpreter.run(evaluate.jaxpr, cells[held:], cells[:held])
     unbounded |= interpreter.unbounded
-    value_error, errors = (
-        (_error(cell) + _rounding(_size(cell))).astype(jnp.float64) for cell in (value, gradient)
-    )
+    value_error, errors = ((_error(cell) + _rounding(_size(cell))).astype(jnp.float64) for cell in (value, gradient))
     largest = jnp.max(errors)
     return jnp.stack([value_error, largest * jnp.linalg.norm(errors / largest)])

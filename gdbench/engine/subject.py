@@ -52,9 +52,7 @@ class Subject:
             id(self) if self.opaque else 0,
         )
         self.work = sum(array.size for array in self.arrays) + problem.dim
-        self.x_star = (
-            None if problem.x_star is None else objective.layout.flatten(problem.x_star, np).astype(dtype)
-        )
+        self.x_star = None if problem.x_star is None else objective.layout.flatten(problem.x_star, np).astype(dtype)
         self.fraction = 1.0 if self.sample is None else problem.batch_size / problem.rows  # type: ignore[operator]
         self._group = int(np.clip(2**23 // self.work, 1, 8))
         self._check_start()
@@ -82,17 +80,13 @@ class Subject:
             def pick(leaf: Any) -> Any:
                 return leaf[rows] if getattr(leaf, "shape", ()) else leaf
 
-            return self.objective.value_and_grad(
-                jax.tree.map(pick, data, is_leaf=lambda n: hasattr(n, "shape")), x
-            )
+            return self.objective.value_and_grad(jax.tree.map(pick, data, is_leaf=lambda n: hasattr(n, "shape")), x)
 
         return self.objective.trace(on_rows, self.objective.vector, self._rows)
 
     def _trace_monitors(self) -> Traced | None:
         def every(data: Any, x: jax.Array) -> jax.Array:
-            return jnp.stack(
-                [self.objective.call(monitor, data, x) for monitor in self.problem.monitors.values()]
-            )
+            return jnp.stack([self.objective.call(monitor, data, x) for monitor in self.problem.monitors.values()])
 
         return self.objective.trace(every, self.objective.vector) if self.problem.monitors else None
 
@@ -110,26 +104,19 @@ class Subject:
                 )
         if self.x_star is not None and getattr(problem.f_star, "source", "declared") == "declared":
             residual = np.linalg.norm(self.objective(self.x_star)[1])
-            if (
-                not residual <= 1e-3 * np.linalg.norm(gradient)
-                and not residual <= 1e3 * self._at_minimiser[3]
-            ):
+            if not residual <= 1e-3 * np.linalg.norm(gradient) and not residual <= 1e3 * self._at_minimiser[3]:
                 raise InputError(
                     f"{problem.name}: x_star is not a minimiser, since the gradient there has length {residual:.3g}. "
                     "Correct it or leave it out."
                 )
 
-    def _in_groups(
-        self, program: Program, arrays: list[jax.Array], points: np.ndarray, group: int
-    ) -> np.ndarray:
+    def _in_groups(self, program: Program, arrays: list[jax.Array], points: np.ndarray, group: int) -> np.ndarray:
         """A program for `group` points, run on any number of them."""
         padded = points.astype(self.dtype, copy=False)[
             np.minimum(np.arange(-(-len(points) // group) * group), len(points) - 1)
         ]
         with working():
-            results = [
-                program(arrays, padded[start : start + group]) for start in range(0, len(padded), group)
-            ]
+            results = [program(arrays, padded[start : start + group]) for start in range(0, len(padded), group)]
         return np.concatenate(results)[: len(points)]
 
     def _pointwise(self, function: Callable[..., Any], arrays: list[jax.Array], group: int) -> Program:
@@ -198,9 +185,7 @@ class Subject:
             has_minimiser=self.x_star is not None,
             quadratic=problem.quadratic,
             stochastic=problem.noise > 0 or self.sample is not None,
-            estimated=frozenset(
-                n for n in CONSTANTS if getattr(getattr(problem, n), "source", "") == "estimated"
-            ),
+            estimated=frozenset(n for n in CONSTANTS if getattr(getattr(problem, n), "source", "") == "estimated"),
             eps=float(working_type.eps),
             tiny=float(working_type.tiny),
             curvature_error=2
@@ -222,9 +207,7 @@ class Subject:
         if not facts.has("pl"):
             # x* is the exact minimiser of the loss tilted by its gradient there, which methods see as an error.
             reach = float(np.linalg.norm(self.problem.start_at(0) - self.x_star))
-            return replace(
-                facts, f_star_error=f_star_error + residual * reach, gradient_at_minimiser=residual
-            )
+            return replace(facts, f_star_error=f_star_error + residual * reach, gradient_at_minimiser=residual)
         distance = residual / (facts.pl - facts.curvature_error)  # type: ignore[operator]
         return replace(facts, f_star_error=f_star_error + residual * distance / 2, x_star_error=distance)
 

@@ -11,9 +11,7 @@ from gdbench.lanczos import Ritz, lanczos
 from gdbench.problem import CONSTANTS
 
 PROBE = "curvature_probe"
-PROBE_STATEMENT = (
-    "m ≤ e·d/‖d‖² ≤ β along the Hessian's extreme eigenvectors, found by Lanczos at x_0, 0 and x*"
-)
+PROBE_STATEMENT = "m ≤ e·d/‖d‖² ≤ β along the Hessian's extreme eigenvectors, found by Lanczos at x_0, 0 and x*"
 _SHOWN_EIGENVALUES = 200
 _GRID = 48
 
@@ -28,9 +26,7 @@ def survey(subject: Subject) -> dict[str, Any]:
     spectra: list[Ritz] = []
     for index, base in enumerate(bases):
         steps = int(np.clip(2**27 // subject.work, 24, 48 if index else 128))
-        same = next(
-            (ritz for ritz, other in zip(spectra, bases, strict=False) if (other == base).all()), None
-        )
+        same = next((ritz for ritz, other in zip(spectra, bases, strict=False) if (other == base).all()), None)
         spectra.append(same or lanczos(partial(subject.objective.hessian_product, base), problem.dim, steps))
     local = spectra[0].values if problem.spectrum is None else np.sort(problem.spectrum)
     at_minimiser = (subject.x_star is not None or problem.quadratic) and bool(np.isfinite(local).all())

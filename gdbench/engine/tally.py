@@ -11,15 +11,11 @@ from gdbench.trace import Constants, Steps
 NOT_REFUTED = "not refuted along this path, which does not confirm the constants"
 
 
-def check_rows(
-    runs: int, guarantee: str, kind: str, verdict: Any, reason: Any, **more: Any
-) -> dict[str, Any]:
+def check_rows(runs: int, guarantee: str, kind: str, verdict: Any, reason: Any, **more: Any) -> dict[str, Any]:
     """One row for each run. A single value stands for all of them."""
     blank = {"held": 0, "unresolved": 0, "violated": 0, "constants": "", "evidence": ""}
     missing = dict.fromkeys(("first_violation", "tightness", "left", "right", "factor"), np.nan)
-    columns = (
-        {"guarantee": guarantee, "kind": kind, "verdict": verdict, "reason": reason} | blank | missing | more
-    )
+    columns = {"guarantee": guarantee, "kind": kind, "verdict": verdict, "reason": reason} | blank | missing | more
     return {"run": np.arange(runs)} | {
         name: np.full(runs, value, object) if isinstance(value, str) else np.broadcast_to(value, runs)
         for name, value in columns.items()
@@ -41,9 +37,7 @@ class Tally:
         self._factor = guarantee.factor(constants) if guarantee.factor and self.applies.any() else np.nan
         self.held, self.violated, self.checked = (np.zeros(runs, np.int64) for _ in range(3))
         self.tightness = np.zeros(runs)
-        self.first, self.left, self.right, self.allowance, self.seen = (
-            np.full(runs, np.nan) for _ in range(5)
-        )
+        self.first, self.left, self.right, self.allowance, self.seen = (np.full(runs, np.nan) for _ in range(5))
 
     def add(
         self,
@@ -68,9 +62,7 @@ class Tally:
             self.violated[lanes] += np.count_nonzero(violated, axis=1)
             self._note_first(lanes, steps, judgements, violated)
 
-    def _note_first(
-        self, lanes: np.ndarray, steps: Steps, judgements: list[Judgement], violated: np.ndarray
-    ) -> None:
+    def _note_first(self, lanes: np.ndarray, steps: Steps, judgements: list[Judgement], violated: np.ndarray) -> None:
         rows = np.flatnonzero(violated.any(axis=1) & np.isnan(self.first[lanes]))
         at = rows, violated[rows].argmax(axis=1)
         self.first[lanes[rows]] = steps.k[0, at[1]] - 1
@@ -106,9 +98,7 @@ class Tally:
         for where, word, why in cases:
             verdict[where], reason[where] = word, why
         for run in np.flatnonzero(failed):
-            reason[run] = (
-                f"{doubt}, so this is no accusation: {self._failure(run)}" if doubt else self._failure(run)
-            )
+            reason[run] = f"{doubt}, so this is no accusation: {self._failure(run)}" if doubt else self._failure(run)
             if self.guarantee.seen is not None:
                 evidence[run] = f"{self.guarantee.seen[0]} {self.seen[run]:.12g} was seen"
         violated = 0 * self.violated if doubt else self.violated

@@ -24,9 +24,7 @@ def bare_run(engine: Engine, batch: Batch, steps: int) -> Callable[[], np.ndarra
 
     def run() -> np.ndarray:
         with working():
-            return np.asarray(program(*arguments)[0].x)[
-                0
-            ]  # The copy to the host waits for the work to finish.
+            return np.asarray(program(*arguments)[0].x)[0]  # The copy to the host waits for the work to finish.
 
     run()
     return run

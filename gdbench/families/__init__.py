@@ -1,5 +1,6 @@
 """Problem families. Each is a function that returns a `Problem`."""
 
+from gdbench.families.adversarial import huber_valley, lessard, nesterov_chain, sawtooth
 from gdbench.families.base import FAMILIES
 from gdbench.families.layered import matrix_factorization, network
 from gdbench.families.linear import (
@@ -24,15 +25,19 @@ __all__ = [
     "cauchy",
     "geman_mcclure",
     "huber",
+    "huber_valley",
+    "lessard",
     "log_sum_exp",
     "logistic",
     "matrix_factorization",
     "mgh",
+    "nesterov_chain",
     "network",
     "nonconvex_logistic",
     "quadratic",
     "rastrigin",
     "ridge",
+    "sawtooth",
     "sigmoid_least_squares",
     "sine",
     "softmax",

@@ -29,7 +29,5 @@ def as_vector(name: str, value: Any, dim: int | None = None) -> np.ndarray:
     if dim is not None and vector.ndim == 0:
         return np.full(dim, vector)
     if vector.ndim != 1 or dim not in (None, len(vector)):
-        raise InputError(
-            f"{name} must be a vector of {dim or 'real'} numbers, and its shape is {vector.shape}."
-        )
+        raise InputError(f"{name} must be a vector of {dim or 'real'} numbers, and its shape is {vector.shape}.")
     return vector

@@ -38,8 +38,7 @@ def family(build: Callable[P, Problem]) -> Callable[P, Problem]:
         given = checked_call(build, args, kwargs)
         parameters = {key: shown for key, value in given.items() if (shown := _shown(value)) is not None}
         words = (
-            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}"
-            for key, value in parameters.items()
+            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in parameters.items()
         )
         label = ", ".join(words).removeprefix("data=").removeprefix("matrix=")
         name = given.pop("name", f"{build.__name__}({label})" if label else build.__name__)

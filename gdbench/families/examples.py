@@ -49,14 +49,10 @@ def row_size(X: Any) -> float:
 
 def one_hot(dataset: Dataset) -> np.ndarray:
     indices, count = dataset.classes()
-    require_memory(
-        64.0 * sum(dataset.X.shape) * count, f"A target with {count:,} classes", "Check the target column."
-    )
+    require_memory(64.0 * sum(dataset.X.shape) * count, f"A target with {count:,} classes", "Check the target column.")
     return (indices[:, None] == np.arange(count)).astype(float)
 
 
 def problem_options(options: Mapping[str, Any]) -> Common:
     """The options that are left for `with_options` once the data has been read."""
-    return cast(
-        Common, {key: value for key, value in options.items() if key not in DataOptions.__annotations__}
-    )
+    return cast(Common, {key: value for key, value in options.items() if key not in DataOptions.__annotations__})

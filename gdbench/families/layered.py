@@ -48,9 +48,7 @@ def matrix_factorization(
     require_memory(40.0 * rows * columns, f"Factorising a {rows:,} x {columns:,} matrix", "Make it smaller.")
     generator = np.random.default_rng(seed)
     roots = np.sqrt(shaped("geometric", rank, condition, 1.0))
-    left, right = (
-        np.linalg.qr(generator.standard_normal((size, rank)))[0] * roots for size in (rows, columns)
-    )
+    left, right = (np.linalg.qr(generator.standard_normal((size, rank)))[0] * roots for size in (rows, columns))
     start = partial(_factorization_start, rows, columns, rank)
     problem = Problem(
         _factorization_loss,
@@ -103,7 +101,5 @@ def network(
     numbers = sum((X.shape[0] + inputs) * outputs for inputs, outputs in pairwise(widths))
     require_memory(40.0 * numbers, f"A network of width {width:,} and depth {depth}", "Make it smaller.")
     start = partial(_network_start, widths, row_size(X))
-    problem = Problem(
-        partial(_network_loss, term), start(0), data=Examples(as_operator(X), y, l2), start=start
-    )
+    problem = Problem(partial(_network_loss, term), start(0), data=Examples(as_operator(X), y, l2), start=start)
     return with_options(problem, **problem_options(options))

@@ -29,18 +29,14 @@ def ridge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Pr
     if options.get("batch_size") is None and (fast := least_squares.as_quadratic(examples)):
         form, ends = fast
         start = _start(examples)
-        problem = centred(
-            form, start(0), "exact", beta=ends.high, mu=ends.low, spectrum=ends.values, start=start
-        )
+        problem = centred(form, start(0), "exact", beta=ends.high, mu=ends.low, spectrum=ends.values, start=start)
         return with_options(problem, **problem_options(options))
     if not least_squares.can_factorise(X):
         return _model(terms.SQUARE, examples, options, quadratic=True)
     minimum, mu, spectrum = least_squares.factorised(examples)
     known = _constants(terms.SQUARE, examples) | _optimum(minimum)
     mu = Constant(min(mu, known["beta"]), mu.source)  # With one feature they are equal but for rounding.
-    return _problem(
-        terms.SQUARE, examples, options, known | {"mu": mu, "spectrum": spectrum, "quadratic": True}
-    )
+    return _problem(terms.SQUARE, examples, options, known | {"mu": mu, "spectrum": spectrum, "quadratic": True})
 
 
 @family
@@ -128,16 +124,12 @@ def nonconvex_logistic(data: Source, penalty: Positive = 1e-2, **options: Unpack
 
 def _model(term: Term, examples: Examples, options: OnData, quadratic: bool = False) -> Problem:
     minimum = minimise(term, examples, _origin(examples)) if term.hessian else None
-    return _problem(
-        term, examples, options, _constants(term, examples) | _optimum(minimum) | {"quadratic": quadratic}
-    )
+    return _problem(term, examples, options, _constants(term, examples) | _optimum(minimum) | {"quadratic": quadratic})
 
 
 def _problem(term: Term, examples: Examples, options: OnData, known: dict[str, Any]) -> Problem:
     start, data = _start(examples), examples._replace(X=as_operator(examples.X))
-    problem = Problem(
-        term.loss, start(0), data=data, start=start, value_and_grad=term.value_and_grad, **known
-    )
+    problem = Problem(term.loss, start(0), data=data, start=start, value_and_grad=term.value_and_grad, **known)
     return with_options(problem, **problem_options(options))
 
 

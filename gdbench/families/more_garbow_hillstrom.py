@@ -46,9 +46,7 @@ def _jennrich_sampson(x: Any, i: Any) -> list[Any]:
 
 def _helical_valley(x: Any) -> list[Any]:
     turns = jnp.arctan2(x[1], x[0]) / (2 * np.pi)
-    turns = jnp.where(
-        turns < -0.25, turns + 1, turns
-    )  # The paper cuts the plane along the negative second axis.
+    turns = jnp.where(turns < -0.25, turns + 1, turns)  # The paper cuts the plane along the negative second axis.
     return [10 * (x[2] - 10 * turns), 10 * (jnp.sqrt(x[0] ** 2 + x[1] ** 2) - 1), x[2]]
 
 
@@ -131,9 +129,7 @@ _POWERS = np.vander(_up_to(29) / 29, 6, increasing=True)
 _PROBLEMS: dict[Name, _Entry] = {
     "rosenbrock": _Entry(_rosenbrock, (-1.2, 1), root=(1, 1)),
     "freudenstein_roth": _Entry(_freudenstein_roth, (0.5, -2), root=(5, 4)),
-    "powell_badly_scaled": _Entry(
-        _powell_badly_scaled, (0, 1), root=(1.0981593296998174e-5, 9.106146739866524)
-    ),
+    "powell_badly_scaled": _Entry(_powell_badly_scaled, (0, 1), root=(1.0981593296998174e-5, 9.106146739866524)),
     "brown_badly_scaled": _Entry(_brown_badly_scaled, (1, 1), root=(1e6, 2e-6)),
     "beale": _Entry(_beale, (1, 1), root=(3, 0.5)),
     "jennrich_sampson": _Entry(_jennrich_sampson, (0.3, 0.4), (_up_to(10),), published=124.362),
@@ -145,9 +141,7 @@ _PROBLEMS: dict[Name, _Entry] = {
     "box_3d": _Entry(_box_3d, (0, 10, 20), (_up_to(10) / 10,), root=(1, 10, 1)),
     "powell_singular": _Entry(_powell_singular, (3, -1, 0, 1), root=(0, 0, 0, 0)),
     "wood": _Entry(_wood, (-3, -1, -3, -1), root=(1, 1, 1, 1)),
-    "kowalik_osborne": _Entry(
-        _kowalik_osborne, (0.25, 0.39, 0.415, 0.39), _KOWALIK_OSBORNE, published=3.07505e-4
-    ),
+    "kowalik_osborne": _Entry(_kowalik_osborne, (0.25, 0.39, 0.415, 0.39), _KOWALIK_OSBORNE, published=3.07505e-4),
     "brown_dennis": _Entry(_brown_dennis, (25, 5, -5, -1), (_up_to(20) / 5,), published=85822.2),
     "biggs_exp6": _Entry(_biggs_exp6, (1, 2, 1, 1, 1, 1), (_up_to(13) / 10,), root=(1, 10, 1, 5, 4, 3)),
     "watson": _Entry(_watson, (0,) * 6, (_POWERS, _POWERS[:, :-1] * _up_to(5)), published=2.28767e-3),

@@ -41,9 +41,7 @@ class _Model:
         value, gradient = self.term.value_and_grad(w, self.data, np)
         return _Point(w, float(value), gradient, float(np.vdot(gradient, self.precondition(gradient))))
 
-    def solve(
-        self, w: np.ndarray, right: np.ndarray, damping: float, tolerance: float
-    ) -> tuple[np.ndarray, bool]:
+    def solve(self, w: np.ndarray, right: np.ndarray, damping: float, tolerance: float) -> tuple[np.ndarray, bool]:
         """Conjugate gradients on the Hessian at w plus damping·XᵀX/rows, and whether it met the tolerance."""
         X, y, l2, width = self.data
         assert self.term.hessian is not None
@@ -77,9 +75,7 @@ def minimise(term: Term, data: Examples, origin: np.ndarray) -> Minimum | None:
         if data.weight > 0:
             certified = np.sum(point.gradient**2) / (2 * data.weight) <= _GAP * scale
         else:
-            certified = point.size <= 1e-6 * _GAP * scale and (
-                term.attains_minimum or _curved(model, point.w)
-            )
+            certified = point.size <= 1e-6 * _GAP * scale and (term.attains_minimum or _curved(model, point.w))
     return Minimum(point.w, point.value) if certified and np.isfinite(scale) else None
 
 
@@ -97,11 +93,7 @@ def _descend(model: _Model, point: _Point) -> _Point:
         close = promised <= 1e-11 * scale
         for length in 0.5 ** np.arange(4 if close else 40):
             trial = model.at(point.w - length * step)
-            if (
-                trial.size < 0.9 * point.size
-                if close
-                else trial.value <= point.value - length * promised / 10
-            ):
+            if trial.size < 0.9 * point.size if close else trial.value <= point.value - length * promised / 10:
                 break
         else:
             break

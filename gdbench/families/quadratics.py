@@ -109,9 +109,7 @@ def quadratic(
         values = shaped(spectrum or "geometric", dim or 100, condition or 1e3, scale or 1.0)
         A, ends = _with_eigenvalues(values, rotate is not False, seed)
     if dim not in (None, A.shape[0]):
-        raise InputError(
-            f"dim = {dim}, but the matrix or eigenvalues given have {A.shape[0]}. Leave dim out."
-        )
+        raise InputError(f"dim = {dim}, but the matrix or eigenvalues given have {A.shape[0]}. Leave dim out.")
     dim = A.shape[0]
 
     origin = as_vector("centre", 0.0 if centre is None else centre, dim)
@@ -186,9 +184,7 @@ def _given(source: Any) -> tuple[Any, Ends]:
     if (A != 0).sum() == dim:
         return diagonal, known_ends(diagonal)
     if isinstance(A, np.ndarray):
-        require_memory(
-            40.0 * dim**2, f"The eigenvalues of a {dim:,} x {dim:,} matrix", "Pass a sparse matrix."
-        )
+        require_memory(40.0 * dim**2, f"The eigenvalues of a {dim:,} x {dim:,} matrix", "Pass a sparse matrix.")
     ends = symmetric_ends(A)
     if ends.low.source != "bound" and ends.low <= ends.high / MAX_CONDITION:
         cause = "it has an eigenvalue" if ends.low.source == "exact" else "it has an eigenvalue at or below"
@@ -220,6 +216,4 @@ def _eigenvector_start(start: str, ends: Ends) -> np.ndarray:
             f'start = "{start}" needs eigenvectors, which are not computed for a sparse matrix this large. '
             "Give x0 instead."
         )
-    return {"worst": ends.bottom / ends.low + ends.top / ends.high, "top": ends.top, "bottom": ends.bottom}[
-        start
-    ]
+    return {"worst": ends.bottom / ends.low + ends.top / ends.high, "top": ends.top, "bottom": ends.bottom}[start]

@@ -182,6 +182,4 @@ CAUCHY = Term(_cauchy, (-1 / 8, 1))
 WELSCH = Term(_welsch, (-2 * math.exp(-1.5), 1))
 GEMAN_MCCLURE = Term(_geman_mcclure, (-1 / 4, 1))
 SIGMOID_SQUARE = Term(_sigmoid_square, ((39 - _ROOT) / 2304, (39 + _ROOT) / 2304))
-NONCONVEX_LOGISTIC = Term(
-    _logistic, (0, 1 / 4), sharp=True, penalty=_saturating, penalty_curvature=(-1 / 2, 2)
-)
+NONCONVEX_LOGISTIC = Term(_logistic, (0, 1 / 4), sharp=True, penalty=_saturating, penalty_curvature=(-1 / 2, 2))

@@ -123,9 +123,7 @@ def _search(x: Array, first: Array, f: Oracle) -> tuple[Array, Array]:
         reached, there = f.value_and_grad(x - b.trial * gradient)
         slope = -(there @ unit)
         # On a convex ray the slope alone decides, and it stays accurate long after values are all rounding.
-        allowed = jnp.isfinite(slope) & (
-            f.has("convex") | (reached <= b.ceiling + 4 * eps * jnp.abs(b.ceiling))
-        )
+        allowed = jnp.isfinite(slope) & (f.has("convex") | (reached <= b.ceiling + 4 * eps * jnp.abs(b.ceiling)))
         is_high = ~allowed | (slope > 0)
         stale = jnp.where(is_high == b.last_was_high, 0.5, 1).astype(x.dtype)
         low, low_slope = jnp.where(is_high, b.low, b.trial), jnp.where(is_high, b.low_slope * stale, slope)

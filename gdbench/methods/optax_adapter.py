@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
 
@@ -19,8 +20,7 @@ _RATE_NAMES = ("learning_rate", "lr", "step_size")
 _LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 # These theorems are about x_k, and optax stores the gradient point y_k.
 _ABOUT_X = {
-    g.name
-    for g in (accelerated.nesterov_potential, accelerated.nesterov_rate, accelerated.nesterov_contraction)
+    g.name for g in (accelerated.nesterov_potential, accelerated.nesterov_rate, accelerated.nesterov_contraction)
 }
 
 
@@ -84,9 +84,7 @@ def _evaluate(point: Array, state: Any, f: Oracle) -> tuple[Array, Array]:
     return jax.lax.cond(jnp.isfinite(search.value), lambda: known, lambda: f.value_and_grad(point))
 
 
-def _update(
-    transformation: Any, gradient: Any, state: Any, params: Any, value: Array, f: Oracle
-) -> tuple[Any, Any]:
+def _update(transformation: Any, gradient: Any, state: Any, params: Any, value: Array, f: Oracle) -> tuple[Any, Any]:
     """Calls `update` with the first set of extra arguments that it accepts."""
 
     def value_fn(params: Any) -> Array:
@@ -120,9 +118,7 @@ def _label(transformation: Any) -> str:
 def _has_line_search(factory: Callable[..., Any], settings: dict[str, Any]) -> bool:
     samples = {key: value[0] if isinstance(value, list) else value for key, value in settings.items()}
     try:
-        built = factory(
-            **{key: 0.5 if isinstance(value, per_problem) else value for key, value in samples.items()}
-        )
+        built = factory(**{key: 0.5 if isinstance(value, per_problem) else value for key, value in samples.items()})
         return _find(jax.eval_shape(built.init, jnp.zeros(2)), _LINE_SEARCHES) is not None
     except Exception:  # It may need a key or a matrix. The run reports whatever is really wrong.
         return False
@@ -156,15 +152,17 @@ def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, 
     if all(p.kind is not p.VAR_KEYWORD for p in signature.values()):
         for key in settings.keys() - named.keys():
             raise unknown(f"setting of {label}", key, named)
+    for key in settings.keys() & named.keys():  # A suite file has no tuples, and betas = [0.9, 0.99] is no grid.
+        if isinstance(named[key].default, tuple) and isinstance(settings[key], list):
+            given = settings[key]
+            settings[key] = [tuple(item) for item in given] if np.ndim(given) > 1 else tuple(given)
     rate = next((key for key in _RATE_NAMES if key in named), None)
     if rate in getattr(optimizer, "keywords", {}):
         rate = None
     if rate in settings:
         for value in settings[rate] if isinstance(settings[rate], list) else [settings[rate]]:
             if isinstance(value, str) or (isinstance(value, int | float) and value < 0):
-                raise InputError(
-                    f"{rate} = {value!r} is not valid for {label}: it should be a positive number."
-                )
+                raise InputError(f"{rate} = {value!r} is not valid for {label}: it should be a positive number.")
     elif rate and _has_line_search(optimizer, settings | {rate: 1.0}):
         settings, rate = (
             settings | ({rate: 1.0} if named[rate].default is inspect.Parameter.empty else {}),
@@ -175,6 +173,4 @@ def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, 
         if parameter.default is parameter.empty and key not in {*settings, rate, "key"}:
             raise InputError(f"{label} needs a value for {key}: give it as a setting.")
     adapter = _Adapter(optimizer, takes_key)
-    return Method(
-        adapter.init, adapter.step, name=name, settings=settings, claims=claims, tune=rate, label=label
-    )
+    return Method(adapter.init, adapter.step, name=name, settings=settings, claims=claims, tune=rate, label=label)

@@ -18,6 +18,7 @@ from gdbench.errors import InputError
 from gdbench.guarantees import AUDITS, GUARANTEES, HEADLINE
 from gdbench.method import Method
 from gdbench.precision import DType
+from gdbench.problem import Problem
 from gdbench.registry import as_method, as_problem, claims_of, listed, named_methods, named_problems
 from gdbench.results import Results
 from gdbench.runner import workers
@@ -67,52 +68,62 @@ def run(
     if not problems or not methods:
         raise InputError(f"There is nothing to run: no {'methods' if problems else 'problems'} were given.")
     workers.check_executor(executor)
-    options, engine, done = Options(steps, tolerance, measure, dtype), Engine(), []
+    options, folder = Options(steps, tolerance, measure, dtype), None if out is None else Path(out)
+    return Results(carry_out(Engine(), problems, methods, options, seeds, folder, executor, timing, progress))
+
+
+def carry_out(
+    engine: Engine,
+    problems: list[Problem],
+    methods: list[Method],
+    options: Options,
+    seeds: int,
+    folder: Path | None = None,
+    executor: Executor | None = None,
+    timing: bool = False,
+    progress: Callable[[float], None] | None = None,
+) -> Store:
+    """`run` on arguments that have been checked. Calls that share an engine share what it has traced."""
     for problem in problems:
-        require_memory(
-            8 * _VECTORS_PER_RUN * problem.dim, f"One run of {problem.name}", "Use a smaller problem."
-        )
+        require_memory(8 * _VECTORS_PER_RUN * problem.dim, f"One run of {problem.name}", "Use a smaller problem.")
+    shares = [0.0]
 
     def advance(share: float) -> None:
-        done.append(share)
+        shares.append(share)
         if progress is not None:
-            progress(sum(done) / (len(problems) * len(methods)))
+            progress(sum(shares) / (len(problems) * len(methods)))
 
     threads = workers.thread_count(executor)
     with ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(threads) as planners:
-        subjects = list(pool.map(lambda problem: engine.subject(problem, dtype), problems))
+        subjects = list(pool.map(lambda problem: engine.subject(problem, options.dtype), problems))
         for subject in subjects:
             options.measure_on(subject.declared, subject.problem.name)
         session = Session(engine, Store(), options, seeds, executor, pool, advance)
         pairs = [Pair(session, problem, method) for problem in problems for method in methods]
-        _check_size(pairs, steps, saved=out is not None)
-        with Store.writing(None if out is None else Path(out)) as session.store:
+        _check_size(pairs, options.steps, saved=folder is not None)
+        with Store.writing(folder) as session.store:
             _describe(session, subjects, methods)
             try:
                 for future in as_completed([planners.submit(pair.run) for pair in pairs]):
                     future.result()
-            finally:  # After Ctrl-C or a full disk, let no thread write once the folder's lock is gone.
+            except BaseException:  # After Ctrl-C or a full disk, no thread may write once the lock is gone.
                 engine.cancelled.set()
                 planners.shutdown(cancel_futures=True)
                 pool.shutdown(cancel_futures=True)
+                raise
             if timing:
-                session.store.manifest["seconds"] |= {
-                    key: time for pair in pairs for key, time in pair.timings()
-                }
+                session.store.manifest["seconds"] |= {key: time for pair in pairs for key, time in pair.timings()}
             session.store.save_manifest(complete=True)
-            return Results(session.store)
+            session.store.hold()
+    return session.store
 
 
 def _check_size(pairs: list[Pair], steps: int, saved: bool) -> None:
     runs = sum(pair.planned_runs for pair in pairs)
     if runs > MAX_RUNS:
-        raise InputError(
-            f"This asks for {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer settings or seeds."
-        )
+        raise InputError(f"This asks for {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer settings or seeds.")
     if not saved:
-        size = sum(
-            pair.planned_runs * (kept_rows(steps) * _BYTES_PER_ROW + 8 * pair.problem.dim) for pair in pairs
-        )
+        size = sum(pair.planned_runs * (kept_rows(steps) * _BYTES_PER_ROW + 8 * pair.problem.dim) for pair in pairs)
         require_memory(size, f"Keeping {runs:,} runs", "Pass `out`, so that they go to disk as they finish.")
 
 
@@ -124,7 +135,7 @@ def _describe(session: Session, subjects: list[Subject], methods: list[Method]) 
     def entry(subject: Subject) -> dict[str, Any]:
         old = manifest["problems"].get(subject.problem.name, {})
         if store.folder is None:
-            return survey(subject)
+            return session.engine.shared((survey, subject), lambda: survey(subject))
         marks = {
             "fingerprint": fingerprint(subject.fingerprint, subject.problem.start_at(0)),
             "code": environment(),
@@ -151,12 +162,8 @@ def _describe(session: Session, subjects: list[Subject], methods: list[Method]) 
     claims = [claim for method in methods for claim in claims_of(method)[0]]
     guarantees = (*(GUARANTEES[name] for name in HEADLINE), *claims, *AUDITS)
     manifest["problems"] |= entries
-    manifest["methods"] |= {
-        method.name: {"tuned": method.tune if method.tuned else None} for method in methods
-    }
-    manifest["guarantees"] |= {
-        g.name: {"statement": g.statement, "hypotheses": g.hypotheses} for g in guarantees
-    }
+    manifest["methods"] |= {method.name: {"tuned": method.tune if method.tuned else None} for method in methods}
+    manifest["guarantees"] |= {g.name: {"statement": g.statement, "hypotheses": g.hypotheses} for g in guarantees}
     manifest["guarantees"][PROBE] = {"statement": PROBE_STATEMENT, "hypotheses": "a bound on the curvature"}
     manifest["provenance"] = provenance(jax.devices()[0].device_kind, session.options.dtype)
     store.save_manifest(complete=False)

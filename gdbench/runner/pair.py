@@ -107,16 +107,12 @@ class Pair:
         pending = []
         for index, settings in enumerate(grid, first):
             seen[label := describe(settings)] += 1
-            pending.append(
-                (settings, (index, label if seen[label] == 1 else describe(settings | {"#": seen[label]})))
-            )
+            pending.append((settings, (index, label if seen[label] == 1 else describe(settings | {"#": seen[label]}))))
         variants, rate = [], self._method.tune or "learning_rate"
         for attempt, traceable in enumerate((lambda _: True, lambda name: name == rate, lambda _: False)):
             groups = defaultdict(list)
             for settings, label in pending:
-                traced = tuple(
-                    name for name, value in settings.items() if isinstance(value, float) and traceable(name)
-                )
+                traced = tuple(name for name, value in settings.items() if isinstance(value, float) and traceable(name))
                 fixed = identity({name: value for name, value in settings.items() if name not in traced})
                 groups[traced, fixed].append((settings, label))
             pending = []
@@ -162,20 +158,12 @@ class Pair:
         stepper = session.engine.stepper(variant.batch)
         program = stepper.identity
         # What a callback or a user's own guarantee does is in no program text, so such runs are never reused.
-        if (
-            subject.opaque
-            or program.opaque
-            or any(GUARANTEES.get(claim.name) is not claim for claim in self._claims)
-        ):
+        if subject.opaque or program.opaque or any(GUARANTEES.get(claim.name) is not claim for claim in self._claims):
             return variant
         claims = ([claim.name for claim in self._claims], self._textbook)
         code = fingerprint(environment(), subject.fingerprint, program.digest, stepper.arrays, claims)
         fixed = describe(
-            {
-                name: value
-                for name, value in variant.batch.settings[0].items()
-                if name not in variant.batch.traced
-            }
+            {name: value for name, value in variant.batch.settings[0].items() if name not in variant.batch.traced}
         )
         mine = fingerprint(fixed, variant.batch.traced)[:8]
         return variant._replace(code=f"{mine}-{code}")
@@ -200,9 +188,7 @@ class Pair:
                 variant = variant._replace(labels=[(index, label) for _, label in variant.labels])
                 variant = self._sized(variant, tuning.LATER_ROUND * len(self._seeds(variant, trial_seeds)))
                 seeds = self._seeds(variant, trial_seeds if role == "tuning" else range(session.seeds))
-                rows = self._obtain(
-                    variant, seeds, role, share * len(variant.labels) / len(rates), note, parts.append
-                )
+                rows = self._obtain(variant, seeds, role, share * len(variant.labels) / len(rates), note, parts.append)
                 for place, each in enumerate(variant.batch.settings):
                     found[each[name]] = rows[place * len(seeds) : (place + 1) * len(seeds)]
             return [found[rate] for rate in rates]
@@ -256,12 +242,8 @@ class Pair:
             missing = np.array([_key(row) not in self._stored for _, row in piece])
             part = None
             if missing.any():  # The whole batch runs even so, to round exactly as it would have from scratch.
-                batch = replace(
-                    variant.batch, settings=[s for s, _ in piece], seeds=[row["seed"] for _, row in piece]
-                )
-                part = self._part(
-                    batch, [row for _, row in piece], self._execute(variant, batch), variant.random, note
-                )
+                batch = replace(variant.batch, settings=[s for s, _ in piece], seeds=[row["seed"] for _, row in piece])
+                part = self._part(batch, [row for _, row in piece], self._execute(variant, batch), variant.random, note)
                 part.keep(missing)
                 outcomes = part.read("runs").select(_OUTCOME).to_pylist()
                 self._stored |= {_key(row): row for row in outcomes}
@@ -319,14 +301,10 @@ class Pair:
         yield from record.checks[: len(claimed)]
         if not record.checks:
             for name in claimed:
-                yield check_rows(
-                    count, name, "claim", "not_applicable", f"it did not run: {record.runs['reason'][0]}"
-                )
+                yield check_rows(count, name, "claim", "not_applicable", f"it did not run: {record.runs['reason'][0]}")
         for name in HEADLINE:
             if name not in claimed:
-                yield check_rows(
-                    count, name, "unclaimed", "not_applicable", f"{self._method.name} does not claim it"
-                )
+                yield check_rows(count, name, "unclaimed", "not_applicable", f"{self._method.name} does not claim it")
         yield from record.checks[len(claimed) :]
         if record.checks:
             probe = self._session.store.manifest["problems"][self.problem.name]["probe"]

@@ -22,11 +22,7 @@ def first_rates(subject: Subject, start_curvature: float) -> list[float]:
     """
     problem, start = subject.problem, subject.problem.start_at(0)
     step = 1 / (problem.beta or start_curvature or 1)
-    reach = (
-        max(step * np.linalg.norm(subject.objective(start)[1]), np.linalg.norm(start))
-        / math.sqrt(problem.dim)
-        or 1
-    )
+    reach = max(step * np.linalg.norm(subject.objective(start)[1]), np.linalg.norm(start)) / math.sqrt(problem.dim) or 1
     low, high = math.log10(min(0.03, 1e-3 * reach / step)), math.log10(max(10, 3 * reach / step))
     spacing = (high - low) / (FIRST_ROUND - 1)
     return [_rounded(step * 10 ** (spacing * (round(low / spacing) + i))) for i in range(FIRST_ROUND)]

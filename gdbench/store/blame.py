@@ -13,8 +13,7 @@ def _refutations(audits: pd.DataFrame, problem: dict[str, Any]) -> dict[frozense
         names = constants.split(", ")
         if not any(known <= set(names) for known in found):
             declared = [
-                f"{name} = {problem[name]:.12g}" if isinstance(problem.get(name), float) else name
-                for name in names
+                f"{name} = {problem[name]:.12g}" if isinstance(problem.get(name), float) else name for name in names
             ]
             found[frozenset(names)] = f"the declared {' or '.join(declared)} is refuted: {evidence}"
     return found
@@ -26,9 +25,7 @@ def blamed(checks: pd.DataFrame, problems: dict[str, dict[str, Any]]) -> pd.Data
     blame, reasons = {}, {}
     for name, rows in violated.groupby("problem"):
         # The active audit looks where the curvature is extreme, so its evidence comes first.
-        audits = rows[rows["kind"] == "audit"].sort_values(
-            "first_violation", na_position="first", kind="stable"
-        )
+        audits = rows[rows["kind"] == "audit"].sort_values("first_violation", na_position="first", kind="stable")
         refuted = _refutations(audits, problems[name])
         for index, constants, reason in rows[["constants", "reason"]].itertuples():
             causes = [names for names in refuted if names & set(constants.split(", "))]

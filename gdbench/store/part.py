@@ -13,9 +13,7 @@ from gdbench.errors import InputError, one_line
 
 
 def _schema(**groups: str) -> pa.Schema:
-    return pa.schema(
-        [(name, pa.type_for_alias(kind)) for kind, names in groups.items() for name in names.split()]
-    )
+    return pa.schema([(name, pa.type_for_alias(kind)) for kind, names in groups.items() for name in names.split()])
 
 
 RUNS = _schema(
@@ -65,9 +63,7 @@ class Part:
             {
                 "runs": pa.table({name: runs.get(name, [None] * count) for name in RUNS.names}, schema=RUNS),
                 "checks": pa.table(columns, schema=CHECKS),
-                "steps": pa.table({**steps, "run": steps["run"].astype(np.int64)})
-                if steps
-                else STEPS.empty_table(),
+                "steps": pa.table({**steps, "run": steps["run"].astype(np.int64)}) if steps else STEPS.empty_table(),
                 "solutions": pa.table(
                     {
                         "run": np.arange(len(points)),
@@ -115,9 +111,7 @@ class Part:
                 if kind == "steps"
                 else {}
             )
-            write_atomically(
-                self.path(kind), partial(pq.write_table, table, write_page_checksum=True, **tuned)
-            )
+            write_atomically(self.path(kind), partial(pq.write_table, table, write_page_checksum=True, **tuned))
 
     def keep(self, rows: np.ndarray) -> None:
         """Drops runs. Their rows in the other tables stay where they are, and are never read."""

@@ -45,14 +45,10 @@ class Tables:
         runs = pa.concat_tables([RUNS.empty_table(), *tables]).to_pandas()
         runs["part"] = np.repeat(np.arange(len(tables)), [table.num_rows for table in tables])
         for column in ("problem", "method"):
-            runs[f"{column}_order"] = runs[column].map(
-                {name: i for i, name in enumerate(self.manifest[column + "s"])}
-            )
+            runs[f"{column}_order"] = runs[column].map({name: i for i, name in enumerate(self.manifest[column + "s"])})
             if runs[f"{column}_order"].isna().any():
-                raise InputError(
-                    f"The results are damaged: some runs belong to a {column} that is not listed."
-                )
-        keys = ["problem_order", "method_order", "role", "order", "settings", "seed"]
+                raise InputError(f"The results are damaged: some runs belong to a {column} that is not listed.")
+        keys = ["problem_order", "method_order", "role", "budget", "order", "settings", "seed"]
         return runs.sort_values(keys, ignore_index=True).rename(columns={"run": "local"})
 
     @cached_property
@@ -83,9 +79,7 @@ class Tables:
     def _frame(self, kind: str, schema: pa.Schema, runs: Iterable[int] | None = None) -> pd.DataFrame:
         table = pa.concat_tables([schema.empty_table(), *self._rows(kind, runs)], promote_options="default")
         run = table["run"].to_numpy()
-        return (
-            table if (run[1:] >= run[:-1]).all() else table.take(np.argsort(run, kind="stable"))
-        ).to_pandas()
+        return (table if (run[1:] >= run[:-1]).all() else table.take(np.argsort(run, kind="stable"))).to_pandas()
 
     @cached_property
     def checks(self) -> pd.DataFrame:
@@ -96,9 +90,7 @@ class Tables:
     def steps_of(self, runs: Iterable[int] | None) -> pd.DataFrame:
         """The rows of `steps` for some runs. It reads only their files, so it suits results too large for memory."""
         steps = self._frame("steps", STEPS, runs)
-        f_star, fraction = (
-            self._stored[name].to_numpy(float)[steps["run"]] for name in ("f_star", "fraction")
-        )
+        f_star, fraction = (self._stored[name].to_numpy(float)[steps["run"]] for name in ("f_star", "fraction"))
         steps["gap"] = steps["value"] - f_star
         steps["passes"] = np.maximum(steps["value_evals"], steps["grad_evals"]) * fraction
         return steps.reindex(columns=list(dict.fromkeys([*_STEPS.split(), *sorted(steps.columns)])))

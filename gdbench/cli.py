@@ -1,0 +1,218 @@
+"""The command line. It parses and prints, and imports the rest only when a command needs it."""
+
+import datetime
+import enum
+import itertools
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import gdbench as gb
+from gdbench.errors import InputError, one_line, printable
+
+app = typer.Typer(
+    help="Benchmark first-order optimisers in JAX, and check every step against the theory.\n\n"
+    "Exit status: 0 all is well; 1 a violation, a crashed run or a regression; 2 bad input.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_SPEC = "a registered name, module:object or file.py:object"
+Out = Annotated[Path | None, typer.Option(help="The output folder. By default, a new one under reports/.")]
+Export = Annotated[
+    bool, typer.Option("--export", help="Also write figures (PDF, SVG) and tables (LaTeX, Markdown, CSV).")
+]
+
+
+class Topic(enum.StrEnum):
+    problems = enum.auto()
+    methods = enum.auto()
+    guarantees = enum.auto()
+    suites = enum.auto()
+
+
+def _say(text: object, error: bool = False) -> None:
+    print(printable(str(text)), file=sys.stderr if error else sys.stdout)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def _new_folder(name: str) -> Path:
+    stem = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    candidates = (Path("reports", stem + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
+    return next(folder for folder in candidates if not folder.exists())
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[float], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.SpinnerColumn(),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("", total=1)
+        yield lambda share: bar.update(task, completed=share)
+
+
+@contextmanager
+def _cluster(address: str) -> Iterator[Any]:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError('--scheduler needs dask. Install gdbench with its extra: pip install ".[dask]".') from None
+    try:
+        client = Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No dask scheduler answers at {address} ({one_line(error)}).") from None
+    with client:
+        yield client.get_executor(pure=False)
+
+
+def _publish(results: "gb.Results", folder: Path, export: bool) -> None:
+    _say(f"Report: {results.report(folder / 'report.html')}")
+    if export:
+        _say(f"Exported {len(results.export(folder / 'export'))} files to {folder / 'export'}")
+
+
+@app.command()
+def run(
+    suite: Annotated[str, typer.Argument(help="A bundled suite's name or a TOML file.")] = "default",
+    method: Annotated[list[str] | None, typer.Option(metavar="SPEC", help=f"Adds a method: {_SPEC}.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A new folder, or a results folder to continue.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Replaces the suite's.")] = None,
+    tolerance: Annotated[float | None, typer.Option(help="Replaces the suite's. 0 never stops early.")] = None,
+    seeds: Annotated[int | None, typer.Option(help="Replaces the suite's.")] = None,
+    timing: Annotated[bool, typer.Option("--timing", help="Also measure wall time.")] = False,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this dask scheduler.")] = None,
+    report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
+    export: Export = False,
+) -> None:
+    """Run a suite, check every step, and write a report."""
+    folder = out or _new_folder(Path(suite).stem)
+    options = _given(steps=steps, tolerance=tolerance, seeds=seeds, timing=timing or None)
+    with ExitStack() as stack:
+        progress = stack.enter_context(_progress_bar())
+        executor = stack.enter_context(_cluster(scheduler)) if scheduler else None
+        try:
+            results = gb.run_suite(suite, method or [], out=folder, executor=executor, progress=progress, **options)
+        except (KeyboardInterrupt, OSError):
+            if (folder / "results.json").exists():
+                _say(f"Finished work is saved. To continue, run the same command with --out {folder}", error=True)
+            raise
+    _say(f"{results}\n\nResults: {folder}")
+    if report:
+        _publish(results, folder, export)
+    raise typer.Exit(0 if results.ok else 1)
+
+
+@app.command("list")
+def list_(topic: Annotated[Topic | None, typer.Argument(help="By default, all four.")] = None) -> None:
+    """List the problems, methods, guarantees or suites."""
+    from gdbench import catalogue
+
+    _say("\n\n".join(catalogue.as_text(each) for each in ([topic] if topic else Topic)))
+
+
+@app.command()
+def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], export: Export = False) -> None:
+    """Rebuild the report of saved results. It runs nothing."""
+    results = gb.load(folder)
+    _say(f"{results}\n")
+    _publish(results, folder, export)
+
+
+@app.command()
+def verify(
+    method: Annotated[str, typer.Argument(metavar="SPEC", help=f"The method: {_SPEC}.")],
+    claims: Annotated[str | None, typer.Option(metavar="NAME", help="A built-in method or a guarantee.")] = None,
+) -> None:
+    """Run a method where its claims are hardest to meet."""
+    results = gb.verify(method, claims=claims)
+    _say(results)
+    raise typer.Exit(0 if results.ok else 1)
+
+
+@app.command()
+def baseline(folder: Annotated[Path, typer.Argument(metavar="DIR")], file: Path) -> None:
+    """Write a small file to commit, for `compare` to use as OLD."""
+    from gdbench.analysis.regression import write_baseline
+
+    write_baseline(gb.load(folder), file)
+    _say(f"Baseline: {file}")
+
+
+@app.command()
+def compare(
+    old: Annotated[Path, typer.Argument(help="A results folder or a baseline file.")],
+    new: Annotated[Path, typer.Argument(help="A results folder or a baseline file.")],
+    threshold: Annotated[float, typer.Option(min=0, help="How much more a run may cost, as a fraction.")] = 0.1,
+) -> None:
+    """Exit 1 if NEW is worse than OLD in a status, a verdict or an evaluation count, or lacks a run."""
+    from gdbench.analysis import regression
+
+    cases = [regression.baseline(gb.load(p)) if p.is_dir() else regression.read_baseline(p) for p in (old, new)]
+    changes = regression.compare(*cases, threshold=threshold)
+    worse = changes[changes["regression"]]
+    for row in worse.itertuples():
+        _say(f"{row.method} on {row.problem}: {row.change}")
+    _say(f"{len(worse)} of {len(changes)} cases regressed.")
+    raise typer.Exit(1 if len(worse) else 0)
+
+
+@app.command()
+def learn(
+    data: Annotated[str | None, typer.Argument(help="A CSV or LIBSVM file. Without one, the whole tour.")] = None,
+    family: Annotated[str | None, typer.Option(help="The model. By default it is chosen from the labels.")] = None,
+    method: Annotated[str | None, typer.Option(metavar="SPEC", help=f"The optimiser: {_SPEC}.")] = None,
+    target: Annotated[str | None, typer.Option(help="The column to predict, by name or position.")] = None,
+    drop: Annotated[list[str] | None, typer.Option(help="A column to leave out.")] = None,
+    missing: Annotated[str | None, typer.Option(help='"drop" leaves out rows with a missing cell.')] = None,
+    intercept: Annotated[bool, typer.Option("--intercept", help="Add a constant feature.")] = False,
+    standardize: Annotated[bool, typer.Option("--standardize", help="Scale each feature.")] = False,
+    l2: Annotated[float | None, typer.Option(help="The L2 penalty.")] = None,
+    steps: Annotated[int | None, typer.Option(help="The most steps of a run.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Picks the split and the simulations.")] = None,
+    out: Out = None,
+) -> None:
+    """Set optimization error beside approximation and generalization error."""
+
+    def column(word: str) -> str | int:
+        return int(word) if re.fullmatch(r"-?\d+", word) else word
+
+    folder = out or _new_folder("learn")
+    if out is not None and out.exists() and {path.name for path in out.iterdir()} - {"report.html"}:
+        raise InputError(f"{out} holds other files. Choose a new or empty folder.")
+    options = _given(family=family, method=method, missing=missing, l2=l2, steps=steps, seed=seed)
+    options |= _given(target=target and column(target), drop=drop and [column(word) for word in drop])
+    study = gb.learning.study(data, **options, **_given(intercept=intercept or None, standardize=standardize or None))
+    folder.mkdir(parents=True, exist_ok=True)
+    _say(f"{study}\n\nReport: {study.report(folder / 'report.html')}")
+    raise typer.Exit(0 if study.ok else 1)
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    warnings.showwarning = lambda message, *_: _say(f"Note: {message}", error=True)  # type: ignore[assignment]
+    try:
+        app(prog_name="gdbench")
+    except (InputError, OSError) as error:
+        _say(f"Error: {error}", error=True)
+        sys.exit(2)
