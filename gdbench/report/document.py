@@ -8,6 +8,7 @@ Every string is plain text, and is escaped for each format where it is written.
 
 import functools
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +22,7 @@ from gdbench.report.text import cell, printable
 from gdbench.report.theme import CONFIG, Spec
 
 Tone = Literal["", "good", "warning", "bad", "muted"]
+_NUMBER = re.compile(r"-?[\d∞][\d∞.,e/%×–-]*")
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,22 @@ class Table:
         return [cell(name) for name in self.frame.columns]
 
     @property
+    def cell_tones(self) -> list[list[str]]:
+        tones = pd.DataFrame(index=self.frame.index) if self.tones is None else self.tones
+        return tones.reindex(columns=self.frame.columns, fill_value="").to_numpy(object).tolist()
+
+    @functools.cached_property
     def cells(self) -> list[list[str]]:
         return [[cell(value) for value in row] for row in self.frame.to_numpy(object).tolist()]
 
     @property
     def numeric(self) -> list[bool]:
-        """Which columns are set flush right: those whose every cell is missing or starts like a number."""
+        """Which columns are set flush right: those of numbers, with at most a short word among them."""
         columns = list(zip(*self.cells, strict=True)) or [()] * self.frame.shape[1]
-        return [all(text[:1] in "0123456789-–∞>" and len(text) < 32 for text in each) for each in columns]
+        return [
+            any(map(_NUMBER.fullmatch, each)) and all(len(text) < 10 or _NUMBER.fullmatch(text) for text in each)
+            for each in columns
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,9 +117,7 @@ class Figure:
         """The whole specification, as any Vega-Lite tool takes it."""
         spec = self.bare_spec()
         datasets = {
-            name: [
-                dict(zip(frame, row, strict=True)) for row in zip(*map(_values, _columns(frame)), strict=True)
-            ]
+            name: [dict(zip(frame, row, strict=True)) for row in zip(*map(_values, _columns(frame)), strict=True)]
             for name, frame in self.data.items()
         }
         return spec | {

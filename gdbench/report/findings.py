@@ -1,0 +1,248 @@
+"""The answers that every summary leads with: did anything break, which method won, and by how much."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gdbench import analysis
+from gdbench.analysis.cost import PAIR
+from gdbench.report.document import Card, Paragraph, Table
+from gdbench.report.text import MISSING, counted, number, some
+from gdbench.report.theme import Palette
+from gdbench.store.tables import Tables
+
+VERDICTS = ["held", "violated", "unresolved", "not_applicable"]
+HANDED = "†"
+_WHY_UNSOLVED = {
+    "budget": "out of steps",
+    "diverged": "diverged",
+    "skipped": "skipped",
+    "error": "crashed",
+    "missing": "missing",
+}
+
+
+def outcome(pair: Any) -> str:
+    """Why a row of `chosen_settings` is unsolved, or "" if it is solved."""
+    return "" if pair.solved else _WHY_UNSOLVED[pair.status]
+
+
+class Findings:
+    """Worked out once, so that the terminal, the notebook and the page cannot disagree."""
+
+    def __init__(self, tables: Tables) -> None:
+        self.tables = tables
+        self.target = analysis.target(tables)
+        self.problems, self.methods = list(tables.manifest["problems"]), list(tables.manifest["methods"])
+        self.pairs = analysis.chosen_settings(tables)
+        self.ranking = analysis.ranking(tables)
+        self.palette = Palette(self.methods)
+        self.handed = set(self.pairs.loc[self.pairs["knows"] != "", "method"])
+        # A marked name keeps its colour in tables.
+        self.colours = self.palette.colours | {self.marked(m): self.palette.colours[m] for m in self.handed}
+
+    @staticmethod
+    def lacking(tables: Tables) -> str:
+        """Why there is nothing to find, or "" if there is something."""
+        if (tables.runs["role"] == "final").any():
+            return ""
+        return f"These results hold no final run{'' if tables.manifest['complete'] else ': the run was interrupted'}."
+
+    def marked(self, method: str) -> str:
+        return f"{method} {HANDED}" if method in self.handed else method
+
+    @property
+    def scope(self) -> str:
+        runs = self.tables.runs
+        trials = int((runs["role"] == "tuning").sum())
+        size = f"{counted(len(self.methods), 'method')} on {counted(len(self.problems), 'problem')}"
+        seeds = counted(int(self.pairs["seeds"].max()), "seed")
+        tuning = f" ({trials:,} for tuning)" if trials else ""
+        return f"{size}, {seeds}, up to {counted(runs['budget'].max(), 'step')}: {counted(len(runs), 'run')}{tuning}"
+
+    @cached_property
+    def verdicts(self) -> pd.DataFrame:
+        """For each problem, method and guarantee, the runs with each verdict and the steps that held."""
+        checks = self.tables.checks
+        checks = checks[checks["kind"] != "unclaimed"]
+        counts = checks[[*PAIR, "kind", "guarantee", "tightness"]].assign(
+            steps=checks["held"], **{verdict: checks["verdict"] == verdict for verdict in VERDICTS}
+        )
+        how = dict.fromkeys([*VERDICTS, "steps"], "sum") | {"tightness": "max"}
+        return counts.groupby([*PAIR, "kind", "guarantee"], sort=False).agg(how).reset_index()
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """A row for each crash and each violated guarantee of a method on a problem, refuted constants first."""
+        runs, checks = self.tables.runs, self.tables.checks
+        crashed = runs[runs["status"] == "error"].assign(guarantee="", kind="crash", blame="method")
+        columns = [*PAIR, "guarantee", "kind", "blame", "reason"]
+        rows = pd.concat([checks.loc[checks["verdict"] == "violated", columns], crashed[columns]])
+        groups = rows.sort_values("kind", kind="stable").groupby(columns[:4], sort=False)
+        return groups.agg(blame=("blame", "first"), reason=("reason", "first"), runs=("reason", "size")).reset_index()
+
+    @property
+    def health(self) -> Card:
+        question, failures = "Did anything break?", self.failures
+        if len(failures):
+            crashes = int(failures.loc[failures["kind"] == "crash", "runs"].sum())
+            broken = failures.loc[failures["kind"] != "crash", "guarantee"].nunique()
+            parts = [f"{counted(broken, 'check')} violated"] * bool(broken)
+            parts += [f"{counted(crashes, 'run')} crashed"] * bool(crashes)
+            own = failures[failures["blame"] == "method"]
+            refuted = failures[failures["blame"] != "method"]
+            causes = [f"The declared {some(refuted['blame'])} of {some(refuted['problem'])} is refuted."]
+            causes = causes * bool(len(refuted))
+            causes += [f"At fault: {some(own['method'])}, on {some(own['problem'])}."] * bool(len(own))
+            return Card(question, f"Yes: {', '.join(parts)}", " ".join(causes), "bad")
+        claims = self.verdicts[(self.verdicts["kind"] == "claim") & (self.verdicts["held"] > 0)]
+        held = f"{counted(claims['guarantee'].nunique(), 'guarantee')} held, in {claims['steps'].sum():,} checks of a step."
+        detail = held if len(claims) else "No guarantee could be checked."
+        if diverged := self.pairs["diverged"].sum():
+            where = self.pairs[self.pairs["diverged"] > 0]
+            detail += f" But {counted(diverged, 'run')} diverged: {some(where['method'])}."
+        calm = self.tables.manifest["complete"] and not diverged
+        return Card(question, "No violation, no crash", detail, "good" if calm else "warning")
+
+    @property
+    def winner(self) -> Card:
+        leaders, best = self.ranking[self.ranking["rank"] == 1], self.ranking.iloc[0]
+        question, names = "Which method won?", some(leaders["method"])
+        solved = f"{best.solved} of {counted(best.problems, 'problem')} to {number(self.target)}"
+        if np.isinf(best.reached) and not best.solved:
+            return Card(question, "None", f"No method solved a problem to {number(self.target)}.", "warning")
+        if len(self.methods) == 1:
+            return Card("The only method", names, f"It solved {solved}.")
+        if not best.solved:
+            detail = f"No method reached {number(self.target)}, so this ranks by how far each got."
+            return Card(question, f"{names} got furthest", detail, "warning")
+        if len(leaders) > 1:
+            return Card(question, f"A tie: {names}", f"Each solved {solved}.")
+        detail = f"It solved {solved}" + (f", and was cheapest on {best.fastest}." if best.problems > 1 else ".")
+        if best["first"] >= 0:
+            doubt = ", so the lead is not certain" if best["first"] < 0.95 else ""
+            detail += f" It came first in {np.floor(100 * best['first'] + 1e-9):.0f}% of resamples{doubt}."
+        return Card(question, names, detail)
+
+    @property
+    def margin(self) -> Card | None:
+        """The winner against the next best, by what was measured and with no charge for failures."""
+        behind = self.ranking[self.ranking["rank"] > 1]
+        if behind.empty:
+            return None
+        question, best, rival = "By how much?", self.ranking.iloc[0], behind.iloc[0]
+        if not best.solved:
+            detail = f"The median final measure of {best.method}, and of {rival.method}, the next best."
+            return Card(question, f"{number(best.reached)} against {number(rival.reached)}", detail)
+        ours, theirs = (self.pairs.loc[self.pairs["method"] == row.method, "cost"].to_numpy() for row in (best, rival))
+        both = np.isfinite(ours + theirs) & (ours > 0)
+        ratio = np.exp(np.log(theirs[both] / ours[both]).mean()) if both.any() else 0
+        if ratio <= 1:
+            detail = (
+                f"The next best is {rival.method}, with a score of {number(rival.score)} against {number(best.score)}."
+            )
+            return Card(question, f"{best.solved} solved against {rival.solved}", detail)
+        detail = f"than {rival.method}, the next best"
+        if len(ours) == 1:
+            detail += f": {number(ours[0])} against {number(theirs[0])}."
+        else:
+            detail += f", as a geometric mean over the {counted(both.sum(), 'problem')} that both solved."
+        return Card(question, f"{number(ratio)}× fewer passes", detail)
+
+    @property
+    def cards(self) -> list[Card]:
+        return [card for card in (self.health, self.winner, self.margin) if card]
+
+    @property
+    def alerts(self) -> list[Paragraph]:
+        missing = int((self.pairs["status"] == "missing").sum())
+        words = ["These results are incomplete: the run was interrupted."] * (not self.tables.manifest["complete"])
+        if missing:
+            words.append(f"Pairs of a problem and a method that have no run count as unsolved: {missing:,}.")
+        return [Paragraph(" ".join(words), "warning")] if words else []
+
+    @property
+    def caveats(self) -> list[str]:
+        """What a reader needs to know to judge whether the comparison is fair."""
+        pairs, found = self.pairs, []
+        if self.handed:
+            known = sorted({name for names in pairs["knows"] for name in names.split(", ") if name})
+            found.append(f"{HANDED} Was handed constants of the problem ({', '.join(known)}).")
+        if len(grids := pairs[pairs["chosen_by"] == "grid"]):
+            found.append(f"{some(grids['method'])}: the best of a grid, chosen on the seeds that are reported.")
+        notes = pairs.assign(note=pairs["note"].map(lambda note: note.split("; "))).explode("note")
+        for note, rows in notes[notes["note"] != ""].groupby("note", sort=False):
+            who = "" if rows["method"].nunique() > 3 else f"{some(rows['method'])} on "
+            found.append(f"{who}{some(rows['problem'], 2)}: {note}.")
+        return found
+
+    @property
+    def ranking_table(self) -> Table:
+        ranking, pairs = self.ranking, self.pairs.assign(why=list(map(outcome, self.pairs.itertuples())))
+        counts = pd.crosstab(pairs["method"], pairs["why"]).reindex(
+            index=ranking["method"], columns=list(_WHY_UNSOLVED.values()), fill_value=0
+        )
+        frame = pd.DataFrame({"#": ranking["rank"], "Method": ranking["method"].map(self.marked)})
+        frame["Solved"] = [f"{row.solved}/{row.problems}" for row in ranking.itertuples()]
+        caption = f"A problem is solved when the median seed reaches {number(self.target)}."
+        if len(self.problems) == 1:
+            frame["Passes"] = ranking["method"].map(pairs.set_index("method")["cost"]).replace(np.inf, np.nan)
+        if ranking["solved"].any() and len(self.methods) > 1:
+            frame["Score"] = ranking["score"]
+            caption += " The score is the cost in passes over that of the cheapest method, so 1 is best."
+            if ranking["low"].notna().any():
+                frame["95% interval"] = [f"{number(r.low)}–{number(r.high)}" for r in ranking.itertuples()]
+        if len(self.problems) == 1 or not ranking["solved"].any():
+            frame["Reached"] = ranking["reached"].replace(np.inf, np.nan)
+        if not pairs["solved"].all():
+            frame["Unsolved"] = [
+                ", ".join(f"{count} {why}" for why, count in row.items() if count) or MISSING
+                for _, row in counts.iterrows()
+            ]
+        caption += f" {HANDED} was handed constants of the problem." * bool(self.handed)
+        raw = ranking.join(counts, on="method").assign(handed=ranking["method"].isin(self.handed))
+        return Table("ranking", "Ranking", caption, frame, raw=raw, colours=self.colours)
+
+    @property
+    def failure_table(self) -> Table:
+        rows = self.failures
+        frame = pd.DataFrame(
+            {
+                "Problem": rows["problem"],
+                "Method": rows["method"],
+                "What broke": rows["guarantee"].where(rows["kind"] != "crash", "the run crashed"),
+                "Runs": rows["runs"],
+                "At fault": rows["blame"].map(
+                    lambda name: "the method" if name == "method" else f"the declared {name}"
+                ),
+                "Evidence": rows["reason"],
+            }
+        )
+        caption = "Each violated check and each crash, with the evidence from the first run that shows it."
+        tones = pd.DataFrame({"What broke": "bad"}, frame.index)
+        return Table("failures", "Failures", caption, frame, tones=tones, colours=self.colours)
+
+    @property
+    def verdict_table(self) -> Table:
+        claims = self.verdicts[self.verdicts["kind"] == "claim"]
+        applied = claims.assign(guarantee=claims["guarantee"].where(claims[VERDICTS[:3]].any(axis=1)))
+        how = {"guarantee": "nunique"} | dict.fromkeys(VERDICTS, "sum")
+        totals = applied.groupby("method").agg(how).reindex(self.methods, fill_value=0)
+        totals.columns = ["Guarantees", "Held", "Violated", "Unresolved", "Not applicable"]
+        reasons = np.where(totals.index.isin(claims["method"]), "none applies here", "claims none")
+        verdict = np.select(
+            [totals[name] > 0 for name in ("Violated", "Held", "Unresolved")],
+            ["violated", "held", "unresolved"],
+            reasons,
+        )
+        frame = totals.reset_index(names="Method")
+        frame.insert(1, "Verdict", verdict)
+        tones = frame[["Verdict"]].map(lambda word: {"held": "good", "violated": "bad"}.get(word, "muted"))
+        caption = (
+            "Every step of every run is checked against the guarantees that its method claims, and each run counts "
+            "once for each guarantee. Unresolved means that rounding was too large to tell; not applicable, that a "
+            "hypothesis is missing."
+        )
+        return Table("verdicts", "Verdicts by method", caption, frame, tones=tones, colours=self.colours)
