@@ -1,0 +1,106 @@
+"""Learning theory that runs: approximation, optimization and generalization error together."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gdbench.learning.bounds import (
+    barron_error,
+    barron_gaussian,
+    barron_units,
+    chernoff,
+    erm_excess,
+    finite_class_delta,
+    finite_class_gap,
+    hoeffding,
+    hoeffding_lemma,
+    jensen,
+    leave_one_out_bound,
+    margin_dimension,
+    margin_gap,
+    markov,
+    relu_units,
+    sample_complexity,
+    srm_penalty,
+    threshold_units,
+    union_bound,
+    vc_dimension,
+    vc_gap,
+)
+from gdbench.learning.evidence import contradicts
+from gdbench.learning.shattering import separate, shatter
+
+if TYPE_CHECKING:
+    from gdbench.learning.barron import barron_constant, barron_network, gaussian_network
+    from gdbench.learning.curves import learning_curves
+    from gdbench.learning.decomposition import Decomposition, decompose
+    from gdbench.learning.networks import Network, relu_network, threshold_network
+    from gdbench.learning.samples import split
+    from gdbench.learning.selection import erm, select_degree, srm
+    from gdbench.learning.studies import Study, study
+    from gdbench.learning.svm import svm_bounds
+
+__all__ = [
+    "Decomposition",
+    "Network",
+    "Study",
+    "barron_constant",
+    "barron_error",
+    "barron_gaussian",
+    "barron_network",
+    "barron_units",
+    "chernoff",
+    "contradicts",
+    "decompose",
+    "erm",
+    "erm_excess",
+    "finite_class_delta",
+    "finite_class_gap",
+    "gaussian_network",
+    "hoeffding",
+    "hoeffding_lemma",
+    "jensen",
+    "learning_curves",
+    "leave_one_out_bound",
+    "margin_dimension",
+    "margin_gap",
+    "markov",
+    "relu_network",
+    "relu_units",
+    "sample_complexity",
+    "select_degree",
+    "separate",
+    "shatter",
+    "split",
+    "srm",
+    "srm_penalty",
+    "study",
+    "svm_bounds",
+    "threshold_network",
+    "threshold_units",
+    "union_bound",
+    "vc_dimension",
+    "vc_gap",
+]
+
+# These load on first use, so that a formula costs no import of JAX or scikit-learn.
+_LAZY = {
+    "barron": ("barron_constant", "barron_network", "gaussian_network"),
+    "curves": ("learning_curves",),
+    "decomposition": ("Decomposition", "decompose"),
+    "networks": ("Network", "relu_network", "threshold_network"),
+    "samples": ("split",),
+    "selection": ("erm", "select_degree", "srm"),
+    "studies": ("Study", "study"),
+    "svm": ("svm_bounds",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _LAZY.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
