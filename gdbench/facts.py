@@ -46,9 +46,7 @@ class Facts:
     def constants(self, hypotheses: Iterable[str]) -> list[str]:
         """The declared constants on which the hypotheses rest."""
         names = {"pl": "mu" if self.pl == self.mu else "pl"}
-        names["lower"] = (
-            "mu" if self.mu is not None else "beta" if self.min_curvature is None else "min_curvature"
-        )
+        names["lower"] = "mu" if self.mu is not None else "beta" if self.min_curvature is None else "min_curvature"
         used = (HYPOTHESES[name].constant for name in hypotheses)
         return list(dict.fromkeys(names.get(name, name) for name in used if name))
 
@@ -80,7 +78,5 @@ HYPOTHESES = {
     "quadratic": Hypothesis("a quadratic", "quadratic", lambda p: p.quadratic),
     "minimum": Hypothesis("a known f_star", "f_star", lambda p: p.f_star is not None),
     "minimiser": Hypothesis("a known x_star", "x_star", lambda p: p.has_minimiser),
-    "exact_gradients": Hypothesis(
-        "exact gradients (no noise, no minibatches)", "", lambda p: not p.stochastic
-    ),
+    "exact_gradients": Hypothesis("exact gradients (no noise, no minibatches)", "", lambda p: not p.stochastic),
 }

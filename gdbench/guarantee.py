@@ -105,6 +105,4 @@ class Judgement:
 
 def judge(guarantee: Guarantee, steps: Steps, shape: tuple[int, ...]) -> list[Judgement]:
     found = guarantee.check(steps)
-    return [
-        Judgement(inequality, shape) for inequality in ([found] if isinstance(found, Inequality) else found)
-    ]
+    return [Judgement(inequality, shape) for inequality in ([found] if isinstance(found, Inequality) else found)]

@@ -3,18 +3,19 @@
 On its own it inlines calls and copies constants. Subclasses use it to count evaluations and to bound rounding.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxprs_in_params
+
+from gdbench.precision import equations
 
 CALLS = frozenset({"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"})
-CUSTOM_CALLS = frozenset({"custom_jvp_call", "custom_vjp_call"})
-CONTROL = frozenset({"scan", "while", "cond"})
+CONTAINERS = CALLS | {"custom_jvp_call", "custom_vjp_call", "scan", "while", "cond"}
 
 # The cells that a program returns, and a tally that adds up over every equation that really runs.
 Outcome = tuple[list[Any], Any]
@@ -24,6 +25,12 @@ def bind(equation: Any, operands: Sequence[Any]) -> list[Any]:
     """The equation's primitive on other operands."""
     result = equation.primitive.bind(*operands, **equation.primitive.get_bind_params(equation.params))
     return list(result) if equation.primitive.multiple_results else [result]
+
+
+def encloses(equation: Any, wanted: Callable[[Any], bool]) -> bool:
+    """Whether the equation is a call or control flow with a wanted equation somewhere inside."""
+    inside = (inner for jaxpr in jaxprs_in_params(equation.params) for inner in equations(jaxpr))
+    return equation.primitive.name in CONTAINERS and any(map(wanted, inside))
 
 
 class Interpreter:
@@ -89,9 +96,7 @@ class Interpreter:
             return results[:carried], (results[carried:], tally)
 
         first = [self.settled(cell) for cell in cells[fixed : fixed + carried]]
-        last, (rows, tallies) = lax.scan(
-            step, first, cells[fixed + carried :], params["length"], params["reverse"]
-        )
+        last, (rows, tallies) = lax.scan(step, first, cells[fixed + carried :], params["length"], params["reverse"])
         return [*last, *rows], tallies.sum(0)
 
     def _while(self, equation: Any, cells: list[Any]) -> Outcome:

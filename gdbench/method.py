@@ -73,10 +73,11 @@ class Method:
 
     def __post_init__(self) -> None:
         if not callable(self.step):
-            raise InputError(
-                "A Method needs a function `step(x, state, f)` that returns the next (x, state)."
-            )
-        claims = (self.claims,) if isinstance(self.claims, str | Guarantee) else tuple(self.claims or ())
+            raise InputError("A Method needs a function `step(x, state, f)` that returns the next (x, state).")
+        given = () if self.claims is None else self.claims
+        claims = tuple(given) if isinstance(given, list | tuple) else (given,)
+        if not all(isinstance(claim, str | Guarantee) for claim in claims):
+            raise InputError(f"claims = {given!r} is not valid: it should be a name or a Guarantee, or a list of them.")
         object.__setattr__(self, "claims", claims)
         object.__setattr__(self, "init", self.init or _no_state)
         object.__setattr__(self, "label", self.label or getattr(self.step, "__name__", "method").strip("<>"))
@@ -91,9 +92,7 @@ class Method:
 
     def grid(self, problem: Problem, steps: int, read: set[str]) -> list[Settings]:
         """Every combination of the settings on a problem. `read` gains the constants that they were given."""
-        return _grid(
-            {key: _resolved(key, value, problem, steps, read) for key, value in self.settings.items()}
-        )
+        return _grid({key: _resolved(key, value, problem, steps, read) for key, value in self.settings.items()})
 
 
 def _resolved(key: str, value: Any, problem: Problem, steps: int, read: set[str]) -> Any:
@@ -133,6 +132,4 @@ def _grid(settings: Mapping[str, Any]) -> list[Settings]:
 
 def describe(settings: Settings) -> str:
     """Settings as JSON. An object such as a schedule appears by its name."""
-    return json.dumps(
-        settings, sort_keys=True, default=lambda value: getattr(value, "__name__", type(value).__name__)
-    )
+    return json.dumps(settings, sort_keys=True, default=lambda value: getattr(value, "__name__", type(value).__name__))

@@ -60,14 +60,10 @@ class Objective:
         self._loss, self._given = loss, value_and_grad
         self._leaves, self._tree = jax.tree.flatten(data)
         self._has_data = data is not None
-        self._traced = [
-            i for i, leaf in enumerate(self._leaves) if isinstance(leaf, float) or hasattr(leaf, "shape")
-        ]
+        self._traced = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, float) or hasattr(leaf, "shape")]
         with working(dtype):
             copies = [np.array(self._leaves[i]) for i in self._traced]
-            self._data = [
-                jax.device_put(leaf.astype(dtype, copy=False) if is_float(leaf) else leaf) for leaf in copies
-            ]
+            self._data = [jax.device_put(leaf.astype(dtype, copy=False) if is_float(leaf) else leaf) for leaf in copies]
         self.evaluate = self.trace(self.value_and_grad, self.vector)
         if float_types(self.evaluate.jaxpr) - {self.vector.dtype}:
             # Either the loss means to mix precisions, or the user has jitted its arrays at another one.
@@ -153,7 +149,5 @@ class Objective:
             step = math.sqrt(self.eps) * (1 + np.linalg.norm(x)) / np.linalg.norm(direction)
             return (self(x + step * direction)[1] - self(x - step * direction)[1]) / (2 * step)
         with working(self.dtype):
-            image = self._second_order(
-                self.evaluate.arrays, x.astype(self.dtype), direction.astype(self.dtype)
-            )
+            image = self._second_order(self.evaluate.arrays, x.astype(self.dtype), direction.astype(self.dtype))
         return np.asarray(image, dtype=float)

@@ -6,13 +6,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Primitive, jaxprs_in_params
+from jax.extend.core import Primitive
 from jax.interpreters import ad, batching
 
 from gdbench.facts import Facts
-from gdbench.interpreter import CALLS, CONTROL, CUSTOM_CALLS, Interpreter, Outcome
+from gdbench.interpreter import Interpreter, Outcome, encloses
 from gdbench.objective import Layout
-from gdbench.precision import equations
 
 Evaluation = tuple[jax.Array, jax.Array]
 
@@ -20,9 +19,7 @@ Evaluation = tuple[jax.Array, jax.Array]
 # it also marks the derivative of a gradient, so a Hessian-vector product counts as one gradient.
 _counted = Primitive("gdbench_counted")
 _counted.def_abstract_eval(lambda result, **_: result)
-ad.deflinear2(
-    _counted, lambda cotangent, _, cost: [_counted.bind(ad.instantiate_zeros(cotangent), cost=cost)]
-)
+ad.deflinear2(_counted, lambda cotangent, _, cost: [_counted.bind(ad.instantiate_zeros(cotangent), cost=cost)])
 batching.primitive_batchers[_counted] = lambda args, axes, cost: (
     _counted.bind(args[0], cost=tuple(count * args[0].shape[axes[0]] for count in cost)),
     axes[0],
@@ -33,10 +30,7 @@ class Counter(Interpreter):
     """Runs a method's step, and tallies the values and gradients that it really evaluates."""
 
     def enters(self, equation: Any) -> bool:
-        inner = (e for jaxpr in jaxprs_in_params(equation.params) for e in equations(jaxpr))
-        return equation.primitive.name in CALLS | CUSTOM_CALLS | CONTROL and any(
-            e.primitive is _counted for e in inner
-        )
+        return encloses(equation, lambda inner: inner.primitive is _counted)
 
     def zero(self) -> Any:
         return np.zeros(2, np.int64)

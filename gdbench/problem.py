@@ -44,9 +44,7 @@ def as_parameters(name: str, x: Any) -> Any:
         return isinstance(node, list) and all(isinstance(v, int | float) or is_vector(v) for v in node)
 
     try:
-        copy = jax.tree.map(
-            lambda leaf: np.asarray(leaf).astype(float, casting="same_kind"), x, is_leaf=is_vector
-        )
+        copy = jax.tree.map(lambda leaf: np.asarray(leaf).astype(float, casting="same_kind"), x, is_leaf=is_vector)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be an array of real numbers, or a pytree of such arrays.") from None
     if Layout.of(copy).dim == 0:

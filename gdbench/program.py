@@ -9,8 +9,9 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.lax import bitcast_convert_type as bitcast
 
-from gdbench.interpreter import Interpreter
+from gdbench.interpreter import Interpreter, Outcome, encloses
 from gdbench.precision import DType, forget_casts, held_arrays, working
 
 _KEPT_PROGRAMS = 256
@@ -36,9 +37,7 @@ class Program:
             return program
         if len(_compiled) > _KEPT_PROGRAMS:
             _compiled.clear()
-        return _compiled.setdefault(
-            program.digest + str(jax.tree.structure(program._lowered.out_info)), program
-        )
+        return _compiled.setdefault(program.digest + str(jax.tree.structure(program._lowered.out_info)), program)
 
     def __call__(self, *args: Any) -> Any:
         with self._lock:
@@ -61,12 +60,41 @@ class Traced:
         return jax.tree.structure(self.shapes).unflatten(results)
 
 
+class _Inliner(Interpreter):
+    """Also sends a callback its operands as raw bits. XLA calls it on a thread where JAX would cut them to 32."""
+
+    def enters(self, equation: Any) -> bool:
+        return super().enters(equation) or encloses(equation, lambda inner: inner.primitive.name == "pure_callback")
+
+    def apply(self, equation: Any, cells: list[Any]) -> Outcome:
+        if equation.primitive.name != "pure_callback":
+            return super().apply(equation, cells)
+        inputs, outputs = ([atom.aval for atom in atoms] for atoms in (equation.invars, equation.outvars))
+
+        def wide(aval: Any) -> bool:
+            return aval.dtype in (np.float64, np.int64)
+
+        def call(*bits: Any) -> list[np.ndarray]:
+            operands = [np.array(b).view(a.dtype)[..., 0] if wide(a) else b for b, a in zip(bits, inputs, strict=True)]
+            with working():
+                results = [np.array(r, a.dtype) for r, a in zip(callback(*operands), outputs, strict=True)]
+            return [r[..., None].copy().view(np.uint32) if wide(r) else r for r in results]
+
+        callback = equation.params["callback"]
+        shapes = [
+            jax.ShapeDtypeStruct(*(((*a.shape, 2), np.uint32) if wide(a) else (a.shape, a.dtype))) for a in outputs
+        ]
+        packed = [bitcast(cell, np.uint32) if wide(a) else cell for cell, a in zip(cells, inputs, strict=True)]
+        results = jax.pure_callback(call, shapes, *packed, vmap_method=equation.params["vmap_method"] or "sequential")
+        return [bitcast(r, a.dtype) if wide(a) else r for r, a in zip(results, outputs, strict=True)], 0
+
+
 def trace(function: Callable[..., Any], dtype: DType, *example: Any) -> Traced:
     """Traces `function(*example)` at a precision. The arrays that it closes over are copied."""
     with working(dtype):
         closed, shapes = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(*example)
         casts = [weakref.ref(array) for array in held_arrays(closed) if isinstance(array, np.ndarray)]
-        closed = jax.make_jaxpr(lambda *flat: Interpreter().run(closed, flat)[0])(*jax.tree.leaves(example))
+        closed = jax.make_jaxpr(lambda *flat: _Inliner().run(closed, flat)[0])(*jax.tree.leaves(example))
         traced = Traced(closed.jaxpr, shapes, list(jax.device_put(closed.consts)))
     if jax.dtypes.canonicalize_dtype(float) != dtype and any(cast() is not None for cast in casts):
         forget_casts()  # A jitted function has kept our casts, which would break the user's next call to it.

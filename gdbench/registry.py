@@ -49,11 +49,7 @@ def load_spec(spec: str, base: Path = Path()) -> Any:
     sys.dont_write_bytecode = True  # Cached bytecode misses an edit made within the same second.
     try:
         importlib.invalidate_caches()
-        found = (
-            vars(importlib.import_module(where))
-            if path is None
-            else runpy.run_path(str(path), run_name="_spec")
-        )
+        found = vars(importlib.import_module(where)) if path is None else runpy.run_path(str(path), run_name="_spec")
     except (Exception, SystemExit) as error:
         raise InputError(f"{where} could not be loaded: {one_line(error)}") from error
     finally:
@@ -61,9 +57,7 @@ def load_spec(spec: str, base: Path = Path()) -> Any:
         # Forgetting the user's modules means that an edit is seen next time, and that workers get them by value.
         for module in set(sys.modules) - before:
             top = module.partition(".")[0]
-            if top not in before and (
-                (folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file()
-            ):
+            if top not in before and ((folder / f"{top}.py").is_file() or (folder / top / "__init__.py").is_file()):
                 del sys.modules[module]
     if name not in found:
         raise unknown(f"object in {where}:", name, (key for key in found if not key.startswith("_")))
@@ -141,11 +135,7 @@ def _configured(given: Any, settings: dict[str, Any]) -> Method:
         return optax_catalogue.baseline(short[given], **settings)
     if inspect.isfunction(given) and (not inspect.signature(given).parameters or _returns_method(given)):
         built = _call(given, given.__name__, **settings)
-        return (
-            built
-            if isinstance(built, Method)
-            else dataclasses.replace(_configured(built, {}), label=given.__name__)
-        )
+        return built if isinstance(built, Method) else dataclasses.replace(_configured(built, {}), label=given.__name__)
     return optax_adapter.from_optax(given, **settings)
 
 
@@ -165,9 +155,7 @@ def claims_of(method: Method) -> tuple[tuple[Guarantee, ...], bool]:
         elif claim in GUARANTEES and not GUARANTEES[claim].is_audit:
             found[claim] = GUARANTEES[claim]
         else:
-            raise unknown(
-                "claim", claim, [*BUILT_IN, *(name for name, g in GUARANTEES.items() if not g.is_audit)]
-            )
+            raise unknown("claim", claim, [*BUILT_IN, *(name for name, g in GUARANTEES.items() if not g.is_audit)])
     return tuple(found.values()), any(isinstance(claim, str) for claim in method.claims)
 
 
@@ -184,9 +172,7 @@ def named_problems(problems: Sequence[Problem]) -> list[Problem]:
         seen[problem.name] += 1
         if seen[problem.name] > 1:
             automatic = problem.name.startswith(
-                problem.family
-                or getattr(problem.loss, "__name__", "").replace("<lambda>", "problem")
-                or "problem"
+                problem.family or getattr(problem.loss, "__name__", "").replace("<lambda>", "problem") or "problem"
             )
             if not automatic or sum(other is problem for other in problems) > 1:
                 raise InputError(f"Two problems are named {problem.name!r}. Give each its own `name`.")
@@ -203,18 +189,14 @@ def named_methods(methods: Sequence[Method]) -> list[Method]:
         name = method.name or method.label
         if not method.name and labels[name] > 1:
             shown = (
-                f"{key}={value}"
-                for key, value in method.settings.items()
-                if isinstance(value, int | float | list)
+                f"{key}={value}" for key, value in method.settings.items() if isinstance(value, int | float | list)
             )
             name = f"{name}({words})" if (words := ", ".join(shown)) else name
             if name in named and not method.settings and not method.tuned and name not in BUILT_IN:
                 name = f"{name} #{sum(other.startswith(name) for other in named) + 1}"
         if name in named:
             raise InputError(f"Two methods are named {name!r}. Give each its own `name`.")
-        if (
-            method.tuned and method.claims
-        ):  # A claim is made at the textbook step, so there is nothing to tune.
+        if method.tuned and method.claims:  # A claim is made at the textbook step, so there is nothing to tune.
             method = at_textbook_step(method)
         named[name] = dataclasses.replace(method, name=name)
     return list(named.values())
@@ -222,6 +204,4 @@ def named_methods(methods: Sequence[Method]) -> list[Method]:
 
 def at_textbook_step(method: Method) -> Method:
     assert method.tune is not None
-    return dataclasses.replace(
-        method, settings={**method.settings, method.tune: per_problem(lambda p: 1 / p.beta)}
-    )
+    return dataclasses.replace(method, settings={**method.settings, method.tune: per_problem(lambda p: 1 / p.beta)})

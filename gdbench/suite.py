@@ -134,7 +134,9 @@ def _problem_grid(table: dict[str, Any], before: int) -> list[tuple[str, dict[st
     for values in itertools.product(*axes.values()):
         chosen = dict(zip(axes, values, strict=True))
         keys = {key: value for key, value in (table | chosen).items() if key != "family"}
-        if chosen and (stem := keys.get("name", None if family in families.FAMILIES else family)):
+        if chosen and (
+            stem := keys.get("name", family if family in instances() and family not in families.FAMILIES else None)
+        ):
             keys["name"] = f"{stem}({', '.join(f'{key}={value}' for key, value in chosen.items())})"
         grid.append((family, keys))
     return grid

@@ -46,9 +46,7 @@ class Point:
         ball = Ball(self._columns["value"], self._columns["value_error"])
         if self._slack is None:
             return ball
-        return self._moved(
-            ball, self._slope + self._columns["grad_norm"] + (self._facts.beta or 0) * self._slack
-        )
+        return self._moved(ball, self._slope + self._columns["grad_norm"] + (self._facts.beta or 0) * self._slack)
 
     @cached_property
     def gap(self) -> Ball:
@@ -135,6 +133,13 @@ class Steps(Constants):
         """x_k, for a theorem about one step. `reached` is the same point with no slack, for audits."""
         return Point(self, self._new, self.slack, self._old["grad_norm"])
 
+    @cached_property
+    def after_momentum(self) -> Point:
+        """`after`, for a method with momentum, where rounding in the two steps before can surface only now."""
+        before = self.running["slack_before"]
+        earlier = np.concatenate([self._totals["slack_before"], before[:, :-1]], axis=1)
+        return Point(self, self._new, self.slack + before + earlier, self._old["grad_norm"])
+
     def drifted(self, amplification: Any = 1) -> Point:
         """x_k, for a theorem about the whole run, where a method can magnify each step's slack this many times."""
         return Point(self, self._new, amplification * self.running["drift"])
@@ -146,11 +151,11 @@ class Steps(Constants):
         gradient = self.before.grad_norm
         return {
             "drift": self._totals["drift"] + np.cumsum(self.slack, axis=1),
+            "slack": self.slack,
+            "slack_before": np.concatenate([self._totals["slack"], self.slack[:, :-1]], axis=1),
             "lost": self._totals["lost"] + np.cumsum(lost, axis=1),
             "best": np.minimum(self._totals["best"], np.minimum.accumulate(gradient.value, axis=1)),
-            "floor": np.minimum(
-                self._totals["floor"], np.minimum.accumulate(gradient.value - gradient.error, axis=1)
-            ),
+            "floor": np.minimum(self._totals["floor"], np.minimum.accumulate(gradient.value - gradient.error, axis=1)),
         }
 
     @cached_property
@@ -197,5 +202,5 @@ class Steps(Constants):
 
 
 def no_totals(runs: int) -> Columns:
-    start = {"drift": 0.0, "lost": 0.0, "best": math.inf, "floor": math.inf}
+    start = {"drift": 0.0, "slack": 0.0, "slack_before": 0.0, "lost": 0.0, "best": math.inf, "floor": math.inf}
     return {name: np.full((runs, 1), value) for name, value in start.items()}

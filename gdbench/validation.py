@@ -67,9 +67,7 @@ def checked(name: str, value: Any, annotation: Any) -> Any:
         raise InputError(f"{name} = {shown[:80]} is not valid: {cause}.") from None
 
 
-def checked_call(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
-) -> dict[str, Any]:
+def checked_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of a call by name, each validated."""
     known = annotations(function)
     for key in kwargs:

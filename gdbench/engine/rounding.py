@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from gdbench.interpreter import CALLS, CONTROL, CUSTOM_CALLS, Interpreter, Outcome, bind
+from gdbench.interpreter import CONTAINERS, Interpreter, Outcome, bind
 from gdbench.precision import is_float
 from gdbench.program import Traced
 
@@ -79,7 +79,7 @@ class ErrorBounds(Interpreter):
         self.unbounded: set[str] = set()
 
     def enters(self, equation: Any) -> bool:
-        return equation.primitive.name in CALLS | CUSTOM_CALLS | CONTROL
+        return equation.primitive.name in CONTAINERS
 
     def constant(self, value: Any) -> Cell:
         return Cell(value)
@@ -114,6 +114,8 @@ class ErrorBounds(Interpreter):
         name = equation.primitive.name
         if not values or name in _PIECEWISE_CONSTANT:
             return None
+        if "callback" in name:
+            self.unbounded.add(name)
         out, exact = values[0], all(cell.error is None for cell in cells)
         if name == "select_n":
             return _selected(cells[0], cells[1:])
@@ -148,9 +150,10 @@ class ErrorBounds(Interpreter):
                 bind(equation, [_size(cells[0]) + _error(cells[0])]),
             )
             return reach - size + _rounding(reach, 3 * terms)
-        if not any(is_float(cell.value) for cell in cells) and "callback" not in name:
+        if any(is_float(cell.value) for cell in cells):
+            self.unbounded.add(name)
+        elif not self.unbounded:
             return None  # Made from integers alone, such as random bits: a constant of the function.
-        self.unbounded.add(name)
         terms = max((jnp.size(cell.value) for cell in cells), default=1)
         return [_rounding(jnp.max(jnp.abs(v), initial=0), 16 * _growth(terms)) if is_float(v) else None for v in values]
 

@@ -58,7 +58,7 @@ def _nesterov_potential(s: Steps) -> Inequality:
     def potential(point: Point, weight: Any) -> Ball:
         return point.gap * weight**2 + s.beta / 2 * point.extrapolated(weight - 1)
 
-    return Inequality(potential(s.after, _weight(s.k)), potential(s.before, _weight(s.k - 1)))
+    return Inequality(potential(s.after_momentum, _weight(s.k)), potential(s.before, _weight(s.k - 1)))
 
 
 nesterov_potential = Guarantee(
@@ -86,7 +86,7 @@ def _strong_potential(c: Constants, point: Point) -> Ball:
 
 nesterov_contraction = Guarantee(
     "nesterov_contraction",
-    lambda s: shrinks(_strong_potential(s, s.before), _strong_potential(s, s.after), (s.mu / s.beta) ** 0.5),
+    lambda s: shrinks(_strong_potential(s, s.before), _strong_potential(s, s.after_momentum), (s.mu / s.beta) ** 0.5),
     needs=("smooth", "strongly_convex", "minimiser", "minimum"),
     statement="V_{k+1} ≤ (1 − 1/√κ)·V_k, where V_k = gap_k + (μ/2)‖x_{k−1} + √κ(x_k − x_{k−1}) − x*‖²",
     tight_on="βx²/2 with μ = β",

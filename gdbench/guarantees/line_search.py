@@ -51,9 +51,7 @@ def _armijo_step(s: Steps) -> Inequality:
     shortest = _shortest_step(s) * s.before.grad_norm
     # Noise in f can make the search reject a step that was good.
     promised = (1 - _setting(s, "c")) * s.reached.move.value * s.before.grad_norm.value
-    return Inequality(
-        shortest.widened(shortest.value * np.fmin(1, s.decrease.error / promised)), s.after.move
-    )
+    return Inequality(shortest.widened(shortest.value * np.fmin(1, s.decrease.error / promised)), s.after.move)
 
 
 armijo_step = Guarantee(

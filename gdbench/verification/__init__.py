@@ -7,7 +7,7 @@ from gdbench.engine.options import Options
 from gdbench.method import Claims
 from gdbench.registry import as_method, at_textbook_step, named_methods
 from gdbench.runner import carry_out
-from gdbench.verification.instances import HUGE, LONG_HORIZON, ORDINARY, SHORT_HORIZONS, STARTS, TINY, instances
+from gdbench.verification.instances import STARTS, plan
 from gdbench.verification.verdict import Verification
 
 
@@ -20,18 +20,19 @@ def verify(method: Any, *, claims: Claims | None = None) -> Verification:
     if resolved.tuned:
         resolved, remark = at_textbook_step(resolved), f"It was given no {resolved.tune}, and ran at 1/beta."
     methods = named_methods([resolved])
-    ordinary = instances(ORDINARY)
-    every = [*ordinary, *instances(TINY), *instances(HUGE)]
-    engine = Engine()
+    engine, planned = Engine(), plan()
     store, *others = (
         carry_out(engine, [each.problem for each in chosen], methods, Options(steps, 0.0, "gap", "float64"), STARTS)
-        for steps, chosen in [(LONG_HORIZON, every), *((steps, ordinary) for steps in SHORT_HORIZONS)]
+        for steps, chosen in planned.items()
     )
     for other in others:
+        store.manifest["problems"] |= other.manifest["problems"]
         for part in other.parts:
             store.add(part)
     given = repr(method) if isinstance(method, str) else "method"
     source = f"method = gb.as_method({given}, claims={claims!r})" if isinstance(claims, str) else f"method = {given}"
     if source == "method = method":
         source = "# `method` is the one that was verified."
-    return Verification(store, {each.problem.name: each for each in every}, source, remark)
+    return Verification(
+        store, {each.problem.name: each for chosen in planned.values() for each in chosen}, source, remark
+    )

@@ -13,6 +13,7 @@ STARTS = 32
 # A bound at step N is attained from a start made for that N, and some methods must be told N in advance.
 SHORT_HORIZONS = (1, 2, 3, 4, 7, 15)
 LONG_HORIZON = 256
+MARATHON = 16_384
 # No powers of two, so that products really round.
 ORDINARY, TINY, HUGE = 3.0, 1.1e-12, 9e11
 _DIM = 9
@@ -63,10 +64,11 @@ def _huber_starts() -> list[float]:
     horizons = (*SHORT_HORIZONS, LONG_HORIZON)
     gradient_descent = [start for n in horizons for start in (2 * n + 1, n + 1)]
     silver = [2 * (1 + math.sqrt(2)) ** j - 1 for j in (1, 2, 3, 4, 6, 8)]
-    return sorted({*gradient_descent, *silver, *(ogm_theta(n) ** 2 for n in horizons), 0.5, 1e2, 1e3, 1e5, 1e7})
+    others = (0.5, 1e2, 1e3, 1e5, 1e7)
+    return sorted({*gradient_descent, *silver, *(ogm_theta(n) ** 2 for n in horizons), *others})
 
 
-def instances(scale: float) -> list[Instance]:
+def _at_scale(scale: float) -> list[Instance]:
     """The instances whose beta is about `scale`."""
     # After N gradient steps the curvature beta/(2N + 1) is the worst.
     fractions = (0.1, 1 / 9, 1 / 7, 1 / 5, 1 / 3, 1 / 2, 2 / 3, 0.9, 1)
@@ -84,3 +86,22 @@ def instances(scale: float) -> list[Instance]:
         _instance("lessard", [3.3, 3.07, 3.46, 3.0, 3.5, *np.linspace(-6.1, 6.9, 27).round(2)], scale=scale / 25),
         _instance("nesterov_chain", None, scale=scale),
     ]
+
+
+def _curved() -> Instance:
+    """A function that is quadratic on no ray, so that a line search has to iterate."""
+    starts = 3 * np.random.default_rng(0).standard_normal((STARTS, 3))
+    return _instance("logistic", starts.round(2), data={"rows": 12, "features": 3}, l2=0.02)
+
+
+def _distant() -> Instance:
+    """A start so far out that momentum builds for thousands of steps, and shows a step that is 0.1% too long."""
+    instance = _instance("huber_valley", None, scale=ORDINARY, x0=[1e7])
+    return instance._replace(problem=dataclasses.replace(instance.problem, name="huber_valley(beta=3, x0=1e7)"))
+
+
+def plan() -> dict[int, list[Instance]]:
+    """The instances to run for each number of steps."""
+    ordinary = _at_scale(ORDINARY)
+    every = [*ordinary, *_at_scale(TINY), *_at_scale(HUGE), _curved()]
+    return {LONG_HORIZON: every, MARATHON: [_distant()]} | dict.fromkeys(SHORT_HORIZONS, ordinary)

@@ -113,9 +113,8 @@ class Verification(Results):
 
     def __repr__(self) -> str:
         failures, name = self.failures(), self.runs["method"].iloc[0]
-        lines = [
-            f"{name}: {'FAILED' if failures else 'passed'}, in {len(self.runs):,} runs on {len(self.problems)} functions."
-        ]
+        outcome = "FAILED" if failures else "passed"
+        lines = [f"{name}: {outcome}, in {len(self.runs):,} runs on {len(self.problems)} functions."]
         lines += [self._remark] if self._remark else []
         if len(self.claims):
             table = self.claims[["guarantee", "verdict", "tightness", "problem"]].rename(
@@ -147,7 +146,7 @@ def _behaviour(curve: pd.DataFrame, reason: str) -> str:
         return reason
     if gaps[-quarter:].min() < 0.9 * gaps[-2 * quarter : -quarter].min():
         return reason
-    if curve["x1"].notna().all() if "x1" in curve else False:
+    if "x1" in curve and curve["x1"].notna().all():
         x = curve["x1"].to_numpy()
         for period in range(2, 9):
             if np.allclose(x[-period:], x[-2 * period : -period], rtol=1e-9) and not np.isclose(x[-1], x[-2]):

@@ -116,6 +116,22 @@ METHODS = [
     gb.methods.gd(gb.per_problem(lambda p: [0.5 / p.beta, 1 / p.beta, 1.5 / p.beta, 2 / (p.beta + (p.mu or p.beta))])),
     *(name for name in gb.methods.BUILT_IN if name != "gd"),
     gb.from_optax(optax.adam, learning_rate=0.1),
+    # optax holds momentum as a sum of gradients, which rounds differently from the built-in methods.
+    gb.from_optax(
+        optax.sgd,
+        name="optax as nesterov",
+        claims="nesterov_strongly_convex",
+        learning_rate=gb.per_problem(lambda p: 1 / p.beta),
+        momentum=gb.per_problem(lambda p: (p.beta**0.5 - p.mu**0.5) / (p.beta**0.5 + p.mu**0.5)),
+        nesterov=True,
+    ),
+    gb.from_optax(
+        optax.sgd,
+        name="optax as heavy ball",
+        claims="heavy_ball",
+        learning_rate=gb.per_problem(lambda p: 4 / (p.beta**0.5 + p.mu**0.5) ** 2),
+        momentum=gb.per_problem(lambda p: ((p.beta**0.5 - p.mu**0.5) / (p.beta**0.5 + p.mu**0.5)) ** 2),
+    ),
 ]
 GRID = list(itertools.product((1, 2, 1e2, 1e6, 1e12), (1e-12, 1.0, 1e12), (0.0, 1e8), (0, 1)))
 QUICK = {

@@ -1,0 +1,38 @@
+"""The same workloads through gdbench, with every step checked. As a program it saves the results."""
+
+import dataclasses
+import sys
+from functools import partial
+
+import gdbench as gb
+from benchmarks import workloads
+
+
+def problems(workload, own=False):
+    """`own` passes the hand-written loss, as a user would, in place of the family."""
+    found = []
+    for label, (family, data, dim) in workload.problems().items():
+        if own:
+            from benchmarks.handwritten import LOSSES
+
+            problem = gb.Problem(LOSSES[family], workloads.start(dim, 0), data=data)
+        elif family == "quadratic":
+            problem = gb.families.quadratic(matrix=data)
+        else:
+            problem = gb.families.FAMILIES[family](data[:2], **({"l2": data[2]} if len(data) > 2 else {}))
+        found.append(dataclasses.replace(problem, name=label, start=partial(workloads.start, dim)))
+    return found
+
+
+def run(workload, problems, out=None):
+    methods = [
+        dataclasses.replace(gb.as_method(f"optax.{name}", learning_rate=workload.rates), name=name)
+        for name in workload.optimisers
+    ]
+    options = {"steps": workload.steps, "seeds": workload.seeds, "tolerance": workload.tolerance}
+    return gb.run(problems, methods, measure="gradient", out=out, **options)
+
+
+if __name__ == "__main__":
+    chosen = workloads.WORKLOADS[sys.argv[1]]
+    run(chosen, problems(chosen), out=sys.argv[2]).assert_ok()

@@ -1,0 +1,136 @@
+"""Precision, counting, batching and recording."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax import lax
+
+import gdbench as gb
+from gdbench.engine.curves import kept_rows
+
+F = gb.families
+
+
+@pytest.mark.parametrize("jitted", [False, True])
+def test_an_array_the_user_has_jitted_in_float32_runs_in_float64_and_still_works_after(jitted):
+    A = np.diag([0.1, 0.7]) + 0.01
+
+    def loss(x):
+        return x @ (A @ x) / 2
+
+    users = jax.jit(loss)
+    before = users(np.ones(2))
+    results = gb.run(gb.Problem(users if jitted else loss, [1.0, 1.0]), gb.methods.gd(1.0), steps=1)
+    assert results.steps["value"][0] == pytest.approx(0.42, abs=1e-15)
+    assert users(np.ones(2)) == before
+    assert (jnp.ones(2) @ A).dtype == before.dtype
+
+
+def test_a_change_to_a_closure_is_seen_by_the_next_run():
+    weights = {"w": np.ones(1), "c": 1.0}
+    problem = gb.Problem(lambda x: weights["c"] * jnp.sum(weights["w"] * x**2), [1.0])
+    values = [gb.run(problem, gb.methods.gd(0.1), steps=1).steps["value"][0]]
+    weights["w"][0], weights["c"] = 2.0, 3.0
+    assert [*values, gb.run(problem, gb.methods.gd(0.1), steps=1).steps["value"][0]] == [1, 6]
+
+
+def test_float32_really_runs_in_float32():
+    values = gb.run(F.quadratic(dim=3), "gd", steps=5, dtype="float32").steps["value"]
+    assert (values == values.astype(np.float32)).all()
+
+
+def test_parameters_may_be_any_pytree():
+    problem = gb.Problem(
+        lambda p: jnp.sum((p["w"] - 2) ** 2) + (p["b"][0] + 1) ** 2, {"w": np.zeros((2, 3)), "b": (0.0,)}, beta=2
+    )
+    results = gb.run(problem, "gd")
+    found = problem.layout.unflatten(results.solution(0))
+    assert (found["w"].tolist(), found["b"]) == ([[2.0] * 3] * 2, (-1.0,))
+
+
+def test_evaluations_are_counted_inside_loops_branches_and_derivatives():
+    def step(x, state, f):
+        searched = lax.while_loop(lambda c: c[0] < f.k, lambda c: (c[0] + 1, c[1] + f(x * c[0])), (0, 0.0))[1]
+        branch = lax.cond(f.k == 1, lambda: f.grad(2 * x), lambda: x)
+        spread = jax.vmap(f)(jnp.stack([x, -x, 2 * x])).sum()
+        return x - 1e-3 * (searched + spread + branch + jax.grad(f)(3 * x) + f.hvp(x, x)), state
+
+    steps = gb.run(F.quadratic(dim=3), gb.Method(step=step), steps=3).steps
+    assert np.diff(steps["value_evals"]).tolist() == [3, 4, 5]
+    assert np.diff(steps["grad_evals"]).tolist() == [2, 3, 2]
+
+
+def test_line_search_evaluations_are_counted():
+    # From x = 1 on 5x², the steps 1, 1/2 and 1/4 overshoot and 1/8 is taken. f(x0) is needed once.
+    run = gb.run(F.quadratic(eigenvalues=[10], x0=[1]), "armijo", steps=3, tolerance=0).runs.iloc[0]
+    assert run[["value_evals", "grad_evals", "passes"]].tolist() == [13, 3, 13]
+
+
+def test_runs_stop_on_their_own_and_match_a_closed_form():
+    rates = np.geomspace(1e-3, 0.9, 40)
+    results = gb.run(F.quadratic(eigenvalues=[1], x0=[1]), gb.methods.gd(rates), steps=3000, tolerance=1e-6)
+    expected = np.minimum(np.ceil(np.log(1e-3) / np.log(1 - rates) - 1e-9), 3000)
+    assert results.runs["steps"].tolist() == pytest.approx(expected, abs=1)
+    steps = results.steps
+    assert steps["value"].to_numpy() == pytest.approx((1 - rates[steps["run"]]) ** (2 * steps["step"]) / 2, rel=1e-10)
+    assert steps.groupby("run").size().tolist() == (results.runs["steps"] + 1).tolist()
+
+
+def test_long_runs_are_thinned_and_still_checked_at_every_step():
+    results = gb.run(F.quadratic(eigenvalues=[1e-6, 1], rotate=False), "gd", steps=100_001, tolerance=0)
+    kept = results.steps["step"]
+    assert kept[:10_001].tolist() == list(range(10_001))
+    assert (kept.iloc[-1], len(kept) <= kept_rows(100_001) < 20_000) == (100_001, True)
+    assert results.checks.query("guarantee == 'descent_lemma'")["held"].item() == 100_001
+
+
+def test_a_seed_gives_every_method_the_same_start_and_the_same_noise():
+    problem = F.logistic({"rows": 50, "features": 3}, batch_size=5, noise=0.01)
+    results = gb.run(problem, [gb.methods.gd(0.1), optax.sgd(0.1)], steps=20, seeds=3)
+    gd, sgd = results.steps["value"].to_numpy().reshape(2, 3, -1)
+    assert gd == pytest.approx(sgd, rel=1e-12)
+    assert len(set(gd[:, 0])) == 3
+    assert results.runs["passes"].tolist() == pytest.approx([20 * 5 / 50] * 6)
+
+
+def test_minibatch_gradients_average_to_the_true_one():
+    X = np.arange(1.0, 9.0)
+    problem = gb.Problem(lambda w, X: jnp.mean(X * w[0]), [0.0], data=X, batch_size=2)
+    moves = -np.diff(gb.run(problem, gb.methods.gd(1.0), steps=4000, tolerance=0).steps["x1"])
+    assert moves.mean() == pytest.approx(4.5, abs=0.1)
+    assert moves.var() == pytest.approx(X.var() / 2, rel=0.1)
+
+
+def test_one_failing_method_does_not_stop_the_others():
+    def crash(x, state, f):
+        raise RuntimeError("boom")
+
+    methods = [gb.Method(step=crash), gb.from_optax(optax.sgd, learning_rate=[0.5, float("inf")]), "cg", "gd"]
+    results = gb.run(F.sine(dim=2, x0=0.01), methods, steps=5)
+    assert results.runs["status"].tolist() == ["error", "diverged", "diverged", "skipped", "converged"]
+    assert results.runs["reason"][[0, 3]].tolist() == ["RuntimeError: boom", "needs a quadratic"]
+    assert not results.ok
+
+
+def test_wall_time_leaves_out_compilation(monkeypatch):
+    from gdbench.engine import timing
+
+    compilations, inside = [], []
+    monkeypatch.setattr(
+        "jax.stages.Lowered.compile",
+        lambda self, compile=jax.stages.Lowered.compile: (compilations.append(1), compile(self))[1],
+    )
+
+    def seconds(run):
+        before = len(compilations)
+        inside.append((run(), len(compilations) - before))
+        return timing.seconds(run)
+
+    monkeypatch.setattr("gdbench.runner.pair.seconds", seconds)
+    results = gb.run(F.quadratic(dim=7), "nesterov", steps=40, timing=True)
+    ((x, compiled),) = inside
+    assert compiled == 0
+    assert x == pytest.approx(results.solution(0), rel=1e-12)
+    assert results.runs["seconds"].item() > 0

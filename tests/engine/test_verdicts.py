@@ -1,0 +1,183 @@
+"""What the recorder says of runs whose right verdict is known."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import gdbench as gb
+
+F = gb.families
+BOYD = {"eigenvalues": [1, 10], "rotate": False, "x0": [10, 1]}
+
+
+def row(results, name):
+    return results.checks.set_index("guarantee").loc[name]
+
+
+def claiming_gd(factor):
+    return gb.from_optax(optax.sgd, claims="gd", learning_rate=gb.per_problem(lambda p: factor / p.beta))
+
+
+@pytest.mark.parametrize("quadratic", [True, False], ids=["closed form", "numerical search"])
+def test_exact_line_search_reproduces_boyds_sequence(quadratic):
+    results = gb.run(dataclasses.replace(F.quadratic(**BOYD), quadratic=quadratic), "exact_line_search", steps=5)
+    published = [55, 36.8181818182, 24.6468820436, 16.4991524424, 11.0448871722, 7.39368480121]
+    assert results.steps["value"].tolist() == pytest.approx(published, abs=1e-10)
+    assert results.steps["x2"].tolist() == pytest.approx((-9 / 11) ** np.arange(6), abs=1e-10)
+    assert row(results, "kantorovich")["tightness"] == pytest.approx(1, abs=1e-10)
+
+
+def test_the_line_search_is_never_worse_than_one_over_beta_on_rastrigin():
+    results = gb.run(F.rastrigin(dim=3), ["gd", "exact_line_search"], steps=1, seeds=200, tolerance=0)
+    gd, exact = results.runs["value"].to_numpy().reshape(2, -1)
+    assert (exact <= gd * (1 + 1e-14)).all()
+    assert (exact < 0.99 * gd).any()
+
+
+def test_a_short_step_meets_the_textbook_contraction_and_fails_the_tight_one():
+    results = gb.run(F.quadratic(dim=10, condition=10), claiming_gd(0.6), steps=100)
+    assert row(results, "contraction")["verdict"] == "held"
+    assert row(results, "tight_contraction")[["verdict", "blame"]].tolist() == ["violated", "method"]
+
+
+def test_a_violation_names_its_first_step_and_both_sides():
+    def step(x, state, f):
+        return x - jnp.where(f.k == 700, 0.0, 1.0) * f.grad(x), state
+
+    problem = F.quadratic(eigenvalues=[1e-3, 1], rotate=False, x0=[1, 0])
+    found = row(gb.run(problem, gb.Method(step=step, claims="gd"), steps=900), "descent_lemma")
+    promised = (1e-3 * 0.999**700) ** 2 / 2
+    assert (found["first_violation"], found["violated"], found["held"]) == (700, 1, 899)
+    assert [found["left"], found["right"]] == pytest.approx([promised, 0], rel=1e-9)
+    assert "step 700" in found["reason"]
+    assert f"{promised:.6g}" in found["reason"]
+
+
+def test_adam_is_not_held_to_what_it_does_not_claim():
+    found = row(gb.run(F.quadratic(**BOYD), optax.adam(0.1), steps=20), "descent_lemma")
+    assert found[["verdict", "reason"]].tolist() == ["not_applicable", "adam does not claim it"]
+
+
+def test_a_halved_beta_is_blamed_with_the_curvature_seen():
+    results = gb.run(F.quadratic(dim=20, beta=0.5), ["gd", optax.adam(0.1)], steps=200)
+    violated = results.checks.query("verdict == 'violated'")
+    assert set(violated["method"]) == {"gd", "adam"}
+    assert "descent_lemma" in set(violated["guarantee"])
+    assert set(violated["blame"]) == {"beta"}
+    assert violated["reason"].str.startswith("the declared beta = 0.5 is refuted: curvature 1 was seen").all()
+    with pytest.raises(AssertionError, match="beta = 0.5 is refuted"):
+        results.assert_ok()
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1.0, 1e12])
+def test_beta_understated_by_one_part_in_a_billion_is_caught_from_the_worst_start(scale):
+    results = gb.run(
+        F.quadratic(dim=12, condition=100, scale=scale, start="top", beta=scale * (1 - 1e-9)), "gd", steps=3
+    )
+    assert row(results, "descent_lemma")[["verdict", "first_violation", "blame"]].tolist() == ["violated", 0, "beta"]
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: F.quadratic(dim=500, spectrum="chebyshev"),
+        lambda: F.logistic("sklearn:breast_cancer", standardize=True),
+        F.sine,
+    ],
+)
+def test_the_active_audit_catches_a_tenth_of_a_percent_from_a_random_start(build):
+    problem = build()
+    honest = row(gb.run(problem, "gd", steps=5), "curvature_probe")
+    assert honest["verdict"] == "held"
+    assert "does not confirm" in honest["reason"]
+    wrong = row(gb.run(dataclasses.replace(problem, beta=0.999 * problem.beta), "gd", steps=5), "curvature_probe")
+    assert wrong[["verdict", "blame"]].tolist() == ["violated", "beta"]
+
+
+def test_an_estimated_beta_never_yields_a_violation():
+    problem = gb.Problem(lambda x: jnp.sum(jnp.sqrt(1 + x * x)), [3.0], beta="estimate", mu=0)
+    assert (problem.beta, problem.beta.source) == (pytest.approx(10**-1.5), "estimated")
+    results = gb.run(problem, "gd", steps=20)
+    assert results.ok
+    assert row(results, "descent_lemma")["verdict"] == "unresolved"
+    assert "beta is only an estimate" in row(results, "descent_lemma")["reason"]
+
+
+def test_a_suspect_step_through_a_callback_is_unresolved():
+    @jax.custom_vjp
+    def loss(x):
+        return jax.pure_callback(
+            lambda x: (x * x).sum() / 2, jax.ShapeDtypeStruct((), x.dtype), x, vmap_method="sequential"
+        )
+
+    loss.defvjp(lambda x: (loss(x), x), lambda x, cotangent: (cotangent * x,))
+    assert row(gb.run(gb.Problem(loss, [1.0], beta=2), "gd", steps=5), "descent_lemma")["verdict"] == "held"
+    results = gb.run(gb.Problem(loss, [1.0], beta=0.6), "gd", steps=5)
+    assert results.ok
+    assert row(results, "descent_lemma")["verdict"] == "unresolved"
+    assert "pure_callback" in row(results, "descent_lemma")["reason"]
+
+
+def test_steps_below_rounding_are_counted_and_never_held():
+    found = row(gb.run(F.quadratic(dim=5, scale=1e-12, offset=1e8), "gd", steps=50, tolerance=0), "descent_lemma")
+    assert found[["verdict", "held", "unresolved"]].tolist() == ["unresolved", 0, 50]
+
+
+def test_a_gap_that_rounding_swallows_is_not_convergence():
+    assert gb.run(F.quadratic(dim=5, scale=1e-12, offset=1e8), "gd", steps=50).runs["status"].item() == "budget"
+
+
+def test_tightness_ignores_a_constant_added_to_f():
+    plain, shifted = (gb.run(F.quadratic(dim=5, condition=10, offset=c), "gd", steps=30).checks for c in (0.0, 100.0))
+    claims = plain["kind"] == "claim"
+    assert shifted["tightness"][claims].tolist() == pytest.approx(plain["tightness"][claims].tolist(), rel=1e-4)
+
+
+def test_a_nan_iterate_violates_every_applicable_claim_and_keeps_its_curve():
+    method = gb.Method(
+        step=lambda x, state, f: (jnp.where(f.k == 2, jnp.nan, x - f.grad(x) / f.beta), state), claims="gd"
+    )
+    results = gb.run(F.quadratic(**BOYD), method, steps=10)
+    claims = results.checks.query("kind == 'claim'")
+    assert (set(claims["verdict"]), set(claims["first_violation"])) == ({"violated"}, {2})
+    assert (results.runs["status"].item(), results.steps["step"].tolist()) == ("diverged", [0, 1, 2, 3])
+
+
+def test_a_rise_that_the_bound_allows_is_not_divergence():
+    problem = F.quadratic(eigenvalues=[1e-6, 1], rotate=False, x0=[0, 1])
+    run = gb.run(problem, "heavy_ball", steps=1000).runs.iloc[0]
+    rho = 0.999 / 1.001
+    assert run["status"] == "budget"
+    assert run["value"] / 0.5 == pytest.approx(((1 + 1000 * (1 + rho)) * rho**1000) ** 2, rel=1e-8)
+
+
+def test_ending_above_the_start_is_divergence():
+    runs = gb.run(F.quadratic(**BOYD), gb.methods.gd([0.1, 0.205, 5.0]), steps=60).runs
+    assert runs["status"].tolist() == ["budget", "diverged", "diverged"]
+
+
+def test_noise_makes_claims_inapplicable_and_leaves_the_audits():
+    results = gb.run(F.quadratic(**BOYD, noise=0.1), "gd", steps=50)
+    assert "exact gradients" in row(results, "descent_lemma")["reason"]
+    assert row(results, "smoothness")["verdict"] == "held"
+    steps = results.steps
+    assert steps["value"].to_numpy() == pytest.approx((steps["x1"] ** 2 + 10 * steps["x2"] ** 2) / 2)
+
+
+def test_float32_inside_a_method_is_no_false_alarm():
+    def step(x, state, f):
+        return x - (1 / f.beta).astype(jnp.float32) * f.grad(x).astype(jnp.float32), state
+
+    gb.run(
+        F.quadratic(dim=4, condition=10, scale=3.0, start="bottom"), gb.Method(step=step, claims="gd"), steps=50
+    ).assert_ok()
+
+
+def test_theory_predicts_the_steps_to_a_tolerance():
+    problem = F.quadratic(eigenvalues=[1, 100], rotate=False, x0=[100, 1])
+    run = gb.run(problem, "exact_line_search", tolerance=1e-6).runs.iloc[0]
+    assert (run["steps"], run["predicted_steps"]) == (346, 346)

@@ -1,0 +1,162 @@
+"""Nothing lost and nothing stale: saving, loading and continuing a results folder."""
+
+import errno
+import json
+import tempfile
+from pathlib import Path
+
+import filelock
+import numpy as np
+import optax
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+import gdbench as gb
+from gdbench.engine.batch import Engine
+
+F = gb.families
+TABLES = ("problems", "runs", "checks", "steps")
+
+
+def assert_same(a, b):
+    for table in TABLES:
+        assert_frame_equal(getattr(a, table), getattr(b, table), check_exact=True)
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The name of the method of each batch that is really run."""
+    names, execute = [], Engine.execute
+    monkeypatch.setattr(
+        Engine, "execute", lambda self, batch: (names.append(batch.method.name), execute(self, batch))[1]
+    )
+    return names
+
+
+@settings(max_examples=8)
+@given(st.text(min_size=1, max_size=12), st.integers(1, 70), st.lists(st.floats(1e-3, 1e3), min_size=2, max_size=4))
+def test_what_is_saved_loads_unchanged(name, steps, rates):
+    with tempfile.TemporaryDirectory() as folder:
+        request = (F.sine(dim=2, name=name), [gb.methods.gd(rates, name=f"../{name}"), "cg"])
+        saved = gb.run(*request, steps=steps, out=folder)
+        assert_same(saved, gb.load(folder))
+        assert_same(saved, gb.run(*request, steps=steps))
+        assert {path.suffix for path in Path(folder).rglob("*.*")} <= {".json", ".parquet", ""}
+
+
+def test_format_1_still_opens():
+    results = gb.load(Path(__file__).parent / "format_1")
+    boyd = results.runs.query("problem == 'boyd' and method == 'exact_line_search'").iloc[0]
+    assert results.steps_of([boyd["run"]])["value"][:3].tolist() == pytest.approx([55, 36.8181818182, 24.6468820436])
+    assert results.solution(boyd["run"]) == pytest.approx([10 * (9 / 11) ** 10, (9 / 11) ** 10])
+    assert set(results.checks["verdict"]) >= {"held", "violated", "not_applicable"}
+    assert set(results.runs["role"]) == {"final", "tuning"}
+    assert results.manifest["provenance"]["dtype"] == "float64"
+
+
+def test_nothing_is_written_without_out(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    gb.run("boyd", "gd", steps=2)
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_what_changed_is_computed_again(tmp_path, computed):
+    def run(rate, **more):
+        computed.clear()
+        return gb.run("sine", ["gd", "optax.sgd", optax.adam(rate)], steps=30, **more)
+
+    first = run(0.1, out=tmp_path)
+    assert_same(first, run(0.1, out=tmp_path))
+    assert computed == []
+    changed = run(np.nextafter(0.1, 1), out=tmp_path)
+    assert computed == ["adam"]
+    assert_same(changed, run(np.nextafter(0.1, 1)))
+
+
+def test_editing_an_optimiser_or_a_module_that_it_imports_replaces_its_runs(tmp_path):
+    (tmp_path / "opt.py").write_text(
+        "import optax, units\ndef mine(learning_rate): return optax.sgd(units.C * learning_rate)"
+    )
+    for unit in (1, 7):
+        (tmp_path / "units.py").write_text(f"C = {unit}")
+        continued = gb.run("boyd", f"{tmp_path}/opt.py:mine", steps=50, out=tmp_path / "out")
+        assert 0.1 <= continued.runs["learning_rate"][0] * unit < 0.2
+    assert_same(gb.load(tmp_path / "out"), gb.run("boyd", f"{tmp_path}/opt.py:mine", steps=50))
+
+
+def test_changed_data_replaces_runs_and_never_drops_others_silently(tmp_path):
+    def problem(c):
+        return gb.Problem(lambda x, c: c * x @ x, [1.0], data=c, name="p", beta=8)
+
+    gb.run(problem(1.0), ["gd", "nesterov"], steps=3, out=tmp_path)
+    with pytest.raises(gb.InputError, match="runs of nesterov on an earlier version of p"):
+        gb.run(problem(2.0), "gd", steps=3, out=tmp_path)
+    assert gb.load(tmp_path).runs["start_value"].tolist() == [1, 1]
+    assert gb.run(problem(2.0), ["gd", "nesterov"], steps=3, out=tmp_path).runs["start_value"].tolist() == [2, 2]
+
+
+def test_continuing_adds_to_what_is_there(tmp_path):
+    first = gb.run("sine", gb.methods.gd(0.1), steps=5, out=tmp_path)
+    gb.run("sine", gb.methods.gd(0.05), steps=5, out=tmp_path)
+    runs = gb.run("sine", [gb.methods.gd(0.1), "nesterov"], steps=5, seeds=2, out=tmp_path).runs
+    assert runs.groupby(["method", "settings"]).size().tolist() == [1, 2, 2]
+    assert first.runs["value"].item() in runs["value"].tolist()
+    assert len(gb.run("sine", "nesterov", steps=4, seeds=2, out=tmp_path).runs.query("steps == 4")) == 2
+
+
+def test_a_full_disk_loses_no_finished_work(tmp_path, monkeypatch):
+    import pyarrow.parquet as pq
+
+    request, write, written = (["boyd", "sine"], ["gd", "nesterov", "ogm"]), pq.write_table, []
+
+    def fill(table, path, **options):
+        written.append(path)
+        if len(written) > 14:
+            path.write_bytes(b"PAR1")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(table, path, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(pq, "write_table", fill)
+        gb.run(*request, steps=20, out=tmp_path)
+    assert 0 < len(gb.load(tmp_path).runs) < 6
+    assert_same(gb.run(*request, steps=20, out=tmp_path), gb.run(*request, steps=20))
+
+
+def test_other_folders_and_busy_ones_are_refused(tmp_path):
+    (tmp_path / "thesis.tex").write_text("mine")
+    with pytest.raises(gb.InputError, match="not a results folder"):
+        gb.run("boyd", "gd", out=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
+    gb.run("boyd", "gd", out=tmp_path / "out")
+    with filelock.FileLock(tmp_path / "out" / ".lock"), pytest.raises(gb.InputError, match="Another process"):
+        gb.run("boyd", "gd", out=tmp_path / "out")
+
+
+def test_someone_elses_results_json_is_not_overwritten(tmp_path):
+    (tmp_path / "results.json").write_text('{"accuracy": 0.9}')
+    with pytest.raises(gb.InputError, match="cannot be read"):
+        gb.run("boyd", "gd", out=tmp_path)
+    assert (tmp_path / "results.json").read_text() == '{"accuracy": 0.9}'
+
+
+@pytest.mark.parametrize("kind", ["runs", "checks", "steps"])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:200])])
+def test_a_damaged_folder_is_named_as_such(tmp_path, kind, damage):
+    gb.run("boyd", "gd", steps=5, out=tmp_path)
+    damage(next(tmp_path.glob(f"parts/*.{kind}.parquet")))
+    with pytest.raises(gb.InputError, match="damaged"):
+        gb.load(tmp_path)
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    (tmp_path / "results.json").write_text(json.dumps({"format": 2}))
+    with pytest.raises(gb.InputError, match="format 2.*Upgrade"):
+        gb.load(tmp_path)
+
+
+def test_results_too_large_to_hold_are_read_from_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr("gdbench.store.folder._HELD_BYTES", 0)
+    assert_same(gb.run("sine", ["gd", "ogm"], steps=9, out=tmp_path), gb.run("sine", ["gd", "ogm"], steps=9))

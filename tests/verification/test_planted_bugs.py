@@ -1,0 +1,76 @@
+"""Realistic slips planted in the source of the built-in methods. `verify` must catch each one."""
+
+import inspect
+
+import pytest
+
+import gdbench as gb
+from gdbench.methods import accelerated, descent
+
+GD = "return x - step * f.grad(x), state"
+EXACT = "curvature_along(x, polar(gradient)[1], f)[1] * gradient"
+HEAVY = "x - step * f.grad(x) + momentum * (x - previous), x"
+NESTEROV = "new = y - f.grad(y) / f.beta\n    return new, (new + (weight"
+STRONG = "new = y - f.grad(y) / f.beta\n    return new, new + (1 - s)"
+OGM = "new = y - f.grad(y) / f.beta\n    return new + (theta"
+
+# (method, what is wrong, the right source, the wrong source)
+BUGS = [
+    ("gd", "a step 0.1% long", GD, GD.replace("step *", "1.001 * step *")),
+    ("gd", "a step 0.1% short", GD, GD.replace("step *", "0.999 * step *")),
+    ("gd", "a wrong sign", GD, GD.replace("x - ", "x + ")),
+    ("gd", "an epsilon in a denominator", GD, "return x - f.grad(x) / (1 / step + 1e-8), state"),
+    ("gd", "clipped gradients", GD, GD.replace("f.grad(x)", "jnp.clip(f.grad(x), -1e6, 1e6)")),
+    ("gd", "weight decay left on", GD, GD.replace("x - ", "0.9999 * x - ")),
+    ("gd", "a step that decays", GD, GD.replace("step *", "step * 0.9999**f.k *")),
+    ("gd", "a dropped last coordinate", GD, GD.replace("f.grad(x)", "f.grad(x).at[-1].set(0)")),
+    ("exact_line_search", "a step 0.1% long", EXACT, f"1.001 * {EXACT}"),
+    ("exact_line_search", "a step 0.1% short", EXACT, f"0.999 * {EXACT}"),
+    ("exact_line_search", "a loose search", "jnp.abs(slope) <= 2 * eps * length", "jnp.abs(slope) <= 1e-3 * length"),
+    ("armijo", "a dropped decrease term", "value - c * (move @ gradient)", "value"),
+    ("armijo", "shrinking twice", "tried[0] * shrink", "tried[0] * shrink**2"),
+    ("armijo", "a stale value", "return x - step * gradient, reached", "return x - step * gradient, value"),
+    ("heavy_ball", "a step 0.1% long", HEAVY, HEAVY.replace("step *", "1.001 * step *")),
+    ("heavy_ball", "a step 0.1% short", HEAVY, HEAVY.replace("step *", "0.999 * step *")),
+    ("heavy_ball", "momentum that is not squared", "((1 - s) / (1 + s)) ** 2", "(1 - s) / (1 + s)"),
+    ("heavy_ball", "a stale gradient", HEAVY, HEAVY.replace("f.grad(x)", "f.grad(previous)")),
+    ("nesterov", "the gradient at x, not y", NESTEROV, NESTEROV.replace("f.grad(y)", "f.grad(x)")),
+    ("nesterov", "a step 0.1% short", NESTEROV, NESTEROV.replace("f.grad(y)", "0.999 * f.grad(y)")),
+    ("nesterov", "a step 0.1% long", NESTEROV, NESTEROV.replace("f.grad(y)", "1.001 * f.grad(y)")),
+    ("nesterov", "a momentum index off by one", "(weight - 1) / following", "(weight - 1) / weight"),
+    ("nesterov", "a dropped −1", "(weight - 1) / following", "weight / following"),
+    ("nesterov_strongly_convex", "a step 0.1% long", STRONG, STRONG.replace("f.grad(y)", "1.001 * f.grad(y)")),
+    ("nesterov_strongly_convex", "a step 0.1% short", STRONG, STRONG.replace("f.grad(y)", "0.999 * f.grad(y)")),
+    ("nesterov_strongly_convex", "κ for √κ", "(1 - s) / (1 + s) * (new", "(1 - s * s) / (1 + s * s) * (new"),
+    ("nesterov_strongly_convex", "a wrong sign", "new + (1 - s) / (1 + s)", "new - (1 - s) / (1 + s)"),
+    ("ogm", "a step 0.1% long", OGM, OGM.replace("f.grad(y)", "1.001 * f.grad(y)")),
+    ("ogm", "the last step's rule one step late", "f.k == f.horizon - 1", "f.k == f.horizon"),
+    ("ogm", "a dropped term", " + theta / following * (new - y)", ""),
+    ("silver", "a schedule index off by one", "(_twos(f.k + 1) - 1)", "(_twos(f.k + 2) - 1)"),
+    ("silver", "steps 0.1% short", "x - h / f.beta * f.grad(x), state", "x - 0.999 * h / f.beta * f.grad(x), state"),
+    ("silver_strongly_convex", "the wrong last step", "middle[level], end[doublings]", "middle[level], middle[level]"),
+    ("chebyshev", "a wrong first weight", "jnp.where(f.k == 0, 2, weight)", "weight"),
+    ("chebyshev", "a step 0.1% short", "x - 2 / (f.mu + f.beta)", "x - 1.998 / (f.mu + f.beta)"),
+    ("cg", "a ratio that is not squared", "new / old, 0) ** 2", "new / old, 0)"),
+    ("cg", "a stale residual", "(following, following + jnp", "(following, residual + jnp"),
+]
+QUICK = {("gd", "a step 0.1% long"), ("gd", "a step 0.1% short"), ("nesterov", "a momentum index off by one")}
+
+
+def planted(method, right, wrong):
+    module = descent if hasattr(descent, method) else accelerated
+    source = inspect.getsource(module).replace("@built_in\n", "")
+    assert source.count(right) == 1
+    namespace = {"__name__": module.__name__}
+    exec(source.replace(right, wrong), namespace)
+    return namespace[method](name="planted")
+
+
+@pytest.mark.parametrize(("method", "bug", "right", "wrong"), BUGS, ids=[f"{m}: {bug}" for m, bug, *_ in BUGS])
+def test_verify_catches(method, bug, right, wrong, full):
+    broken = planted(method, right, wrong)
+    if not full and (method, bug) not in QUICK:
+        pytest.skip("part of the full set")
+    results = gb.verify(broken)
+    assert "violated" in set(results.claims["verdict"])
+    assert set(results.checks.query("verdict == 'violated'")["blame"]) == {"method"}
