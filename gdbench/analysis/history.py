@@ -11,7 +11,7 @@ History = dict[str, np.ndarray]
 
 _ROWS_AT_ONCE = 1_000_000
 # A loss is a sum of many terms, so f − f* is only trusted this many units in the last place above zero.
-_ULPS = 16
+ULPS = 16
 
 
 def chunks(tables: Tables, runs: pd.DataFrame) -> Iterator[tuple[np.ndarray, History]]:
@@ -51,7 +51,7 @@ def gap_resolution(runs: pd.DataFrame) -> pd.Series:
     sound = runs["status"].isin(["converged", "budget"])
     overshoot = (-runs["gap"]).where(sound).clip(lower=0).groupby(runs["problem"]).transform("max")
     size = f_star.abs().where(sound).groupby(runs["problem"]).transform("median")
-    return np.fmax(_ULPS * eps * size, 4 * overshoot).fillna(0)
+    return np.fmax(ULPS * eps * size, 4 * overshoot).fillna(0)
 
 
 def resolution(runs: pd.DataFrame) -> pd.Series:

@@ -14,8 +14,8 @@ from gdbench.store.tables import Tables
 MOST_SEEDS = 32
 # A run that is still in its sublinear phase gains less than this many decades in its second half.
 _SETTLED = 1.5
-# The arguments of a family that move its condition number.
-_CONDITIONING = ("condition", "eigenvalues", "l2")
+# The arguments in which the problems of a sweep may differ.
+_CONDITIONING = ("condition", "eigenvalues", "l2", "x0")
 
 
 def predicted_steps(tables: Tables) -> pd.DataFrame:
@@ -39,7 +39,7 @@ def _tail(history: History, level: float, power: int) -> tuple[float, bool]:
         return math.nan, False
     middle = min(int(np.searchsorted(history["step"], history["step"][end] / 2)), end - 1)
     gained = math.log10(best[middle] / best[end]) * power
-    return gained / (history["step"][end] - history["step"][middle]), arrived.any() or gained >= _SETTLED
+    return gained / (history["step"][end] - history["step"][middle]), bool(arrived.any()) or gained >= _SETTLED
 
 
 def final_rates(tables: Tables) -> pd.DataFrame:

@@ -22,7 +22,7 @@ _FLOATS = ["threshold", "cost", "reached", "tolerance"]
 _COLUMNS = [
     "threshold",
     *_RUN,
-    *"status value_evals grad_evals cost reached budget measure tolerance held violated".split(),
+    *["status", "value_evals", "grad_evals", "cost", "reached", "budget", "measure", "tolerance", "held", "violated"],
 ]
 _TITLE = "# gdbench baseline, format 1."
 _HEADER = f"{_TITLE} To allow one case another threshold, put it before the first comma of its line.\n"

@@ -32,7 +32,7 @@ def ranking_figure(found: Findings) -> Figure | None:
         "Further left is better. A point is the geometric mean over the problems that any method solved, with an "
         f"unsolved one charged {PENALTY}× its budget or its dearest solution, whichever is more."
     ) + " Bars are 95% bootstrap intervals over problems and seeds." * bool(ranking["low"].notna().any())
-    spec = chart(*layers, width=380, height=max(24 * len(ranking), 90))
+    spec = chart(*layers, width=470, height=max(25 * len(ranking), 90))
     return Figure("ranking", "Scores", caption, spec, {"ranking": ranking[["method", "score", "low", "high"]]})
 
 
@@ -47,7 +47,7 @@ def _profile(found: Findings, profile: pd.DataFrame, name: str, title: str, x_ti
     ends, high = ends.assign(x=high * span**place), high * span ** (place.max() + 1)
     y = linear_axis("y", f"Share of problems solved to {number(found.target)}", domain=[-0.01, 1.01], nice=False)
     y["axis"]["format"] = "%"
-    series = Series(found.palette, found.methods, log_axis("x", x_title, low, high), y)
+    series = Series(found.palette, found.ranking["method"], log_axis("x", x_title, low, high), y)
     lines = pd.concat([profile.assign(x=profile["x"].clip(lower=low)), ends.assign(x=high)])
     layers = chart(series.lines("lines", interpolate="step-after"), series.markers("ends"), height=300)
     lines = lines.drop_duplicates(["method", "x"], keep="last")
@@ -94,7 +94,7 @@ def cost_tables(found: Findings) -> Tabs:
         views[f"To {number(tolerance)}"] = Table(
             f"passes-to-{number(tolerance)}",
             f"Passes to reach {number(tolerance)}",
-            "The median over seeds, with the cheapest on each problem highlighted. A dash ran out of steps. A pass "
+            "The median over seeds, with the cheapest on each problem highlighted. A dash means out of steps. A pass "
             "is one evaluation of the value, the gradient or both on all the data, and line searches are counted.",
             frame,
             raw=rows,
@@ -111,7 +111,7 @@ def _against(found: Findings, rows: pd.DataFrame, name: str, title: str, unit: s
     both = rows[["predicted", "observed"]].to_numpy()
     low, high = both.min() / 1.5, both.max() * 1.5
     x, y = (log_axis(side, f"{side.capitalize()} {unit}", low, high) for side in ("predicted", "observed"))
-    dots = Series(found.palette, rows["method"], x, y).markers("rows", size=40)
+    dots = Series(found.palette, sorted(set(rows["method"]), key=found.methods.index), x, y).markers("rows", size=40)
     dots["encoding"]["tooltip"].append({"field": "problem"})
     diagonal = layer("diagonal", "line", {"x": x, "y": y}, color=MUTED, strokeWidth=1, strokeDash=[1, 3])
     data = {
@@ -163,7 +163,7 @@ def theory(found: Findings) -> list[Block]:
             "predicted-steps",
             "Steps to the tolerance",
             "steps",
-            "Each point is a method on a problem. A guarantee is a worst case, so points belong on or below the diagonal."
+            "Each point is a method on a problem. A guarantee is a worst case, so none belongs above the diagonal."
             + f" Runs that did not get there ({unfinished:,}) are only in the table." * bool(unfinished),
         ),
         _against(
@@ -190,7 +190,7 @@ def theory(found: Findings) -> list[Block]:
             found,
             "predicted-steps",
             "Predicted and observed steps",
-            f"The step by which a method's guarantees promise {number(found.target)}. ∞ did not get there in its budget.",
+            f"The step by which a method's guarantees promise {number(found.target)}. ∞ means that it fell short.",
             steps,
             **pair | {"predicted": "Predicted", "observed": "Observed", "budget": "Budget"},
         ),
@@ -234,7 +234,7 @@ def tuning(found: Findings) -> list[Block]:
     }
     meaning = (
         "Overhead is the passes spent on the search over those of one chosen run; the ranking leaves it out. The window "
-        "is the ratio of the largest to the smallest learning rate within twice the best cost: wider is more forgiving."
+        "is the largest over the smallest learning rate within twice the best cost: wider is more forgiving."
     )
     by_method = _titled(
         found,

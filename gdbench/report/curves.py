@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gdbench.analysis.cost import SOUND
-from gdbench.analysis.history import History
+from gdbench.analysis.history import ULPS, History
 
 # A failed run is followed this far above its start, and then leaves the chart.
 _HIGHEST_FAILURE = 1e3
@@ -38,8 +38,24 @@ class Run(NamedTuple):
         return self.steps[axis].astype(float)
 
     @property
+    def eps(self) -> float:
+        return float(np.finfo(self.row.dtype).eps)
+
+    @property
     def failed(self) -> bool:
         return self.row.status not in SOUND
+
+
+def gap_noise(runs: list[Run]) -> float:
+    """The gap below which one problem's curves would show rounding, or an error in f*, as a plunge."""
+    noise = max((run.row.gap_resolution for run in runs), default=0.0)
+    for run in runs:
+        gap = run.steps["gap"]
+        # A gap of zero or less, where the gradient is not zero, means that terms of the loss have cancelled.
+        if not run.failed and ((gap <= 0) & (run.steps["grad_norm"] > 0)).any():
+            grain = min(gap[gap > 0].min(initial=np.inf), ULPS * run.eps * abs(run.row.start_value))
+            noise = max(noise, 4 * grain, -4 * gap.min())
+    return noise
 
 
 @dataclass(frozen=True)
@@ -50,8 +66,8 @@ class Window:
     ceiling: float
 
     @staticmethod
-    def around(runs: list[Run]) -> "Window":
-        floor = max(max(run.row.resolution, run.row.tolerance / 30) for run in runs)
+    def around(runs: list[Run], resolution: float) -> "Window":
+        floor = max(resolution, *(run.row.tolerance / 30 for run in runs))
         lowest = min(run.y.min() for run in runs)
         highest = max(min(run.y.max(), _HIGHEST_FAILURE if run.failed else 1e30) for run in runs)
         return Window(min(max(floor, lowest / 2), 0.5), max(2.0, 1.5 * highest))
@@ -74,13 +90,13 @@ def _spaced(count: int, points: int, log: bool) -> np.ndarray:
     return np.unique(spaced.round().astype(int))
 
 
-def band(seeds: list[Run], axis: str, window: Window, points: int) -> dict[str, np.ndarray]:
-    """One method's median, quartiles and bound. A seed that has stopped stays where it ended, or if it failed, on top."""
+def band(seeds: list[Run], axis: str, window: Window, points: int, log: bool) -> dict[str, np.ndarray]:
+    """One method's median, quartiles and bound. A seed that stops stays where it ended; one that fails, on top."""
     lengths = [window.length(run) for run in seeds]
     xs = [run.x(axis)[:length] for run, length in zip(seeds, lengths, strict=True)]
     ends = np.sort([x[-1] for x in xs])
     longest = max(xs, key=lambda x: x[-1])
-    grid = np.union1d(longest[_spaced(len(longest), points, log=axis != "step")], ends)
+    grid = np.union1d(longest[_spaced(len(longest), points, log)], ends)
     top = np.log(window.ceiling)
     logs = np.array(
         [
@@ -116,34 +132,44 @@ def marks(seeds: list[Run], axis: str, window: Window) -> Iterator[tuple[str, fl
                 yield "bound", x, y
 
 
-def removed_shares(run: Run, promised: float, resolution: float, points: int) -> dict[str, np.ndarray]:
+def removed_shares(run: Run, promised: float, noise: float, points: int) -> dict[str, np.ndarray]:
     """The share of the gap that steps removed. Thinning keeps the worst of each stretch, so it hides no violation."""
     gap, step = run.steps["gap"], run.steps["step"]
     with np.errstate(all="ignore"):
         share = np.nan_to_num(1 - gap[1:] / gap[:-1], nan=-np.inf)
         # Below this, rounding in the gap, or in the iterate, would be a visible part of what is promised.
-        visible = np.maximum(gap[:-1] * promised / 100, 0) > max(
-            resolution, 100 * run.row.resolution * gap[0] * promised
-        )
+        visible = gap[:-1] > max(30 * noise / promised, gap[0] * (1000 * run.eps / promised) ** 2)
     kept = np.flatnonzero(visible & (np.diff(step) == 1))
     edges = np.union1d([0], _spaced(len(kept), points, log=True)) if kept.size else kept
     worst = [part[np.argmin(share[part])] for part in np.split(kept, edges[1:]) if part.size]
     return {"x": step[1:][worst].astype(float), "y": np.minimum(share[worst], 1)}
 
 
-def path(run: Run, points: int) -> dict[str, np.ndarray]:
+def path(run: Run, surface: dict[str, Any], points: int) -> dict[str, np.ndarray]:
     """The first steps all, since a zigzag is the point of the picture, and the later ones thinned."""
-    count = len(run.y)
+    away = np.hypot(run.steps["x1"] - surface["x1"][0], run.steps["x2"] - surface["x2"][0])
+    # A path that blows up is cut off far outside the picture, before its coordinates are too large to draw.
+    count = max(int(np.argmin([*(away <= 1e4 * np.ptp(surface["x1"])), False])), 1)
     kept = np.union1d(np.arange(min(count, points)), _spaced(count, points, log=True))
-    kept = kept[np.abs(run.steps["x1"][kept]) + np.abs(run.steps["x2"][kept]) < 1e100]
     return {name: run.steps[name][kept] for name in ("step", "x1", "x2")}
+
+
+def framed(surface: dict[str, Any], points: np.ndarray) -> np.ndarray:
+    """The (low, high) of each coordinate: the part of the surface that the points visit, and never a sliver."""
+    low, high = np.array([[surface[name][end] for name in ("x1", "x2")] for end in (0, -1)])
+    inside = points[((points >= low) & (points <= high)).all(axis=1)]
+    inside = inside if len(inside) else np.stack([low, high])
+    spans = np.ptp(inside, axis=0)
+    spans = np.minimum(1.25 * np.maximum(spans, max(0.6 * spans.max(), 0.1 * (high - low).max())), high - low)
+    start = np.clip((inside.min(axis=0) + inside.max(axis=0) - spans) / 2, low, high - spans)
+    return np.stack([start, start + spans], axis=1)
 
 
 def contours(surface: dict[str, Any], count: int = 12) -> pd.DataFrame:
     """Level lines as segments from (x1, x2) to (u1, u2): where each level cuts the triangles of the grid."""
     values = np.array(surface["values"], float)
     finite = values[np.isfinite(values)]
-    levels = np.unique(np.quantile(finite, np.linspace(0.06, 0.96, count) ** 2)) if finite.size else []
+    levels = np.unique(np.quantile(finite, np.linspace(0.12, 0.96, count) ** 2)) if finite.size else finite
     nodes = np.stack([*np.meshgrid(surface["x1"], surface["x2"]), values], axis=-1)
     a, b, c, d = (part.reshape(-1, 3) for part in (nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]))
     starts = np.concatenate([np.stack([a, b, c], axis=1), np.stack([a, c, d], axis=1)])

@@ -1,6 +1,7 @@
 """A document of sections, tables and figures, which `write_page` and `export.write_exports` both draw.
 
-    curve = Figure("curve", "The bound", "Lower is better.", alt.Chart(frame).mark_line().encode(x="m", y="gap"))
+    chart = alt.Chart(frame).mark_line().encode(x="m", y="gap")
+    curve = Figure("curve", "The bound", "Lower is better.", chart)
     write_page("Title", [Section("Bounds", [Paragraph("Some words."), curve])], Path("page.html"))
 
 Every string is plain text, and is escaped for each format where it is written.
@@ -10,6 +11,7 @@ import functools
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -128,7 +130,7 @@ class Figure:
 
 @dataclass(frozen=True)
 class Tabs:
-    """Views of one thing, by the label of their button. The page shows one at a time; exports have them all."""
+    """Views of one thing, by the label of their button. The page shows one at a time; exports have all."""
 
     views: Mapping[str, "Block"]
 
@@ -142,7 +144,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading and what is under it. Sections nest. A `folded` one opens on a click, and shows `note` till then."""
+    """A heading, with a `note` beside it, and what is under it. Sections nest; `folded` ones open on a click."""
 
     title: str
     blocks: Sequence["Block"]
@@ -166,7 +168,7 @@ def walk(blocks: Sequence[Block]) -> Iterator[Block]:
 
 def write_page(title: str, sections: Sequence[Section], path: Path, subtitle: str = "") -> Path:
     """Writes one HTML file that needs no network."""
-    page = _template().render(title=title, subtitle=subtitle, sections=sections, config=CONFIG, vega=_vega())
+    page = _template().render(title=title, subtitle=subtitle, sections=sections, config=CONFIG, vega=scripts().result())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(page, encoding="utf-8")
@@ -176,10 +178,14 @@ def write_page(title: str, sections: Sequence[Section], path: Path, subtitle: st
 
 
 @functools.cache
-def _vega() -> str:
+def scripts() -> Future[str]:
+    """Vega's JavaScript. Bundling it takes longer than a small report does, so call this early to overlap the two."""
     import vl_convert
 
-    return vl_convert.javascript_bundle()  # type: ignore[call-arg]
+    pool = ThreadPoolExecutor(1)
+    bundle = pool.submit(vl_convert.javascript_bundle)  # type: ignore[call-arg]
+    pool.shutdown(wait=False)
+    return bundle
 
 
 @functools.cache

@@ -39,6 +39,7 @@ class Findings:
         self.pairs = analysis.chosen_settings(tables)
         self.ranking = analysis.ranking(tables)
         self.palette = Palette(self.methods)
+        self.pairs.loc[self.pairs["status"] == "skipped", "knows"] = ""
         self.handed = set(self.pairs.loc[self.pairs["knows"] != "", "method"])
         # A marked name keeps its colour in tables.
         self.colours = self.palette.colours | {self.marked(m): self.palette.colours[m] for m in self.handed}
@@ -48,7 +49,7 @@ class Findings:
         """Why there is nothing to find, or "" if there is something."""
         if (tables.runs["role"] == "final").any():
             return ""
-        return f"These results hold no final run{'' if tables.manifest['complete'] else ': the run was interrupted'}."
+        return "These results hold no final run." + " They were interrupted." * (not tables.manifest["complete"])
 
     def marked(self, method: str) -> str:
         return f"{method} {HANDED}" if method in self.handed else method
@@ -60,7 +61,8 @@ class Findings:
         size = f"{counted(len(self.methods), 'method')} on {counted(len(self.problems), 'problem')}"
         seeds = counted(int(self.pairs["seeds"].max()), "seed")
         tuning = f" ({trials:,} for tuning)" if trials else ""
-        return f"{size}, {seeds}, up to {counted(runs['budget'].max(), 'step')}: {counted(len(runs), 'run')}{tuning}"
+        steps = counted(runs["budget"].max(), "step")
+        return f"{size}, {seeds}, up to {steps}: {counted(len(runs), 'run')}{tuning}"
 
     @cached_property
     def verdicts(self) -> pd.DataFrame:
@@ -88,9 +90,10 @@ class Findings:
         question, failures = "Did anything break?", self.failures
         if len(failures):
             crashes = int(failures.loc[failures["kind"] == "crash", "runs"].sum())
-            broken = failures.loc[failures["kind"] != "crash", "guarantee"].nunique()
-            parts = [f"{counted(broken, 'check')} violated"] * bool(broken)
-            parts += [f"{counted(crashes, 'run')} crashed"] * bool(crashes)
+            broken = failures.loc[failures["kind"] == "claim", "guarantee"].nunique()
+            wrong = len(failures.loc[failures["kind"] == "audit", ["problem", "blame"]].drop_duplicates())
+            counts = ((broken, "guarantee", "violated"), (wrong, "constant", "refuted"), (crashes, "run", "crashed"))
+            parts = [f"{counted(count, noun)} {verb}" for count, noun, verb in counts if count]
             own = failures[failures["blame"] == "method"]
             refuted = failures[failures["blame"] != "method"]
             causes = [f"The declared {some(refuted['blame'])} of {some(refuted['problem'])} is refuted."]
@@ -98,7 +101,7 @@ class Findings:
             causes += [f"At fault: {some(own['method'])}, on {some(own['problem'])}."] * bool(len(own))
             return Card(question, f"Yes: {', '.join(parts)}", " ".join(causes), "bad")
         claims = self.verdicts[(self.verdicts["kind"] == "claim") & (self.verdicts["held"] > 0)]
-        held = f"{counted(claims['guarantee'].nunique(), 'guarantee')} held, in {claims['steps'].sum():,} checks of a step."
+        held = f"In {claims['steps'].sum():,} checks of a step, these held: {some(claims['guarantee'])}."
         detail = held if len(claims) else "No guarantee could be checked."
         if diverged := self.pairs["diverged"].sum():
             where = self.pairs[self.pairs["diverged"] > 0]
@@ -116,7 +119,7 @@ class Findings:
         if len(self.methods) == 1:
             return Card("The only method", names, f"It solved {solved}.")
         if not best.solved:
-            detail = f"No method reached {number(self.target)}, so this ranks by how far each got."
+            detail = f"No method reached {number(self.target)}, so this ranks by how far each got in its steps."
             return Card(question, f"{names} got furthest", detail, "warning")
         if len(leaders) > 1:
             return Card(question, f"A tie: {names}", f"Each solved {solved}.")
@@ -130,9 +133,10 @@ class Findings:
     def margin(self) -> Card | None:
         """The winner against the next best, by what was measured and with no charge for failures."""
         behind = self.ranking[self.ranking["rank"] > 1]
+        question = "By how much?"
         if behind.empty:
-            return None
-        question, best, rival = "By how much?", self.ranking.iloc[0], behind.iloc[0]
+            return Card(question, "By nothing", "All the methods rank alike.") if len(self.methods) > 1 else None
+        best, rival = self.ranking.iloc[0], behind.iloc[0]
         if not best.solved:
             detail = f"The median final measure of {best.method}, and of {rival.method}, the next best."
             return Card(question, f"{number(best.reached)} against {number(rival.reached)}", detail)
@@ -140,10 +144,11 @@ class Findings:
         both = np.isfinite(ours + theirs) & (ours > 0)
         ratio = np.exp(np.log(theirs[both] / ours[both]).mean()) if both.any() else 0
         if ratio <= 1:
-            detail = (
-                f"The next best is {rival.method}, with a score of {number(rival.score)} against {number(best.score)}."
-            )
-            return Card(question, f"{best.solved} solved against {rival.solved}", detail)
+            scores = f"{number(best.score)} against {number(rival.score)}"
+            solved = f"{best.solved} solved against {rival.solved}"
+            if best.solved > rival.solved:
+                return Card(question, solved, f"The next best is {rival.method}. Their scores are {scores}.")
+            return Card(question, f"A score of {scores}", f"The next best is {rival.method}: {solved}.")
         detail = f"than {rival.method}, the next best"
         if len(ours) == 1:
             detail += f": {number(ours[0])} against {number(theirs[0])}."
@@ -187,7 +192,7 @@ class Findings:
         frame = pd.DataFrame({"#": ranking["rank"], "Method": ranking["method"].map(self.marked)})
         frame["Solved"] = [f"{row.solved}/{row.problems}" for row in ranking.itertuples()]
         caption = f"A problem is solved when the median seed reaches {number(self.target)}."
-        if len(self.problems) == 1:
+        if len(self.problems) == 1 and ranking["solved"].any():
             frame["Passes"] = ranking["method"].map(pairs.set_index("method")["cost"]).replace(np.inf, np.nan)
         if ranking["solved"].any() and len(self.methods) > 1:
             frame["Score"] = ranking["score"]
@@ -208,6 +213,8 @@ class Findings:
     @property
     def failure_table(self) -> Table:
         rows = self.failures
+        # Every audit of every method reports a refuted constant, and the first says it all.
+        rows = rows[(rows["kind"] != "audit") | ~rows.duplicated(["problem", "kind", "blame"])]
         frame = pd.DataFrame(
             {
                 "Problem": rows["problem"],
@@ -220,7 +227,7 @@ class Findings:
                 "Evidence": rows["reason"],
             }
         )
-        caption = "Each violated check and each crash, with the evidence from the first run that shows it."
+        caption = "Each refuted constant, violated guarantee and crash, with the evidence of the first run to show it."
         tones = pd.DataFrame({"What broke": "bad"}, frame.index)
         return Table("failures", "Failures", caption, frame, tones=tones, colours=self.colours)
 

@@ -6,10 +6,11 @@ A name only ever goes into data or into a scale's domain, and never into an expr
 from collections.abc import Iterable
 from typing import Any
 
-from gdbench.report.theme import DASHED, HEIGHT, MUTED, WIDTH, Palette, Spec
+from gdbench.report.theme import DASHED, HEIGHT, MUTED, Palette, Spec
 
 # An × for a failure, as an SVG path.
 CROSS = "M-1,-1L1,1M-1,1L1,-1"
+_COLUMN = 565
 
 
 def field(name: str) -> Spec:
@@ -29,8 +30,9 @@ def guide(channel: str, value: float, label: str = "") -> list[Spec]:
     return [line, place | {"mark": text}] if label else [line]
 
 
-def chart(*layers: Spec, width: int = WIDTH, height: int = HEIGHT) -> Spec:
-    return {"width": width, "height": height, "layer": list(layers)}
+def chart(*layers: Spec, width: int = _COLUMN, height: int = HEIGHT) -> Spec:
+    """`width` includes the axes and the legend, so that charts side by side have type of one size."""
+    return {"width": width, "height": height, "autosize": "fit-x", "layer": list(layers)}
 
 
 class Series:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from gdbench.report import comparison
-from gdbench.report.document import Block, Paragraph, Row, Section, Table, write_page
+from gdbench.report.document import Block, Paragraph, Row, Section, Table, scripts, write_page
 from gdbench.report.findings import VERDICTS, Findings
 from gdbench.report.problems import problem_sections
 from gdbench.report.text import counted
@@ -15,6 +15,7 @@ from gdbench.store.tables import Tables
 
 def write_report(tables: Tables, path: Path) -> Path:
     """Writes one HTML file that works offline."""
+    scripts()
     scope, sections = document(tables)
     return write_page("gdbench report", sections, Path(path), subtitle=scope)
 
@@ -60,7 +61,7 @@ def _checks(found: Findings) -> list[Block]:
         violated = int((broken == "bad").any(axis=1).sum())
         note = f"{violated:,} of {len(rows):,} violated" if violated else counted(len(rows), "row")
         return Section(
-            title, [block], folded=len(rows) > 16 or name != "guarantees", note=note, tone="bad" if violated else ""
+            title, [block], folded=len(rows) > 20 or name != "guarantees", note=note, tone="bad" if violated else ""
         )
 
     claims = verdicts[verdicts["kind"] == "claim"].groupby(["method", "guarantee"], sort=False).agg(how).reset_index()

@@ -50,10 +50,11 @@ def problem_sections(found: Findings) -> Iterator[Section]:
             view.spectrum(),
             view.sensitivity(rates[rates["problem"] == name]),
         ]
+        drawn: list[Block] = [figure for figure in figures if figure]
         broken = found.failures[found.failures["problem"] == name]
         yield Section(
             name,
-            [view.facts(), Row([figure for figure in figures if figure]), view.table()],
+            [view.facts(), *drawn[: view.crowded], Row(drawn[view.crowded :]), view.table()],
             folded=len(found.problems) > _MOST_UNFOLDED and index >= 2 and broken.empty,
             note=f"broken: {some(broken['guarantee'].replace('', 'a crash'))}" if len(broken) else view.note(),
             tone="bad" if len(broken) else "",
@@ -69,14 +70,29 @@ class ProblemView:
         # A gap to an estimate plunges to zero as a run passes that estimate, whether or not it has converged.
         self._measure = "gap" if self._on_gap and self._about["f_star_source"] != "estimated" else "gradient"
         if self._on_gap and self._measure == "gradient":
-            runs = runs.assign(resolution=2.0**-52, tolerance=0.0)
+            runs = runs.assign(tolerance=0.0)
         rows = {row.run: row for row in runs.itertuples()}
         self._seeds: dict[str, list[Run]] = defaultdict(list)
         for run, steps in histories(found.tables, runs):
             self._seeds[rows[run].method].append(Run.of(rows[run], steps, self._measure))
+        self._runs = [run for seeds in self._seeds.values() for run in seeds]
+        self._noise = curves.gap_noise(self._runs)
+        notes = self._pairs.loc[self._pairs["status"] != "skipped", "note"].unique()
+        self._shared_note = notes[0] if len(notes) == 1 else ""
+
+    @property
+    def _resolution(self) -> float:
+        """The least value of the measure that is drawn which can be told from zero."""
+        eps, start = max(run.eps for run in self._runs), np.median([run.steps["scale"][0] for run in self._runs])
+        return max(eps**2, self._noise / start if start > 0 else 0) if self._measure == "gap" else eps
 
     def _figure(self, kind: str, title: str, caption: str, layers: list[Any], **data: pd.DataFrame) -> Figure:
         return Figure(f"{self._name}-{kind}", title, caption, chart(*layers), data)
+
+    @property
+    def crowded(self) -> bool:
+        """Whether the curves need the page's whole width."""
+        return len(self._seeds) > 6
 
     def note(self) -> str:
         solved = self._pairs[self._pairs["solved"]]
@@ -96,13 +112,14 @@ class ProblemView:
             facts.append(f"κ = β/μ = {number(about['beta'] / about['mu'])}")
         if about["stochastic"]:
             facts.append("stochastic gradients")
+        if self._shared_note:
+            facts.append(self._shared_note)
         return Paragraph(" · ".join(facts), "muted")
 
     def convergence(self) -> Tabs | None:
-        every = [run for seeds in self._seeds.values() for run in seeds]
-        if not every:
+        if not self._runs:
             return None
-        window, timed = Window.around(every), any(run.row.seconds > 0 for run in every)
+        window, timed = Window.around(self._runs, self._resolution), any(run.row.seconds > 0 for run in self._runs)
         return Tabs({_AXES[axis][0]: self._curves(axis, window) for axis in _AXES if timed or axis != "seconds"})
 
     def _curves(self, axis: str, window: Window) -> Figure:
@@ -111,7 +128,10 @@ class ProblemView:
             for method, seeds in self._seeds.items()
             if (timed := [run for run in seeds if axis != "seconds" or run.row.seconds > 0])
         }
-        bands = {method: curves.band(seeds, axis, window, self._points) for method, seeds in drawn.items()}
+        # On a linear axis a linear rate is a straight line, but a much cheaper method would hug the left edge.
+        ends = [seeds[0].x(axis)[window.length(seeds[0]) - 1] for seeds in drawn.values()]
+        log = axis != "step" and max(ends) > 10 * min(ends)
+        bands = {method: curves.band(seeds, axis, window, self._points, log) for method, seeds in drawn.items()}
         lines = curves.stacked(bands)
         marks = [(method, *mark) for method, seeds in drawn.items() for mark in curves.marks(seeds, axis, window)]
         for method, band in bands.items():
@@ -120,11 +140,11 @@ class ProblemView:
                 marks.append((method, "end", band["x"][last], band["y"][last]))
         points = pd.DataFrame(marks, columns=["method", "kind", "x", "y"])
         label, title = _AXES[axis]
-        if axis == "step":
-            x = linear_axis("x", title, domain=[0, max(lines["x"].max(), 1)], nice=False)
-            x["axis"] |= {"tickMinStep": 1, "format": ",d"}
+        if not log:
+            x = linear_axis("x", title, domain=[0, lines["x"].max() or 1], nice=False)
+            x["axis"] |= {"tickMinStep": 1} if axis == "step" else {"format": ",~g"}
         else:
-            positive = lines.loc[lines["x"] > 0, "x"] if lines["x"].max() > 0 else pd.Series([1.0])
+            positive = lines.loc[lines["x"] > 0, "x"]
             x = log_axis("x", title, positive.min(), positive.max())
             lines, points = (part.assign(x=part["x"].clip(lower=positive.min())) for part in (lines, points))
         y = log_axis("y", MEASURES[self._measure], window.floor, window.ceiling)
@@ -152,14 +172,15 @@ class ProblemView:
             words.append("f* is only an estimate, so the gradient is drawn in place of the gap.")
         elif window.floor < self._found.target < 1:
             layers = [*guide("y", self._found.target, "tolerance"), *layers]
-        if any(run.y.min() <= window.floor <= run.row.resolution for seeds in drawn.values() for run in seeds):
-            words.append("The axis ends where rounding, or an error in f*, hides the rest.")
+        if min(run.y.min() for run in self._runs) <= window.floor <= self._resolution:
+            words.append("The axis ends where rounding, or an error in f*, could hide the rest.")
         if axis == "seconds":
             words.append("Each run was timed whole, after compiling, and its time is spread over its evaluations.")
         if absent := [method for method in self._found.methods if method not in drawn]:
             words.append(f"Did not run: {some(absent, 6)}.")
         title = f"Convergence against {label.lower()}"
-        return self._figure(label.lower(), title, " ".join(words), layers, lines=lines, **data)
+        spec = chart(*layers, width=1000, height=380) if self.crowded else chart(*layers)
+        return Figure(f"{self._name}-{label.lower()}", title, " ".join(words), spec, {"lines": lines, **data})
 
     def contraction(self, factors: pd.DataFrame) -> Figure | None:
         shares, bounds = {}, []
@@ -167,7 +188,7 @@ class ProblemView:
             run = max(seeds, key=lambda run: run.row.violating)
             if run.row.run in factors.index:
                 factor, guarantee = factors.loc[run.row.run, ["factor", "guarantee"]]
-                removed = curves.removed_shares(run, 1 - factor, run.row.gap_resolution, self._points)
+                removed = curves.removed_shares(run, 1 - factor, self._noise, self._points)
                 if len(removed["x"]):
                     shares[method] = removed
                     bounds.append((method, guarantee, 1 - factor))
@@ -204,23 +225,26 @@ class ProblemView:
         surface = self._about["surface"]
         if not surface or not self._seeds:
             return None
-        lines = curves.stacked({method: curves.path(seeds[0], self._points) for method, seeds in self._seeds.items()})
-        ranges = {name: [surface[name][0], surface[name][-1]] for name in ("x1", "x2")}
+        lines = curves.stacked(
+            {method: curves.path(seeds[0], surface, self._points) for method, seeds in self._seeds.items()}
+        )
+        spots = [("start", *lines[["x1", "x2"]].iloc[0])]
+        spots += [("x*", *surface["x_star"])] if surface["x_star"] else []
+        frame = curves.framed(surface, np.vstack([lines[["x1", "x2"]], [spot[1:] for spot in spots]]))
+        ranges, spans = dict(zip(("x1", "x2"), frame.tolist(), strict=True)), frame[:, 1] - frame[:, 0]
         x, y = (
             linear_axis(name, title, domain=ranges[name], nice=False, zero=False)
             for name, title in (("x1", "x₁"), ("x2", "x₂"))
         )
         x["axis"]["grid"] = y["axis"]["grid"] = False
-        # A path that blows up is cut off well outside the picture, where it cannot cost the rest their digits.
-        for name, (low, high) in ranges.items():
-            lines = lines[lines[name].between(low - 50 * (high - low), high + 50 * (high - low))]
         series, places = Series(self._found.palette, self._seeds, x, y), {"x": x, "y": y}
-        spots = [("start", *lines[["x1", "x2"]].iloc[0])] + ([("x*", *surface["x_star"])] if surface["x_star"] else [])
         layers = [
-            layer("levels", "rule", places | {"x2": {"field": "u1"}, "y2": {"field": "u2"}}, color="#c9ced6"),
+            layer(
+                "levels", "rule", places | {"x2": {"field": "u1"}, "y2": {"field": "u2"}}, color="#c9ced6", clip=True
+            ),
             series.lines("lines", order="step", strokeWidth=1.3),
             series.markers("end", clip=True),
-            layer("spots", "point", places, color=INK, size=24),
+            layer("spots", "point", places, color=INK, size=24, clip=True),
             layer("spots", "text", places | {"text": {"field": "label"}}, color=INK, dy=-10, fontWeight="bold"),
         ]
         data = {
@@ -230,7 +254,10 @@ class ProblemView:
             "spots": pd.DataFrame(spots, columns=["label", "x1", "x2"]),
         }
         caption = "The iterates of the first seed, over level lines of f. A marker shows where each method ended."
-        return Figure(f"{self._name}-paths", "Paths", caption, chart(*layers, width=300, height=300), data)
+        # One scale for both axes, so that right angles look right.
+        width, height = (spans * min(360 / spans[0], 290 / spans[1])).round().astype(int).tolist()
+        spec = chart(*layers, width=width, height=height) | {"autosize": "pad"}
+        return Figure(f"{self._name}-paths", "Paths", caption, spec, data)
 
     def spectrum(self) -> Figure | None:
         values, about = np.array(self._about["spectrum"]), self._about
@@ -296,14 +323,14 @@ class ProblemView:
             remarks = [
                 f"{counted(failed, 'seed')} of {pair.seeds} failed" if 0 < failed < pair.seeds else "",
                 pair.reason,
-                f"was handed {pair.knows}" if pair.knows else "",
-                pair.note,
+                "" if self._shared_note else pair.note,
             ]
             chosen = {"tuning": " (tuned)", "grid": " (best of a grid)"}.get(pair.chosen_by, "")
             rows.append(
                 {
                     "Method": pair.method,
                     "Setting": settings_text(pair.settings) + chosen or MISSING,
+                    "Handed": pair.knows or None,
                     "Outcome": outcome(pair) or "solved",
                     "Passes": pair.cost,
                     "Spread": f"{number(pair.low)}–{number(pair.high)}"

@@ -10,13 +10,15 @@ from gdbench.report.findings import Findings
 from gdbench.report.text import printable
 from gdbench.store.tables import Tables
 
-_WIDTH = 100
-_NAME_WIDTH = 34
+_WIDTH = 80
+_TABLE_WIDTH = 100
+_NAME_WIDTH = 24
 _MOST_LINES = 5
 
 
 def _sentence(card: Card) -> str:
-    return f"{card.label}{'' if card.label.endswith('?') else ':'} {card.value}{' ' if card.detail[:1].islower() else '. '}{card.detail}"
+    label = card.label if card.label.endswith("?") else f"{card.label}:"
+    return f"{label} {card.value}{' ' if card.detail[:1].islower() else '. '}{card.detail}"
 
 
 def _few(lines: list[str]) -> list[str]:
@@ -25,7 +27,7 @@ def _few(lines: list[str]) -> list[str]:
 
 
 def _failures(found: Findings) -> list[str]:
-    """One line for each refuted constant, since all that follows from it says the same, and one for each other fault."""
+    """A line for each fault. A refuted constant gets one only, since all that follows from it says the same."""
     rows = found.failures
     rows = rows[(rows["blame"] == "method") | ~rows.duplicated(["problem", "blame"])]
     return _few(
@@ -49,10 +51,14 @@ def _wrapped(text: str, first: str = "") -> str:
 
 
 def _plain(table: Table) -> str:
-    def short(text: str) -> str:
-        return text if len(text) <= _NAME_WIDTH else f"{text[: _NAME_WIDTH - 13]}...{text[-10:]}"
+    rows, name = [table.headings, *table.cells], table.headings.index("Method")
+    others = sum(max(map(len, column)) + 2 for i, column in enumerate(zip(*rows, strict=True)) if i != name)
+    room = max(_TABLE_WIDTH - others, _NAME_WIDTH)
 
-    rows = [[*map(short, row[:-1]), row[-1]] for row in (table.headings, *table.cells)]
+    def short(text: str) -> str:
+        return text if len(text) <= room else f"{text[: room - 13]}...{text[-10:]}"
+
+    rows = [[*row[:name], short(row[name]), *row[name + 1 :]] for row in rows]
     widths, numeric = [max(map(cell_len, column)) for column in zip(*rows, strict=True)], table.numeric
 
     def padded(text: str, width: int, right: bool) -> str:

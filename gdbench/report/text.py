@@ -23,7 +23,8 @@ def number(value: float) -> str:
         return "∞" if value > 0 else "-∞"
     if 999.5 <= abs(value) < 1e6:
         return f"{value:,.0f}"
-    return re.sub(r"e\+?(-?)0*", r"e\1", f"{value:.3g}")
+    text = f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:.3g}"
+    return re.sub(r"\.?0*e\+?(-?)0*", r"e\1", text)
 
 
 def cell(value: object) -> str:

@@ -1,6 +1,6 @@
 """The look that every chart shares, and the Vega-Lite fragments that most of them need.
 
-The fragments are plain dicts, so they also suit altair: `chart.encode(color=Palette(names).colour("method"))`.
+The fragments are plain dicts, and also suit altair: `chart.encode(color=Palette(names).colour("method"))`.
 """
 
 import math
@@ -46,6 +46,10 @@ CONFIG: Spec = {
         "labelLimit": 200,
         "titleFontWeight": "normal",
         "symbolLimit": 0,
+        "symbolOpacity": 1,
+        "symbolSize": 70,
+        "symbolStrokeWidth": 0,
+        "offset": 12,
     },
     "header": {"labelFontSize": 12, "titleFontWeight": "normal"},
     "line": {"strokeWidth": 1.8, "strokeJoin": "round"},
@@ -63,7 +67,7 @@ class Palette:
         self.shapes = dict(zip(self.colours, cycle(SHAPES)))
 
     def colour(self, field: str, shown: Iterable[str] | None = None) -> Spec:
-        """A `color` encoding of the column `field`. The legend lists the names in `shown`, or all of them."""
+        """A `color` encoding of the column `field`. The legend lists `shown` in order, or every name."""
         return _encoding(self.colours, field, shown)
 
     def shape(self, field: str, shown: Iterable[str] | None = None) -> Spec:
@@ -72,8 +76,7 @@ class Palette:
 
 
 def _encoding(styles: dict[str, str], field: str, shown: Iterable[str] | None) -> Spec:
-    wanted = set(styles if shown is None else shown)
-    names = [name for name in styles if name in wanted]
+    names = list(dict.fromkeys(styles if shown is None else shown))
     scale = {"domain": list(map(printable, names)), "range": [styles[name] for name in names]}
     return {"field": field, "type": "nominal", "scale": scale, "title": None}
 
@@ -93,6 +96,8 @@ def log_axis(field: str, title: str, low: float, high: float) -> Spec:
         low, high = low / 1.5, high * 1.5
     first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
     stride, digits = math.ceil((last - first) / 8), "125" if high < 300 * low else "1"
+    if high < 6 * low:
+        digits = "12345678"
     ticks = [float(f"{d}e{power}") for power in range(first, last + 1) if power % stride == 0 for d in digits]
     plain = low >= 1e-3 and high < 1e6
     axis = {

@@ -1,0 +1,91 @@
+"""Tables as LaTeX and Markdown, in which any name stays text."""
+
+import re
+import unicodedata
+
+from gdbench.report.document import Table
+from gdbench.report.text import printable
+
+_ROWS_A_PAGE = 40
+_LONG_TEXT = 45
+_MATHS = {
+    **dict(
+        zip(
+            "≤≥×·∞−‖√†",
+            ("\\leq", "\\geq", "\\times", "\\cdot", "\\infty", "-", "\\|", "\\surd", "\\dagger"),
+            strict=True,
+        )
+    ),
+    **{"∇": "\\nabla", "∈": "\\in", "±": "\\pm", "≈": "\\approx", "→": "\\to", "²": "{}^2", "³": "{}^3", "µ": "\\mu"},
+    **{letter: f"{{}}_{digit}" for digit, letter in enumerate("₀₁₂₃₄₅₆₇₈₉")},
+    **{c: "\\" + unicodedata.name(c).split()[-1].lower().replace("lamda", "lambda") for c in "αβγδεζηθικλμνξπρστυφχψω"},
+    **{c: "\\" + unicodedata.name(c).split()[-1].title().replace("Lamda", "Lambda") for c in "ΓΔΘΛΞΠΣΦΨΩ"},
+}
+_LATEX = {
+    **{c: f"\\{c}" for c in "&%$#_{}"},
+    # Bare, these would be read as options of the line break before them, or would join into ligatures.
+    **{c: f"{{{c}}}" for c in "[]*"},
+    **{"\\": "\\textbackslash{}", "~": "\\textasciitilde{}", "^": "\\textasciicircum{}", "`": "\\`{}"},
+    **{"<": "\\textless{}", ">": "\\textgreater{}", "|": "\\textbar{}", '"': '\\texttt{"}', "–": "\\textendash{}"},
+    **{"ß": "\\ss{}", "ø": "\\o{}", "Ø": "\\O{}", "ł": "\\l{}", "Ł": "\\L{}", "æ": "\\ae{}", "Æ": "\\AE{}"},
+    **{symbol: f"${maths}$" for symbol, maths in _MATHS.items()},
+}
+_ACCENTS = dict(
+    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
+)
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX or character.isascii():
+        return _LATEX.get(character, character)
+    parts = unicodedata.normalize("NFD", character)
+    if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _ACCENTS:
+        return f"\\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
+    return f"{{[}}U+{ord(character):04X}{{]}}"  # pdflatex stops at a character that it has no glyph for.
+
+
+def _latex_text(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", "".join(map(_latex_character, printable(text))))
+
+
+def as_latex(table: Table, label: str) -> str:
+    """A float to `\\input`, in ASCII, that needs only booktabs. A long table continues in further floats."""
+
+    def line(cells: list[str]) -> str:
+        return " & ".join(map(_latex_text, cells)) + " \\\\"
+
+    longest = [max(map(len, column)) for column in zip(table.headings, *table.cells, strict=True)]
+    columns = "".join(
+        "r" if numeric else "p{0.3\\linewidth}" if length > _LONG_TEXT else "l"
+        for numeric, length in zip(table.numeric, longest, strict=True)
+    )
+    lines = ["% Needs \\usepackage{booktabs}."]
+    for start in range(0, max(len(table.cells), 1), _ROWS_A_PAGE):
+        caption = f"{table.title}, continued." if start else f"{table.title}. {table.caption}"
+        lines += [
+            "\\begin{table}[htbp]",
+            "\\centering\\small",
+            f"\\caption{{{_latex_text(caption)}}}" + ("" if start else f"\\label{{tab:{label}}}"),
+            f"\\begin{{tabular}}{{{columns}}}",
+            "\\toprule",
+            line(table.headings),
+            "\\midrule",
+            *map(line, table.cells[start : start + _ROWS_A_PAGE]),
+            "\\bottomrule",
+            "\\end{tabular}",
+            "\\end{table}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def markdown_text(text: str) -> str:
+    """An underscore inside a word is no emphasis, so it is left as it is."""
+    escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def as_markdown(table: Table) -> str:
+    headings, *rows = [list(map(markdown_text, row)) for row in (table.headings, *table.cells)]
+    rule = ["---:" if numeric else ":---" for numeric in table.numeric]
+    lines = [f"| {' | '.join(row)} |" for row in (headings, rule, *rows)]
+    return "\n".join([f"**{markdown_text(table.title)}.** {markdown_text(table.caption)}", "", *lines, ""])

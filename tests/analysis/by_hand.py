@@ -1,0 +1,73 @@
+"""Results written out by hand, so that what an analysis should find is known without running anything."""
+
+import json
+
+import numpy as np
+
+from gdbench.results import Results
+from gdbench.store.folder import Store
+from gdbench.store.part import CHECKS, RUNS, Part
+
+TOLERANCE = 1e-8
+PROBLEM = {
+    **dict.fromkeys(["beta", "mu", "pl", "min_curvature", "local_mu", "local_beta", "beta_source", "mu_source"]),
+    **{"dim": 5, "f_star": 0.0, "f_star_source": "exact", "quadratic": False, "stochastic": False},
+    **{"family": None, "parameters": {}, "spectrum": [], "surface": None},
+}
+
+
+def run(problem, method, gaps, status=None, *, evals=1, settings=None, checks=None, **columns):
+    """A run whose gap takes these values. A number stands for a steady fall that converges at that step.
+
+    Each step makes `evals` evaluations of the value and one of the gradient. `checks` maps guarantees to verdicts.
+    """
+    if isinstance(gaps, int):
+        gaps = [*np.geomspace(1, TOLERANCE / 2, gaps + 1)[:-1].clip(2 * TOLERANCE), TOLERANCE / 2]
+    gaps, settings = np.array(gaps, float), settings or {}
+    row = dict.fromkeys(["reason", "note", "claims", "knows", "fingerprint", "code"], "") | {
+        **{"problem": problem, "method": method, "settings": json.dumps(settings), "seed": 0, "role": "final"},
+        **{"measure": "gap", "dtype": "float64", "budget": 1000, "tolerance": TOLERANCE, "order": 0},
+        **{"f_star": 0.0, "fraction": 1.0, "tuned": False, "run": 0},
+        "learning_rate": settings.get("learning_rate"),
+        "status": status or ("converged" if gaps[-1] <= TOLERANCE else "budget"),
+    }
+    row |= columns
+    steps, k = None, np.arange(len(gaps))
+    if len(gaps):
+        steps = {"run": 0 * k, "step": k, "value_evals": evals * k, "grad_evals": k}
+        steps |= {"value": row["f_star"] + gaps, "grad_norm": np.sqrt(np.abs(gaps))}
+        row |= {name: steps[name][-1] for name in ("value_evals", "grad_evals", "value", "grad_norm")}
+        row |= {"steps": k[-1], "start_value": steps["value"][0], "progress": gaps[-1] / gaps[0]}
+    blank = {field.name: [""] if field.type == "string" else [0] for field in CHECKS} | {"factor": [np.nan]}
+    verdicts = [
+        blank | {"guarantee": [name], "kind": ["claim"], "verdict": [verdict], "held": [int(verdict == "held")]}
+        for name, verdict in (checks or {"descent_lemma": "not_applicable"}).items()
+    ]
+    return Part.build({name: [row.get(name)] for name in RUNS.names}, verdicts, steps, None)
+
+
+def results(*parts, complete=True, problems=None):
+    store = Store()
+    for part in parts:
+        row = part.read("runs").to_pylist()[0]
+        store.manifest["problems"][row["problem"]] = PROBLEM | (problems or {}).get(row["problem"], {})
+        store.manifest["methods"][row["method"]] = {"tuned": "learning_rate" if row["tuned"] else None}
+        store.add(part)
+    store.save_manifest(complete=complete)
+    return Results(store)
+
+
+def three_by_four():
+    """Costs, where – is unsolved:
+
+         p1   p2   p3   p4
+    a    10   40   –    –
+    b    20   20   30   –
+    c    40   –    30   –
+    """
+    return results(
+        *(run("p1", "a", 10), run("p1", "b", 20), run("p1", "c", 40)),
+        *(run("p2", "a", 40), run("p2", "b", 20), run("p2", "c", [1, 10, np.nan], "diverged")),
+        *(run("p3", "a", [], "skipped", reason="needs a known beta"), run("p3", "b", 30), run("p3", "c", 30)),
+        *(run("p4", "a", [1, 0.5]), run("p4", "b", [1, 0.1]), run("p4", "c", [], "error", reason="boom")),
+    )

@@ -1,0 +1,88 @@
+import csv
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+
+from gdbench import InputError
+from gdbench.report.document import Section, Table, walk
+from gdbench.report.export import write_exports
+from gdbench.report.page import document
+from tests.analysis.by_hand import results, run
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("exports") / "paper"
+
+
+@pytest.fixture(scope="module")
+def files(hostile, folder):
+    return hostile.export(folder)
+
+
+def tables_only(*tables):
+    return [Section("", tables)]
+
+
+def test_every_file_is_in_the_folder_under_a_plain_name(files, folder):
+    assert sorted(files) == sorted(path for path in folder.parent.rglob("*") if path.is_file())
+    assert all(path.parent == folder and re.fullmatch(r"\w[\w-]*\.[a-z]+", path.name, re.ASCII) for path in files)
+    assert {path.suffix for path in files if path.stem == "ranking"} == {".pdf", ".svg", ".tex", ".md", ".csv"}
+
+
+def test_names_that_look_alike_get_files_of_their_own(tmp_path):
+    names = ["a/b", "A b", "a-b-2", "中", "文", "x" * 999]
+    files = write_exports(tables_only(*(Table(name, "", "", pd.DataFrame({"n": [1]})) for name in names)), tmp_path)
+    assert len(list(tmp_path.iterdir())) == len(files) == 3 * len(names)
+
+
+def test_figures_are_drawn_with_their_names_as_text(files, folder, hostile_names):
+    assert all(path.read_bytes().startswith(b"%PDF") for path in files if path.suffix == ".pdf")
+    drawings = {path.stem: ElementTree.parse(path) for path in files if path.suffix == ".svg"}
+    assert not any(node.tag.endswith(("script", "img")) for svg in drawings.values() for node in svg.iter())
+    assert set(hostile_names[2:]) <= {node.text for node in drawings["performance-profile"].iter()}
+
+
+def test_csv_has_numbers_in_full_and_no_formula(files, folder):
+    for path in (path for path in files if path.suffix == ".csv"):
+        with path.open(encoding="utf-8", newline="") as file:
+            assert not any(cell.startswith("=") for row in csv.reader(file) for cell in row)
+    costs = pd.read_csv(folder / "passes-to-1e-8.csv").set_index(["problem", "method"])["cost"]
+    assert costs["'=1+1", "a_b & 50%"] == 5 + 3 * 2 + 3
+
+
+def test_markdown_renders_names_as_they_are(files, folder, hostile_names):
+    tokens = MarkdownIt().enable("table").parse((folder / "ranking.md").read_text(encoding="utf-8"))
+    cells = [token.children for token in tokens if token.type == "inline"][1:]
+    assert {part.type for cell in cells for part in cell} == {"text"}
+    assert set(hostile_names) <= {"".join(part.content for part in cell) for cell in cells}
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex was not found")
+def test_latex_compiles(files, real, tmp_path):
+    long = Table("long", "Long", "--", pd.DataFrame({"*": ["[x]", "*y", "\x00"] * 500}))
+    tables = [block for block in walk(document(real)[1]) if isinstance(block, Table)]
+    paths = [*files, *write_exports(tables_only(long, *tables), tmp_path / "more")]
+    inputs = "".join(f"\\input{{{path.as_posix()}}}\\clearpage\n" for path in paths if path.suffix == ".tex")
+    source = f"\\documentclass{{article}}\\usepackage{{booktabs}}\\begin{{document}}\n{inputs}\\end{{document}}"
+    (tmp_path / "paper.tex").write_text(source)
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-2000:]
+
+
+def test_latex_escapes(files, folder):
+    text = (folder / "ranking.tex").read_text(encoding="ascii")
+    assert r"a\_b \& 50\%" in text
+    assert r"\L{}ojasiewicz $\beta$ \'{e} {[}U+4E2D{]}" in text
+
+
+def test_a_folder_that_cannot_be_made_is_bad_input(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="cannot be written"):
+        results(run("p", "m", 5)).export(tmp_path / "file")
