@@ -77,7 +77,12 @@ def plot(title: str, caption: str, x: Axis, y: Axis, series: Sequence[Series]) -
         "field": "label",
         "type": "nominal",
         "scale": {"domain": list(named), "range": list(named.values())},
-        "legend": {"title": None, "orient": "top", "columns": 2 if len(named) > 3 else 3, "symbolType": "circle"},
+        "legend": {
+            "title": None,
+            "orient": "top",
+            "columns": 4 if sum(map(len, named)) < 60 else 2,
+            "symbolType": "circle",
+        },
     }
     layers = [
         {
@@ -91,26 +96,30 @@ def plot(title: str, caption: str, x: Axis, y: Axis, series: Sequence[Series]) -
     every = pd.concat(frames)
     axes = {field: axis.encoding(field, every[field].to_numpy()) for field, axis in (("x", x), ("y", y))}
     data = {f"series{i}": frame for i, frame in enumerate(frames)}
-    return Figure(_slug(title), title, caption, {"encoding": axes, "layer": layers}, data)
+    return Figure(_slug(title), title, caption, {"width": 460, "encoding": axes, "layer": layers}, data)
 
 
 def labellings(title: str, caption: str, points: np.ndarray) -> Figure:
     """A panel for each labelling of points in the unit square, with its separating line if it has one."""
-    panels = []
+    angles = np.radians(np.arange(360))
+    normals = np.c_[np.cos(angles), np.sin(angles)]
+    panels, heights = [], points @ normals.T
     for labels in product((1, -1), repeat=len(points)):
         dots = [{"x": x, "y": y, "label": f"{s:+}"} for (x, y), s in zip(points.tolist(), labels, strict=True)]
         scale = {"type": "quantitative", "scale": {"domain": [0, 1]}, "axis": None}
         colour = {"field": "label", "title": "label", "scale": {"range": [COLOURS[0], COLOURS[1]]}}
         layers: list[Spec] = [{"data": {"values": dots}, "mark": "point", "encoding": {"color": colour}}]
-        if (found := separate(points, labels)) is not None and len(set(labels)) > 1:
-            normal = found[:2] / np.linalg.norm(found[:2])
-            heights, positive = points @ normal, np.array(labels) > 0
-            middle = (heights[positive].min() + heights[~positive].max()) / 2
+        separable, positive = separate(points, labels) is not None, np.array(labels) > 0
+        if separable and len(set(labels)) > 1:
+            # The programme's own line may graze a point, so the one with the widest margin is drawn.
+            above, below = heights[positive].min(axis=0), heights[~positive].max(axis=0)
+            widest = np.argmax(above - below)
+            normal, middle = normals[widest], (above + below)[widest] / 2
             ends = [middle * normal + side * np.array([-normal[1], normal[0]]) for side in (-2, 2)]
             line = [{"x": end[0], "y": end[1]} for end in ends]
             mark = {"type": "line", "clip": True, "color": INK, "strokeWidth": 1}
             layers.append({"data": {"values": line}, "mark": mark})
-        view = {"stroke": GRID} if found is not None else {"stroke": BAD, "strokeWidth": 2, "fill": "#fdf0ef"}
+        view = {"stroke": GRID} if separable else {"stroke": BAD, "strokeWidth": 2, "fill": "#fdf0ef"}
         encoding = {field: {"field": field} | scale for field in "xy"}
-        panels.append({"width": 48, "height": 48, "view": view, "encoding": encoding, "layer": layers})
-    return Figure(_slug(title), title, caption, {"concat": panels, "columns": 4, "spacing": 6})
+        panels.append({"width": 84, "height": 84, "view": view, "encoding": encoding, "layer": layers})
+    return Figure(_slug(title), title, caption, {"concat": panels, "columns": len(panels) // 2, "spacing": 6})

@@ -35,7 +35,8 @@ class Model:
     seed: int
 
     def __post_init__(self) -> None:
-        require_family(self.family)
+        if require_family(self.family) == "signs":
+            self.dataset.signs()  # Refuses a target that is not binary, before a split blames one rare label.
         if len(self.dataset.y) < _FEWEST_ROWS:
             raise InputError(
                 f"{self.dataset.name} has {len(self.dataset.y)} rows, and holding some out needs {_FEWEST_ROWS}."
@@ -60,7 +61,7 @@ class Model:
 
 
 def curves_of(model: Model, method: Any, steps: int, repeats: int) -> tuple[pd.DataFrame, list[str]]:
-    """The table of `learning_curves`, and what went wrong in any runs that it needed."""
+    """The table of `learning_curves`, and the first failure in any runs that it needed."""
     most = len(model.rows()[0])
     fewest = max(most // 32, _FEWEST_ROWS, 2 * model.dataset.classes()[1] if model.classifies else 0)
     rows, failures, compiled = [], [], None
@@ -69,7 +70,7 @@ def curves_of(model: Model, method: Any, steps: int, repeats: int) -> tuple[pd.D
         unsolved = [replace(p, name=f"{size} rows, split {i}") for i, (p, _) in enumerate(built) if p.x_star is None]
         if unsolved:
             results = run(unsolved, method, steps=steps)
-            failures += results.failures()
+            failures = failures or results.failures()[:1]  # The same fault would repeat at every size.
             runs = final_runs(results)
             runs = runs[runs["status"].isin(["converged", "budget"])].sort_values("value")
         for repeat, (problem, held) in enumerate(built):

@@ -41,15 +41,15 @@ def thresholds() -> list[Row]:
 
 
 def relus(generator: Generator) -> list[Row]:
-    def bump(x: np.ndarray) -> np.ndarray:
-        """1-Lipschitz in the maximum norm."""
-        return np.abs(x - 0.4).max(axis=1)
+    def slope(x: np.ndarray) -> np.ndarray:
+        """1-Lipschitz in the maximum norm, and too steep for any constant to meet the bound."""
+        return 0.9 * x[:, -1] + 0.1 * x.min(axis=1)
 
-    rows, epsilon = [], 0.2
-    for dimension in range(1, 7):
-        network = relu_network(bump, dimension=dimension, delta=epsilon, epsilon=epsilon)
-        x = generator.random((2000, dimension))
-        error = np.abs(network(x) - bump(x)).mean()
+    rows, epsilon = [], 0.1
+    for dimension in range(1, 6):
+        network = relu_network(slope, dimension=dimension, delta=epsilon, epsilon=epsilon)
+        x = generator.random((1000, dimension))
+        error = np.abs(network(x) - slope(x)).mean()
         allowed = bounds.relu_units(dimension=dimension, delta=epsilon)
         rows.append(measured("ReLU network", dimension, error, 2 * epsilon, units=network.units, allowed=allowed))
     return rows
@@ -66,7 +66,7 @@ def ripple(x: np.ndarray) -> np.ndarray:
 def sigmoids(generator: Generator) -> list[Row]:
     """Barron's bound is on the expected error of a random network, so the error is a mean over several."""
     rows = []
-    for dimension in (1, 2, 10, 100):
+    for dimension in (1, 2, 30, 300):
         x = generator.standard_normal((500, dimension))
         x *= generator.random((500, 1)) ** (1 / dimension) / np.linalg.norm(x, axis=1, keepdims=True)
         if dimension == 1:

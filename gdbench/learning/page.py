@@ -94,14 +94,13 @@ def _errors(study: Study) -> Section:
             "A penalty counts in both losses, so it cancels in the generalization error. The statistical error is the "
             "size of the generalization error, or the standard error of the held-out loss if that is larger."
         ),
-        Paragraph(study.setting),
         *_decomposition("errors", study.decomposition),
     ]
     if study.tour:
         population = Paragraph(
             f"Least squares on {tour.GAUSSIAN_ROWS} rows of {tour.GAUSSIAN_FEATURES} Gaussian features, with no "
-            "penalty. The true loss has a closed form, so the generalization error is exact. The best step comes "
-            "well before convergence: stopping early regularises."
+            "penalty. The true loss has a closed form, so the generalization error is exact. Where the best step comes "
+            "before convergence, stopping early regularises."
         )
         network = Paragraph("A tanh network of one hidden layer, fitted to scikit-learn's diabetes data.")
         blocks += [
@@ -143,10 +142,15 @@ def _curves(study: Study) -> Section:
 def _summary(study: Study) -> Section:
     runs = study.decomposition.runs
     cards = [
-        Card(f"Enough steps of {run.method}", f"{run.enough:,}", f"it ran {counted(run.steps, 'step')}")
+        Card(f"Steps that suffice for {run.method}", f"{run.enough:,}", f"it ran {counted(run.steps, 'step')}")
         if pd.notna(run.enough)
-        else Card(f"Enough steps of {run.method}", "not reached", f"{run.status} at step {run.steps:,}", "warning")
-        for run in runs[runs["status"] != "skipped"].head(3).itertuples()
+        else Card(
+            f"Steps that suffice for {run.method}",
+            "not reached",
+            f"it ran {counted(run.steps, 'step')}: {run.status}",
+            "warning",
+        )
+        for run in runs[runs["status"] != "skipped"].head(2).itertuples()
     ]
     if runs["total"].notna().any():
         best = runs.loc[runs["optimization"].idxmin()]
@@ -155,7 +159,7 @@ def _summary(study: Study) -> Section:
     verdict = "nothing contradicted, violated or crashed" if study.ok else counted(len(study.failures()), "failure")
     cards.append(Card("Checks", "passed" if study.ok else "failed", verdict, "good" if study.ok else "bad"))
     blocks: list[Block] = [Row(cards), *(Paragraph(line, "bad") for line in study.failures())]
-    return Section("Summary", [*blocks, Paragraph(" ".join(study.advice()))])
+    return Section("Summary", [Paragraph(study.setting), *blocks, Paragraph(" ".join(study.advice()))])
 
 
 def write_report(study: Study, path: Path) -> Path:

@@ -49,6 +49,12 @@ def require_family(family: str | None) -> Target:
     raise unknown("family", family, TARGETS)
 
 
+def defaults(family: str) -> dict[str, Any]:
+    """The family's own settings that are numbers."""
+    parameters = inspect.signature(FAMILIES[family]).parameters
+    return {name: each.default for name, each in parameters.items() if isinstance(each.default, int | float)}
+
+
 def shuffled_rows(dataset: Dataset, share: float, stratify: bool, seed: Any) -> tuple[np.ndarray, np.ndarray]:
     """Training and held-out rows. When stratified, both have every class, and so has any prefix that can."""
     generator = np.random.default_rng(seed)
@@ -120,7 +126,7 @@ def family_loss_on(problem: Problem, held_out: Any) -> tuple[Callable[..., Any],
     X, dataset = read(held_out, {"intercept": problem.parameters.get("intercept", False)})
     loss, data = problem.loss, problem.data
     if problem.family == "ridge":  # Its own loss may be a quadratic form, from which the rows are gone.
-        l2 = problem.parameters.get("l2", inspect.signature(FAMILIES["ridge"]).parameters["l2"].default)
+        l2 = problem.parameters.get("l2", defaults("ridge")["l2"])
         loss, data = terms.SQUARE.loss, terms.Examples(np.empty((0, problem.dim)), np.empty(0), l2)
     if problem.parameters.get("task") == "regression":
         y = dataset.numeric_target()[:, None]

@@ -11,6 +11,8 @@ from gdbench.learning.bounds import Array, exact
 from gdbench.validation import validated
 
 _MAX_EXACT = 64
+# A thinner direction than this is taken for rounding, which would otherwise separate any labelling.
+_FLAT = 1e-12
 
 
 @dataclass(frozen=True)
@@ -40,14 +42,14 @@ def separate(points: Array, labels: Array) -> np.ndarray | None:
     if labels.shape != (len(points),) or not np.isin(labels, (-1, 1)).all():
         raise InputError(f"labels must be −1 or +1, one for each of the {len(points)} points.")
     # An orthonormal basis keeps the solver's absolute tolerances apart from the data's position and units.
-    centre, scale = points.mean(axis=0), np.ptp(points, axis=0)
+    centre, scale = points[0], np.ptp(points, axis=0)
     scale[scale == 0] = 1
     lifted = np.c_[(points - centre) / scale, np.ones(len(points))]
-    basis = orth(lifted)
+    basis = orth(lifted, _FLAT)
     found = linprog(np.zeros(basis.shape[1]), -labels[:, None] * basis, -np.ones(len(points)), bounds=(None, None))
     if not found.success:
         return None
-    solution = np.linalg.lstsq(lifted, basis @ found.x)[0]
+    solution = np.linalg.lstsq(lifted, basis @ found.x, _FLAT)[0]
     weights = solution[:-1] / scale
     return np.r_[weights, solution[-1] - weights @ centre]
 

@@ -13,7 +13,7 @@ from gdbench.data.sources import Columns, OneColumn
 from gdbench.errors import InputError
 from gdbench.learning.curves import Model, Repeats, curves_of
 from gdbench.learning.decomposition import Decomposition, decompose
-from gdbench.learning.samples import Share, choose_family
+from gdbench.learning.samples import Share, choose_family, defaults
 from gdbench.learning.tour import Tour, tour
 from gdbench.report.text import counted, printable
 from gdbench.runner import Steps
@@ -65,20 +65,20 @@ class Study:
         """The data, the split and the model, in words."""
         model, (train, held) = self.model, self.model.rows()
         prepared = ["standardised on the training rows"] * model.standardize + ["with an intercept"] * model.intercept
-        settings = ", ".join(f"{key} = {value:g}" for key, value in model.settings.items())
+        settings = ", ".join(f"{key} = {value:g}" for key, value in (defaults(model.family) | model.settings).items())
         return (
             f"{model.dataset.name}: {len(train):,} training rows and {len(held):,} held out, of "
             f"{counted(model.dataset.X.shape[1], 'feature')}, {', '.join(prepared) or 'used as they come'}. "
-            f"The family is {model.family}{f' ({settings})' * bool(settings)}, {self.why}."
+            f"The family is {model.family}{f' ({settings})' if settings else ''}, {self.why}."
         )
 
     def advice(self) -> list[str]:
         """When more steps stop helping each method."""
-        lines = []
+        lines, doubt = [], "" if self.decomposition.certified else " at the earliest"
         for row in self.decomposition.runs.itertuples():
             if pd.notna(row.enough):
                 lines.append(
-                    f"{row.method}: from step {row.enough:,} on, optimization error is below statistical error."
+                    f"{row.method}: from step {row.enough:,} on{doubt}, optimization error is below statistical error."
                 )
             elif row.status in ("budget", "converged"):
                 remedy = "Take more steps" if row.status == "budget" else "The run met its tolerance first"

@@ -8,7 +8,7 @@ from gdbench.learning.barron import barron_constant
 from gdbench.learning.charts import BOUND, EXACT, MEASURED, Axis, Series, labellings, plot
 from gdbench.learning.evidence import LEVEL
 from gdbench.learning.experiments import COINS, DELTA, DRAWS, RESAMPLES, SVM_MARGIN, SVM_ROWS
-from gdbench.learning.networks import threshold_network
+from gdbench.learning.networks import MAX_WEIGHTS, threshold_network
 from gdbench.learning.selection import Selection
 from gdbench.learning.shattering import shatter
 from gdbench.learning.tour import CUBIC_ROWS, Tour
@@ -51,7 +51,8 @@ def _approximation(tour: Tour) -> Section:
     sizes = plot(
         "Size of the ReLU network",
         "A straight line on this scale is exponential growth. The built network is the smaller because its cells "
-        "share their first layer.",
+        f"share their first layer. Past {MAX_WEIGHTS:,} weights, "
+        "which is d = 6 here, it is refused.",
         Axis("dimension d", "whole"),
         Axis("hidden units", "log"),
         [
@@ -61,7 +62,7 @@ def _approximation(tour: Tour) -> Section:
     )
     cube = plot(
         "Error of the ReLU network",
-        "The mean error at random points, for the distance to a point in the maximum norm, with δ = ε = 0.2.",
+        "The mean error at random points, for g(x) = 0.9 x[d] + 0.1 min x, with δ = ε = 0.1.",
         Axis("dimension d", "whole"),
         Axis("L1 error"),
         _against(relu, "measured", "bound 2ε"),
@@ -72,7 +73,7 @@ def _approximation(tour: Tour) -> Section:
             Series(case, rows["x"], rows["observed"], "joined", colour),
             Series("", rows["x"], rows["bound"], "dashed", colour),
         ]
-        slopes.append(f"{np.polyfit(np.log(rows['x']), np.log(rows['observed']), 1)[0]:.2f}")
+        slopes.append(f"{np.polyfit(np.log(rows['x']), np.log(rows['observed']), 1)[0]:.2f}".replace("-", "−"))
     sigmoid = plot(
         "Error of sampled sigmoid networks",
         f"Each solid line should lie below its dashed bound, with slope −1. The slopes are {', '.join(slopes)}. "
@@ -188,7 +189,7 @@ def _resampled(tour: Tour, claim: str, title: str, caption: str, y: str, *more: 
     return plot(title, f"{caption} {_failed(rows)}", _SIZE, Axis(y, "log"), [*series, *more])
 
 
-def _failed(rows: pd.DataFrame, what: str = "The bound") -> str:
+def _failed(rows: pd.DataFrame, what: str = "The true bound") -> str:
     most = "at most " if len(rows) > 1 and rows["failures"].any() else ""
     return f"{what} failed in {most}{rows['failures'].max():.0f} of {RESAMPLES:,} resamples; δ allows {DELTA:.0%}."
 
@@ -247,11 +248,17 @@ def _vc(tour: Tour) -> list[Section]:
         for name, d in classes.items()
     ]
     return [
-        _theorem(
+        Section(
             "Shattering",
-            "A class shatters a set if it gives it every labelling, and its VC dimension d is the size of the largest "
-            "such set. Each panel is one labelling and one linear programme. Lines in the plane have d = 3.",
-            *figures,
+            [
+                Paragraph(
+                    "A class shatters a set if it gives it every labelling, and its VC dimension d is the "
+                    "size of the largest such set. Each panel is one labelling and one linear programme. "
+                    "Lines in the plane have d = 3."
+                ),
+                Row(figures[:2]),
+                figures[2],
+            ],
         ),
         _theorem(
             "The VC bound",
