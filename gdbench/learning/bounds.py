@@ -47,14 +47,16 @@ def exact(number: float) -> Fraction:
 
 
 @validated
-def jensen(*, function: Callable[[np.ndarray], Any], values: Array) -> tuple[float, float]:
+def jensen(*, function: Callable[[float], Any], values: Array) -> tuple[float, float]:
     """f(E X) and its upper bound E f(X), for X uniform on `values`. Refuses an f that is seen not to be convex."""
     grid = np.linspace(values.min(), values.max(), 1025)
-    heights = np.asarray(function(grid))
-    slack = 64 * np.finfo(np.result_type(heights, np.float32)).eps * np.abs(heights).max()
+    heights = np.array([function(x) for x in grid])
+    # The grid is rounded too, and the slope carries that into the heights.
+    moved = np.abs(np.diff(heights)).max() / (np.ptp(grid) / 1024 or 1) * np.abs(grid).max()
+    slack = 8 * np.finfo(np.result_type(heights, np.float32)).eps * (np.abs(heights).max() + moved)
     if not (np.diff(heights, 2) >= -slack).all():
         raise InputError(f"Jensen's inequality needs a function that is convex on [{grid[0]:g}, {grid[-1]:g}].")
-    return float(function(values.mean())), float(np.mean(function(values)))
+    return float(function(values.mean())), float(np.mean([function(x) for x in values.flat]))
 
 
 @validated

@@ -64,7 +64,8 @@ def curves_of(model: Model, method: Any, steps: int, repeats: int) -> tuple[pd.D
     """The table of `learning_curves`, and the first failure in any runs that it needed."""
     most = len(model.rows()[0])
     fewest = max(most // 32, _FEWEST_ROWS, 2 * model.dataset.classes()[1] if model.classifies else 0)
-    rows, failures, compiled = [], [], None
+    rows, compiled = [], None
+    failures: list[str] = []
     for size in np.unique(np.geomspace(min(fewest, most), most, _SIZES).round().astype(int)):
         built = [model.problem(repeat, size) for repeat in range(repeats)]
         unsolved = [replace(p, name=f"{size} rows, split {i}") for i, (p, _) in enumerate(built) if p.x_star is None]

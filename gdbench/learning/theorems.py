@@ -343,8 +343,8 @@ def sections(tour: Tour, verdicts: pd.DataFrame) -> list[Section]:
     )
     tones = verdicts["verdict"].map({"held": "good", "wrong on purpose: caught": "good"}).fillna("bad")
     caption = (
-        f"A simulation contradicts a bound only if an exact one-sided binomial test rejects it at level {LEVEL:g}. "
-        "The two false bounds show that the test can reject. A claim with no trials is compared directly."
+        "A simulation contradicts a bound only if an exact one-sided binomial test rejects it at level "
+        f"{number(LEVEL)}. The two false bounds show that it can. A claim with no trials is compared directly."
     )
     return [
         _approximation(tour),

@@ -153,6 +153,7 @@ def test_chernoff_matches_closed_forms_in_any_units(log_mgf, epsilon, value, sca
 
 def test_elementary_inequalities():
     assert learning.jensen(function=np.square, values=[1, 2, 6]) == (9, close(41 / 3))
+    assert learning.jensen(function=lambda x: x - 1000, values=[1000, 1001.3]) == (close(0.65), close(0.65))
     assert learning.markov(mean=3, threshold=12) == 0.25
     assert learning.union_bound(probabilities=[0.5, 0.75]) == 1.25
     assert learning.hoeffding_lemma(t=-2, width=2) == close(math.e**2)
