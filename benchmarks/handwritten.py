@@ -75,11 +75,11 @@ def sweep(loss, name, steps, data, rates, starts):
     return jax.vmap(run)(rates, starts)
 
 
-def curves(workload):
+def curves(workload, problems):
     """For each problem and optimiser, an array of (value or gradient norm, run, step)."""
     rates = np.repeat(workload.rates, workload.seeds)
     found = {}
-    for label, (family, data, dim) in workload.problems().items():
+    for label, (family, data, dim) in problems.items():
         starts = np.tile([workloads.start(dim, seed) for seed in range(workload.seeds)], (len(workload.rates), 1))
         data = jax.device_put(data)
         for name in workload.optimisers:
@@ -89,4 +89,5 @@ def curves(workload):
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    np.savez(sys.argv[2], **curves(workloads.WORKLOADS[sys.argv[1]]))
+    chosen = workloads.WORKLOADS[sys.argv[1]]
+    np.savez(sys.argv[2], **curves(chosen, chosen.problems()))

@@ -169,7 +169,7 @@ def compare(
     from gdbench.analysis import regression
 
     cases = [regression.baseline(gb.load(p)) if p.is_dir() else regression.read_baseline(p) for p in (old, new)]
-    changes = regression.compare(*cases, threshold=threshold)
+    changes = regression.compare(cases[0], cases[1], threshold=threshold)
     worse = changes[changes["regression"]]
     for row in worse.itertuples():
         _say(f"{row.method} on {row.problem}: {row.change}")

@@ -91,13 +91,13 @@ class Interpreter:
         else:
             fixed, carried = params["num_consts"], params["num_carry"]
 
-        def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], Outcome]:
+        def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], Any]:
             results, tally = self._body(params["jaxpr"], [*cells[:fixed], *carry, *row])
             return results[:carried], (results[carried:], tally)
 
         first = [self.settled(cell) for cell in cells[fixed : fixed + carried]]
-        last, (rows, tallies) = lax.scan(step, first, cells[fixed + carried :], params["length"], params["reverse"])
-        return [*last, *rows], tallies.sum(0)
+        last, stacked = lax.scan(step, first, cells[fixed + carried :], params["length"], params["reverse"])
+        return [*last, *stacked[0]], stacked[1].sum(0)
 
     def _while(self, equation: Any, cells: list[Any]) -> Outcome:
         params = equation.params

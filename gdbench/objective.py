@@ -107,7 +107,7 @@ class Objective:
             leaves = list(self._leaves)
             for i, array in zip(self._traced, arrays, strict=True):
                 leaves[i] = array
-            return function(self._tree.unflatten(leaves), *args)
+            return function(jax.tree.unflatten(self._tree, leaves), *args)
 
         try:
             traced = trace(on_arrays, self.dtype, self._data, *example)

@@ -57,7 +57,11 @@ class Traced:
     def __call__(self, arrays: Sequence[Any], *args: Any) -> Any:
         held = len(self.jaxpr.constvars)
         results = jax.core.eval_jaxpr(self.jaxpr, arrays[:held], *arrays[held:], *jax.tree.leaves(args))
-        return jax.tree.structure(self.shapes).unflatten(results)
+        return self.shaped(results)
+
+    def shaped(self, results: Sequence[Any]) -> Any:
+        """The program's flat results in the structure that the function returned."""
+        return jax.tree.unflatten(jax.tree.structure(self.shapes), results)
 
 
 class _Inliner(Interpreter):

@@ -69,7 +69,7 @@ class Suite:
         return Suite(path, str(keys.get("description", "")), options, problems, methods)
 
     def problems(self) -> list[Problem]:
-        planned = []
+        planned: list[tuple[int, str, dict[str, Any]]] = []
         for number, table in enumerate(self.problem_tables, 1):
             with _at(self.path, f"problem {number}"):
                 for family in listed(table["family"]):

@@ -39,7 +39,11 @@ name = "gd"
 name = "optax.adam"
 learning_rate = [1e-2, 1e-1]
 """
-MINE = "import gdbench as gb\ndef bowl(width): return gb.Problem(lambda x: width * x @ x, [1.0], name='bowl', beta=2 * width)"
+MINE = """
+import gdbench as gb
+def bowl(width):
+    return gb.Problem(lambda x: width * x @ x, [1.0], name="bowl", beta=2 * width)
+"""
 
 
 @pytest.mark.parametrize("encode", [str.encode, lambda text: text.replace("\n", "\r\n").encode("utf-8-sig")])

@@ -1,6 +1,5 @@
 """Runs a batch: one method on one problem, at several settings and seeds."""
 
-import math
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import CancelledError
@@ -151,7 +150,7 @@ class Engine:
             if self.cancelled.is_set():
                 raise CancelledError
             # Chunks grow with the run, so that little is computed past the step at which it stops.
-            count = min(length, options.steps + 1 - first, max(48, first // 3) if options.tolerance else math.inf)
+            count = min(length, options.steps + 1 - first, max(48, first // 3) if options.tolerance else length)
             with working():
                 tiles, rows, iterates = zip(
                     *(program(*common, np.int64(first), np.int64(count), tile) for tile in tiles), strict=True

@@ -46,15 +46,15 @@ class _Counted:
     """A method's `init` or `step`, with what it does not use removed and the rest counted."""
 
     def __init__(self, traced: Traced) -> None:
-        self.traced = traced
-        self._jaxpr, self._used_arrays, self._used_args = partial_eval.dce_jaxpr_consts(traced.jaxpr, True)
+        self.traced, wanted = traced, [True] * len(traced.jaxpr.outvars)
+        self._jaxpr, self._used_arrays, self._used_args = partial_eval.dce_jaxpr_consts(traced.jaxpr, wanted)
         self.uses_seed = self._used_args[0]
 
     def __call__(self, arrays: list[Any], *args: Any) -> tuple[Any, Any]:
         counter = Counter()
         operands = list(compress(jax.tree.leaves(args), self._used_args))
         results, tally = counter.run(self._jaxpr, operands, list(compress(arrays, self._used_arrays)))
-        return jax.tree.structure(self.traced.shapes).unflatten(results), counter.zero() + tally
+        return self.traced.shaped(results), counter.zero() + tally
 
 
 class Stepper:
@@ -84,7 +84,7 @@ class Stepper:
             step = trace(self._traced_step, subject.dtype, *context, state, (scalar, vector))
             if (settled := _strong(step.shapes[1])) == state:
                 break
-            if jax.tree.structure(settled) != jax.tree.structure(state):
+            if str(jax.tree.structure(settled)) != str(jax.tree.structure(state)):
                 raise TypeError("step must return a state with the same structure as init's")
             state = settled
         self._step, self._state = _Counted(step), state
@@ -170,7 +170,7 @@ class Stepper:
             v.astype(jnp.float64) for v in (lane.x, gradient, lane.last_x, lane.last_grad, x_star)
         )
         vectors = {"x": x, "g": g, "d": x - last_x, "e": g - last_g, "r": x - centre}
-        terms = [vectors[a] * vectors[b] for a, b in PRODUCTS]
+        terms = [vectors[name[0]] * vectors[name[1]] for name in PRODUCTS]
         # One reduction over all of them is five times as fast as one for each.
         sums = lax.reduce(terms, [np.float64(0)] * len(terms), lambda a, b: list(map(lax.add, a, b)), (0,))
         row = jnp.stack([value.astype(jnp.float64), *sums, *lane.counts.astype(jnp.float64)])
@@ -183,7 +183,7 @@ class Stepper:
             for a, like in zip(lane.state, examples, strict=True)
         ]
         (new, state), cost = self._step(
-            arrays[1], lane.seed, k, shared, lane.settings, lane.x, tree.unflatten(state), here
+            arrays[1], lane.seed, k, shared, lane.settings, lane.x, jax.tree.unflatten(tree, state), here
         )
         return lane._replace(
             x=new, state=self._stored(state), last_x=lane.x, last_grad=here[1], counts=lane.counts + cost

@@ -187,7 +187,7 @@ class Recorder:
         if (gap := self._gap_bound(lanes, steps, steps.k)) is not None:
             bounds["gap_bound"] = np.where(np.isfinite(gap), gap, np.nan)
         for tally, judgements in zip(self._live, judged, strict=True):
-            if tally.guarantee is stationarity:
+            if tally.guarantee.name == stationarity.name:
                 bounds["grad_bound"] = np.where(tally.applies[lanes, None], np.sqrt(judgements[0].right), np.nan)
         return bounds
 
@@ -226,10 +226,12 @@ class Recorder:
             (rose, "diverged", "it ended above its start"),
             (self._reached, "converged", ""),
         )
-        conditions, statuses, reasons = (list(part) for part in zip(*cases, strict=True))
+        status, reason = np.full(len(finite), "budget", object), np.full(len(finite), "", object)
+        for where, word, why in reversed(cases):
+            status[where], reason[where] = word, why
         return {
-            "status": np.select(conditions, statuses, "budget").astype(object),
-            "reason": np.select(conditions, reasons, "").astype(object),
+            "status": status,
+            "reason": reason,
             "steps": self.steps,
             "value_evals": end["value_evals"].astype(np.int64),
             "grad_evals": end["grad_evals"].astype(np.int64),

@@ -29,7 +29,7 @@ def fingerprint(*parts: Any) -> str:
         if hasattr(part, "shape"):
             array = np.asarray(jax.random.key_data(part) if is_key(part) else part)
             digest.update(f"{array.dtype}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         else:
             digest.update(f"{part!r};".encode())
     return digest.hexdigest()[:32]

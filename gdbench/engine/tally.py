@@ -15,7 +15,9 @@ def check_rows(runs: int, guarantee: str, kind: str, verdict: Any, reason: Any, 
     """One row for each run. A single value stands for all of them."""
     blank = {"held": 0, "unresolved": 0, "violated": 0, "constants": "", "evidence": ""}
     missing = dict.fromkeys(("first_violation", "tightness", "left", "right", "factor"), np.nan)
-    columns = {"guarantee": guarantee, "kind": kind, "verdict": verdict, "reason": reason} | blank | missing | more
+    columns: dict[str, Any] = (
+        {"guarantee": guarantee, "kind": kind, "verdict": verdict, "reason": reason} | blank | missing | more
+    )
     return {"run": np.arange(runs)} | {
         name: np.full(runs, value, object) if isinstance(value, str) else np.broadcast_to(value, runs)
         for name, value in columns.items()
@@ -97,7 +99,7 @@ class Tally:
         )
         for where, word, why in cases:
             verdict[where], reason[where] = word, why
-        for run in np.flatnonzero(failed):
+        for run in np.flatnonzero(failed).tolist():
             reason[run] = f"{doubt}, so this is no accusation: {self._failure(run)}" if doubt else self._failure(run)
             if self.guarantee.seen is not None:
                 evidence[run] = f"{self.guarantee.seen[0]} {self.seen[run]:.12g} was seen"

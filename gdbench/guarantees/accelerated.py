@@ -196,7 +196,8 @@ silver_contraction = _polynomial(
     lambda s: s.k**1.5,
     lambda c, k: k == _cycle(c),
     needs=("smooth", "strongly_convex", "minimiser"),
-    statement="‖x_N − x*‖ ≤ R(1 − z_j)/(1 + z_j) at N = 2^j, where z_0 = 1/κ, z_{j+1} = z_j(1 − z_j + √(1 + (1 − z_j)²))",
+    statement="‖x_N − x*‖ ≤ R(1 − z_j)/(1 + z_j) at N = 2^j, where z_0 = 1/κ and "
+    "z_{j+1} = z_j(1 − z_j + √(1 + (1 − z_j)²))",
     tight_on="μx²/2",
     source="Altschuler and Parrilo",
 )

@@ -108,7 +108,7 @@ class _Bracket(NamedTuple):
     trial: Array
     best: Array
     last_was_high: Array
-    count: Array
+    trials: Array
     done: Array
 
 
@@ -144,8 +144,8 @@ def _search(x: Array, first: Array, f: Oracle) -> tuple[Array, Array]:
             trial=jnp.where(outward, 3 * b.trial, inner),
             best=jnp.where(allowed, b.trial, low),
             last_was_high=is_high,
-            count=b.count + 1,
-            done=flat | (high - low <= resolution + 2 * eps * low) | (b.count >= _MOST_TRIALS),
+            trials=b.trials + 1,
+            done=flat | (high - low <= resolution + 2 * eps * low) | (b.trials >= _MOST_TRIALS),
         )
 
     zero = jnp.zeros_like(first)

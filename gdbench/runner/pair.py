@@ -104,17 +104,17 @@ class Pair:
     def _variants(self, grid: Sequence[Settings], first: int = 0) -> list[Variant]:
         """Groups the settings by program. Floats that the method cannot take traced are passed as they are."""
         seen: Counter[str] = Counter()
-        pending = []
+        pending: list[tuple[Settings, Any]] = []
         for index, settings in enumerate(grid, first):
             seen[label := describe(settings)] += 1
             pending.append((settings, (index, label if seen[label] == 1 else describe(settings | {"#": seen[label]}))))
         variants, rate = [], self._method.tune or "learning_rate"
         for attempt, traceable in enumerate((lambda _: True, lambda name: name == rate, lambda _: False)):
             groups = defaultdict(list)
-            for settings, label in pending:
+            for settings, place in pending:
                 traced = tuple(name for name, value in settings.items() if isinstance(value, float) and traceable(name))
                 fixed = identity({name: value for name, value in settings.items() if name not in traced})
-                groups[traced, fixed].append((settings, label))
+                groups[traced, fixed].append((settings, place))
             pending = []
             for (traced, _), members in groups.items():
                 variant = self._variant(traced, *map(list, zip(*members, strict=True)))
@@ -215,7 +215,7 @@ class Pair:
         session = self._session
         starts = {seed: fingerprint(self.problem.start_at(seed)) for seed in seeds} if variant.code else {}
         common = fingerprint(variant.code, session.options, role)
-        planned = [
+        planned: list[tuple[Settings, Row]] = [
             (settings, {"order": order, "settings": label, "seed": seed, "role": role, "code": variant.code})
             for settings, (order, label) in zip(variant.batch.settings, variant.labels, strict=True)
             for seed in seeds

@@ -69,7 +69,7 @@ def test_a_halved_beta_is_blamed_with_the_curvature_seen():
     assert "descent_lemma" in set(violated["guarantee"])
     assert set(violated["blame"]) == {"beta"}
     assert violated["reason"].str.startswith("the declared beta = 0.5 is refuted: curvature 1 was seen").all()
-    with pytest.raises(AssertionError, match="beta = 0.5 is refuted"):
+    with pytest.raises(AssertionError, match=r"beta = 0\.5 is refuted"):
         results.assert_ok()
 
 

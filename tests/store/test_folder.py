@@ -153,7 +153,7 @@ def test_a_damaged_folder_is_named_as_such(tmp_path, kind, damage):
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "results.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(gb.InputError, match="format 2.*Upgrade"):
+    with pytest.raises(gb.InputError, match=r"format 2.*Upgrade"):
         gb.load(tmp_path)
 
 
