@@ -24,6 +24,8 @@ SOUND = ["converged", "budget"]
 
 # What runs that never stop early are compared at.
 _DEFAULT_TARGET = {"float64": 1e-8, "float32": 1e-4}
+# The share of the possible decrease that a method must leave, to have ended somewhere else than the best.
+_STRANDED = 0.01
 _SCORED: weakref.WeakKeyDictionary[Tables, dict[str, pd.DataFrame]] = weakref.WeakKeyDictionary()
 
 
@@ -140,7 +142,8 @@ def chosen_settings(tables: Tables) -> pd.DataFrame:
     """A row for each problem and method: the setting that stands for it, and how that did at the target.
 
     `chosen_by` is "tuning" (on other seeds), "grid" (on the seeds that are reported) or "given". `status` is the
-    worst of any seed, or "missing", and the columns named after statuses count seeds.
+    worst of any seed, or "missing", and the columns named after statuses count seeds. A method is `stranded` if it
+    solved the problem by its gradient, on a plateau or in a poorer minimum than another method found.
     """
     runs, index = chosen_runs(tables), _pairs(tables)
     severity = runs["status"].map({status: rank for rank, status in enumerate(STATUSES)})
@@ -150,7 +153,11 @@ def chosen_settings(tables: Tables) -> pd.DataFrame:
     choices = scored(tables).groupby(PAIR)["settings"].nunique().reindex(index)
     timed = runs["seconds"] * (runs["cost"] / runs["passes"]).fillna(1)
     medians = runs.assign(seconds=timed.where(runs["cost"] < np.inf, np.inf).where(runs["seconds"].notna()))
-    medians = medians.groupby(PAIR)[["reached", "seconds", "learning_rate"]].median().reindex(index)
+    medians = medians.assign(value=runs["value"].where(runs["status"].isin(SOUND), np.inf))
+    medians = medians.groupby(PAIR)[["reached", "value", "start_value", "seconds", "learning_rate"]].median()
+    medians = medians.reindex(index)
+    least = medians["value"].groupby("problem").transform("min")
+    higher = medians["value"] - least > max(_STRANDED, target(tables)) * (medians.pop("start_value") - least).abs()
     counts = runs[PAIR].assign(**{status: runs["status"] == status for status in STATUSES}).groupby(PAIR).sum()
     parts = [
         words.assign(chosen_by=np.select([choices > 1, worst["tuned"].eq(True)], ["grid", "tuning"], "given")),
@@ -158,7 +165,8 @@ def chosen_settings(tables: Tables) -> pd.DataFrame:
         medians.fillna({"reached": np.inf}),
         counts.reindex(index, fill_value=0),
     ]
-    return pd.concat(parts, axis=1).reset_index()
+    table = pd.concat(parts, axis=1)
+    return table.assign(stranded=table["solved"] & higher & (worst["measure"] == "gradient")).reset_index()
 
 
 def settings_text(settings: str, digits: int = 3, without: str | None = None) -> str:

@@ -94,7 +94,7 @@ def cost_tables(found: Findings) -> Tabs:
         views[f"To {number(tolerance)}"] = Table(
             f"passes-to-{number(tolerance)}",
             f"Passes to reach {number(tolerance)}",
-            "The median over seeds, with the cheapest on each problem highlighted. A dash means out of steps. A pass "
+            "The median over seeds, with the cheapest on each problem in bold. A dash means out of steps. A pass "
             "is one evaluation of the value, the gradient or both on all the data, and line searches are counted.",
             frame,
             raw=rows,
@@ -233,8 +233,8 @@ def tuning(found: Findings) -> list[Block]:
         "window": "Window",
     }
     meaning = (
-        "Overhead is the passes spent on the search over those of one chosen run; the ranking leaves it out. The window "
-        "is the largest over the smallest learning rate within twice the best cost: wider is more forgiving."
+        "Overhead is the passes spent on the search over those of one chosen run; the ranking leaves it out. "
+        "The window is the span of the learning rates that cost at most twice the best: wider is more forgiving."
     )
     by_method = _titled(
         found,

@@ -127,6 +127,7 @@ def marks(seeds: list[Run], axis: str, window: Window) -> Iterator[tuple[str, fl
             yield "failed", run.x(axis)[last], float(np.exp(window.logs(run.y[last])))
     known = np.isfinite(seeds[0].bound)
     if known.mean() < 0.5:
+        known[0] = False
         for x, y in zip(seeds[0].x(axis)[known][-64:], seeds[0].bound[known][-64:], strict=True):
             if window.floor <= y <= window.ceiling:
                 yield "bound", x, y
@@ -169,7 +170,7 @@ def contours(surface: dict[str, Any], count: int = 12) -> pd.DataFrame:
     """Level lines as segments from (x1, x2) to (u1, u2): where each level cuts the triangles of the grid."""
     values = np.array(surface["values"], float)
     finite = values[np.isfinite(values)]
-    levels = np.unique(np.quantile(finite, np.linspace(0.12, 0.96, count) ** 2)) if finite.size else finite
+    levels = np.unique(np.quantile(finite, np.linspace(0.2, 0.96, count) ** 2)) if finite.size else finite
     nodes = np.stack([*np.meshgrid(surface["x1"], surface["x2"]), values], axis=-1)
     a, b, c, d = (part.reshape(-1, 3) for part in (nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]))
     starts = np.concatenate([np.stack([a, b, c], axis=1), np.stack([a, c, d], axis=1)])

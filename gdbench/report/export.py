@@ -39,13 +39,13 @@ def _files(sections: Sequence[Section]) -> Iterator[tuple[str, str | bytes]]:
 
     taken: dict[type, set[str]] = {Figure: set(), Table: {"captions"}}
     captions = []
-    for block in walk(sections):
+    for block in dict.fromkeys(each for each in walk(sections) if isinstance(each, Figure | Table)):
         if isinstance(block, Table):
             stem = _stem(block.name, taken[Table])
             yield f"{stem}.tex", as_latex(block, stem)
             yield f"{stem}.md", as_markdown(block)
             yield f"{stem}.csv", as_csv(block.frame if block.raw is None else block.raw)
-        elif isinstance(block, Figure):
+        else:
             stem, svg = _stem(block.name, taken[Figure]), vl_convert.vegalite_to_svg(block.spec())
             yield f"{stem}.svg", svg
             yield f"{stem}.pdf", vl_convert.svg_to_pdf(svg)

@@ -52,7 +52,7 @@ class Findings:
         return "These results hold no final run." + " They were interrupted." * (not tables.manifest["complete"])
 
     def marked(self, method: str) -> str:
-        return f"{method} {HANDED}" if method in self.handed else method
+        return method + HANDED if method in self.handed else method
 
     @property
     def scope(self) -> str:
@@ -150,10 +150,11 @@ class Findings:
                 return Card(question, solved, f"The next best is {rival.method}. Their scores are {scores}.")
             return Card(question, f"A score of {scores}", f"The next best is {rival.method}: {solved}.")
         detail = f"than {rival.method}, the next best"
-        if len(ours) == 1:
-            detail += f": {number(ours[0])} against {number(theirs[0])}."
+        if both.sum() == 1:
+            detail += ", on the one problem that both solved" * (len(ours) > 1)
+            detail += f": {number(ours[both][0])} against {number(theirs[both][0])}."
         else:
-            detail += f", as a geometric mean over the {counted(both.sum(), 'problem')} that both solved."
+            detail += f", as a geometric mean over the {both.sum():,} problems that both solved."
         return Card(question, f"{number(ratio)}× fewer passes", detail)
 
     @property
@@ -177,6 +178,12 @@ class Findings:
             found.append(f"{HANDED} Was handed constants of the problem ({', '.join(known)}).")
         if len(grids := pairs[pairs["chosen_by"] == "grid"]):
             found.append(f"{some(grids['method'])}: the best of a grid, chosen on the seeds that are reported.")
+        unsolved = [name for name, solved in pairs.groupby("problem", sort=False)["solved"] if not solved.any()]
+        if 0 < len(unsolved) < len(self.problems) and len(self.methods) > 1:
+            found.append(f"Solved by no method, and so not in the score: {some(unsolved, 2)}.")
+        if len(stranded := pairs[pairs["stranded"]]):
+            where = some(stranded["method"] + " on " + stranded["problem"], 2)
+            found.append(f"Solved by the gradient, but at a higher f than another method found: {where}.")
         notes = pairs.assign(note=pairs["note"].map(lambda note: note.split("; "))).explode("note")
         for note, rows in notes[notes["note"] != ""].groupby("note", sort=False):
             who = "" if rows["method"].nunique() > 3 else f"{some(rows['method'])} on "

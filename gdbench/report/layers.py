@@ -22,11 +22,11 @@ def layer(data: str, mark: str, encoding: Spec, **style: Any) -> Spec:
     return {"data": {"name": data}, "mark": {"type": mark, **style}, "encoding": encoding}
 
 
-def guide(channel: str, value: float, label: str = "") -> list[Spec]:
+def guide(channel: str, value: float, label: str = "", below: bool = False) -> list[Spec]:
     """A dotted line across the chart at a value of `channel`, with its label."""
     place = {"data": {"values": [{"at": value}]}, "encoding": {channel: field("at")}}
     line = place | {"mark": {"type": "rule", "color": MUTED, "strokeDash": [1, 3], "clip": True}}
-    text = {"type": "text", "text": label, "color": MUTED, "align": "left", "x": 4, "dy": -6, "fontSize": 10}
+    text = {"type": "text", "text": label, "color": MUTED, "align": "left", "x": 4, "dy": 8 if below else -6}
     return [line, place | {"mark": text}] if label else [line]
 
 

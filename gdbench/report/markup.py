@@ -2,20 +2,17 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
 
 from gdbench.report.document import Table
 from gdbench.report.text import printable
 
 _ROWS_A_PAGE = 40
 _LONG_TEXT = 45
+_SHRINK_TO_FIT = r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
 _MATHS = {
-    **dict(
-        zip(
-            "≤≥×·∞−‖√†",
-            ("\\leq", "\\geq", "\\times", "\\cdot", "\\infty", "-", "\\|", "\\surd", "\\dagger"),
-            strict=True,
-        )
-    ),
+    **{"≤": "\\leq", "≥": "\\geq", "×": "\\times", "·": "\\cdot", "∞": "\\infty", "−": "-", "‖": "\\|"},
+    **{"√": "\\surd", "†": "{}^\\dagger"},
     **{"∇": "\\nabla", "∈": "\\in", "±": "\\pm", "≈": "\\approx", "→": "\\to", "²": "{}^2", "³": "{}^3", "µ": "\\mu"},
     **{letter: f"{{}}_{digit}" for digit, letter in enumerate("₀₁₂₃₄₅₆₇₈₉")},
     **{c: "\\" + unicodedata.name(c).split()[-1].lower().replace("lamda", "lambda") for c in "αβγδεζηθικλμνξπρστυφχψω"},
@@ -48,31 +45,46 @@ def _latex_text(text: str) -> str:
     return re.sub("-(?=-)", "-{}", "".join(map(_latex_character, printable(text))))
 
 
+def _cells(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+    """What the page sets in a strong colour is bold here."""
+    return [
+        [(bold if tone in ("good", "bad") else "{}").format(escape(text)) for text, tone in zip(*row, strict=True)]
+        for row in zip(table.cells, table.cell_tones, strict=True)
+    ]
+
+
+def _column(texts: tuple[str, ...]) -> str:
+    """Long text wraps, in a column that is wide enough for its longest word."""
+    if max(map(len, texts)) <= _LONG_TEXT:
+        return "l"
+    return f"p{{{max(20, 0.7 * max(map(len, ' '.join(texts).split(' ')))):.0f}em}}"
+
+
 def as_latex(table: Table, label: str) -> str:
     """A float to `\\input`, in ASCII, that needs only booktabs. A long table continues in further floats."""
 
     def line(cells: list[str]) -> str:
-        return " & ".join(map(_latex_text, cells)) + " \\\\"
+        return " & ".join(cells) + " \\\\"
 
-    longest = [max(map(len, column)) for column in zip(table.headings, *table.cells, strict=True)]
-    columns = "".join(
-        "r" if numeric else "p{0.3\\linewidth}" if length > _LONG_TEXT else "l"
-        for numeric, length in zip(table.numeric, longest, strict=True)
-    )
-    lines = ["% Needs \\usepackage{booktabs}."]
+    rows = _cells(table, _latex_text, "\\textbf{{{}}}")
+
+    texts = zip(table.headings, *table.cells, strict=True)
+    columns = "".join("r" if numeric else _column(each) for numeric, each in zip(table.numeric, texts, strict=True))
+    lines = ["% Needs booktabs. With graphicx too, a table that is too wide shrinks to fit."]
     for start in range(0, max(len(table.cells), 1), _ROWS_A_PAGE):
         caption = f"{table.title}, continued." if start else f"{table.title}. {table.caption}"
         lines += [
             "\\begin{table}[htbp]",
-            "\\centering\\small",
+            "\\centering\\small\\sloppy",
             f"\\caption{{{_latex_text(caption)}}}" + ("" if start else f"\\label{{tab:{label}}}"),
-            f"\\begin{{tabular}}{{{columns}}}",
+            f"\\smallskip\\sbox0{{\\begin{{tabular}}{{{columns}}}",
             "\\toprule",
-            line(table.headings),
+            line(list(map(_latex_text, table.headings))),
             "\\midrule",
-            *map(line, table.cells[start : start + _ROWS_A_PAGE]),
+            *map(line, rows[start : start + _ROWS_A_PAGE]),
             "\\bottomrule",
-            "\\end{tabular}",
+            "\\end{tabular}}",
+            _SHRINK_TO_FIT,
             "\\end{table}",
         ]
     return "\n".join(lines) + "\n"
@@ -85,7 +97,7 @@ def markdown_text(text: str) -> str:
 
 
 def as_markdown(table: Table) -> str:
-    headings, *rows = [list(map(markdown_text, row)) for row in (table.headings, *table.cells)]
+    headings, rows = list(map(markdown_text, table.headings)), _cells(table, markdown_text, "**{}**")
     rule = ["---:" if numeric else ":---" for numeric in table.numeric]
     lines = [f"| {' | '.join(row)} |" for row in (headings, rule, *rows)]
     return "\n".join([f"**{markdown_text(table.title)}.** {markdown_text(table.caption)}", "", *lines, ""])

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from gdbench.report import comparison
-from gdbench.report.document import Block, Paragraph, Row, Section, Table, scripts, write_page
+from gdbench.report.document import Block, Figure, Paragraph, Row, Section, Table, scripts, walk, write_page
 from gdbench.report.findings import VERDICTS, Findings
-from gdbench.report.problems import problem_sections
+from gdbench.report.problems import UNCROWDED, problem_sections
 from gdbench.report.text import counted
 from gdbench.store.tables import Tables
 
@@ -25,17 +25,21 @@ def document(tables: Tables) -> tuple[str, list[Section]]:
     if nothing := Findings.lacking(tables):
         return "", [Section("Summary", [Paragraph(nothing, "warning")])]
     found = Findings(tables)
-    scores = comparison.ranking_figure(found)
+    problems = list(problem_sections(found))
+    # With one problem, its curves say more than a score does.
+    curves = (block for block in walk(problems) if isinstance(block, Figure))
+    simple = len(problems) == 1 and len(found.methods) <= UNCROWDED
+    picture = next(curves, None) if simple else comparison.ranking_figure(found)
     contents: dict[str, list[Block | None]] = {
         "Summary": [
             *found.alerts,
             Row(found.cards),
-            Row([found.ranking_table, scores]) if scores else found.ranking_table,
+            Row([found.ranking_table, picture]) if picture else found.ranking_table,
             Paragraph(" ".join(found.caveats), "muted") if found.caveats else None,
         ],
         "Verdicts": [found.failure_table if len(found.failures) else None, found.verdict_table, *_checks(found)],
         "Profiles and costs": [comparison.profiles(found), comparison.cost_tables(found)],
-        "Problems": [*problem_sections(found)],
+        "Problems": [*problems],
         "Theory and practice": [*comparison.theory(found)],
         "Tuning": [*comparison.tuning(found)],
         "Provenance": [_provenance(found)],

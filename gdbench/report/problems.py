@@ -20,7 +20,7 @@ from gdbench.report.layers import CROSS, Series, chart, field, guide, layer
 from gdbench.report.text import MISSING, counted, number, some
 from gdbench.report.theme import INK, MUTED, linear_axis, log_axis
 
-MEASURES = {"gap": "Relative gap (f − f*)/(f₀ − f*)", "gradient": "Relative gradient norm ‖g‖/‖g₀‖"}
+MEASURES = {"gap": "Relative gap (f − f*)/(f0 − f*)", "gradient": "Gradient norm, relative to the start"}
 _AXES = {
     "passes": ("Evaluations", "Evaluations (passes over the data)"),
     "step": ("Steps", "Step"),
@@ -29,6 +29,8 @@ _AXES = {
 # All the curves of a report share about this many points, which keeps the file to a few megabytes.
 _POINTS = 45_000
 _MOST_UNFOLDED = 12
+# The most methods whose curves are readable at half the width of the page.
+UNCROWDED = 6
 
 
 def problem_sections(found: Findings) -> Iterator[Section]:
@@ -92,7 +94,7 @@ class ProblemView:
     @property
     def crowded(self) -> bool:
         """Whether the curves need the page's whole width."""
-        return len(self._seeds) > 6
+        return len(self._seeds) > UNCROWDED
 
     def note(self) -> str:
         solved = self._pairs[self._pairs["solved"]]
@@ -142,7 +144,7 @@ class ProblemView:
         label, title = _AXES[axis]
         if not log:
             x = linear_axis("x", title, domain=[0, lines["x"].max() or 1], nice=False)
-            x["axis"] |= {"tickMinStep": 1} if axis == "step" else {"format": ",~g"}
+            x["axis"] |= {"tickMinStep": 1} if axis == "step" else {"format": ",.6~g"}
         else:
             positive = lines.loc[lines["x"] > 0, "x"]
             x = log_axis("x", title, positive.min(), positive.max())
@@ -234,7 +236,7 @@ class ProblemView:
         ranges, spans = dict(zip(("x1", "x2"), frame.tolist(), strict=True)), frame[:, 1] - frame[:, 0]
         x, y = (
             linear_axis(name, title, domain=ranges[name], nice=False, zero=False)
-            for name, title in (("x1", "x₁"), ("x2", "x₂"))
+            for name, title in (("x1", "First coordinate"), ("x2", "Second coordinate"))
         )
         x["axis"]["grid"] = y["axis"]["grid"] = False
         series, places = Series(self._found.palette, self._seeds, x, y), {"x": x, "y": y}
@@ -274,7 +276,10 @@ class ProblemView:
         if len(values) < about["dim"]:
             caption += f" These {len(values)} values stand for all {about['dim']:,}, and may be Lanczos estimates."
         caption += " Dotted lines are the global constants." * bool(limits)
-        layers = [dots, *(part for name, value in limits.items() for part in guide("y", value, name))]
+        layers = [
+            dots,
+            *(part for name, value in limits.items() for part in guide("y", value, name, below=name == "μ")),
+        ]
         frame = pd.DataFrame({"x": np.linspace(0, 1, len(values)), "y": values})
         return self._figure("spectrum", "Spectrum", caption, layers, values=frame)
 
@@ -306,6 +311,8 @@ class ProblemView:
                 good=good,
                 failed=frame[frame["y"] == math.inf].assign(y=top),
             )
+        if np.isinf(groups["cost"].min()).any():  # A method that never got there has no curve of costs.
+            views = dict(reversed(views.items()))
         return Tabs(views) if views else None
 
     def table(self) -> Table:
@@ -323,6 +330,7 @@ class ProblemView:
             remarks = [
                 f"{counted(failed, 'seed')} of {pair.seeds} failed" if 0 < failed < pair.seeds else "",
                 pair.reason,
+                "stopped at a higher f than another method found" if pair.stranded else "",
                 "" if self._shared_note else pair.note,
             ]
             chosen = {"tuning": " (tuned)", "grid": " (best of a grid)"}.get(pair.chosen_by, "")
@@ -339,6 +347,7 @@ class ProblemView:
                     "Steps": pair.steps,
                     "Seconds": pair.seconds,
                     "Reached": pair.reached,
+                    "Final f": None if self._on_gap else pair.value,
                     "Guarantees": f"violated: {some(broken, 2)}" if broken else f"{held} held" if held else None,
                     "Remarks": "; ".join(filter(None, remarks)) or None,
                 }

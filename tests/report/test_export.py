@@ -64,16 +64,18 @@ def test_markdown_renders_names_as_they_are(files, folder, hostile_names):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex was not found")
-def test_latex_compiles(files, real, tmp_path):
+@pytest.mark.parametrize("packages", ["booktabs", "booktabs,graphicx"])
+def test_latex_compiles(files, real, tmp_path, packages):
     long = Table("long", "Long", "--", pd.DataFrame({"*": ["[x]", "*y", "\x00"] * 500}))
     tables = [block for block in walk(document(real)[1]) if isinstance(block, Table)]
     paths = [*files, *write_exports(tables_only(long, *tables), tmp_path / "more")]
     inputs = "".join(f"\\input{{{path.as_posix()}}}\\clearpage\n" for path in paths if path.suffix == ".tex")
-    source = f"\\documentclass{{article}}\\usepackage{{booktabs}}\\begin{{document}}\n{inputs}\\end{{document}}"
+    source = f"\\documentclass{{article}}\\usepackage{{{packages}}}\\begin{{document}}\n{inputs}\\end{{document}}"
     (tmp_path / "paper.tex").write_text(source)
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-2000:]
+    assert "graphicx" not in packages or "Overfull" not in done.stdout
 
 
 def test_latex_escapes(files, folder):

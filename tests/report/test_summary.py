@@ -42,7 +42,7 @@ def test_no_winner_is_claimed_where_nothing_converged():
 
 def test_what_bears_on_fairness_is_said(real):
     text = prose(real)
-    assert "gd †" in text
+    assert "gd†" in text
     assert "† Was handed constants of the problem (beta)." in text
     assert "grid: the best of a grid, chosen on the seeds that are reported." in text
     assert "boyd: run once, since seeds change nothing here." in text
@@ -73,3 +73,11 @@ def test_names_stay_text_in_a_notebook(hostile, hostile_names):
     assert "<script" not in html
     assert "<img" not in html
     assert all(escape(name) in html for name in hostile_names)
+
+
+def test_a_plateau_that_meets_the_gradient_tolerance_is_pointed_out():
+    # Both gradients vanish, and one method stops half way down.
+    leap = run("p", "leap", [1, 0.5], "converged", measure="gradient")
+    text = prose(results(leap, run("p", "descent", 50, measure="gradient"), run("q", "leap", [1, 0.9])))
+    assert "at a higher f than another method found: leap on p." in text
+    assert "not in the score: q." in text
