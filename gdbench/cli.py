@@ -185,9 +185,13 @@ def learn(
     target: Annotated[str | None, typer.Option(help="The column to predict, by name or position.")] = None,
     drop: Annotated[list[str] | None, typer.Option(help="A column to leave out.")] = None,
     missing: Annotated[str | None, typer.Option(help='"drop" leaves out rows with a missing cell.')] = None,
+    header: Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")] = None,
+    decimal: Annotated[str | None, typer.Option(help='The decimal mark, "." or ",".')] = None,
     intercept: Annotated[bool, typer.Option("--intercept", help="Add a constant feature.")] = False,
     standardize: Annotated[bool, typer.Option("--standardize", help="Scale each feature.")] = False,
     l2: Annotated[float | None, typer.Option(help="The L2 penalty.")] = None,
+    held_out: Annotated[float | None, typer.Option(help="The share of rows to hold out.")] = None,
+    repeats: Annotated[int | None, typer.Option(help="Samples for each point of a learning curve.")] = None,
     steps: Annotated[int | None, typer.Option(help="The most steps of a run.")] = None,
     seed: Annotated[int | None, typer.Option(help="Picks the split and the simulations.")] = None,
     out: Out = None,
@@ -201,6 +205,7 @@ def learn(
     if out is not None and out.exists() and {path.name for path in out.iterdir()} - {"report.html"}:
         raise InputError(f"{out} holds other files. Choose a new or empty folder.")
     options = _given(family=family, method=method, missing=missing, l2=l2, steps=steps, seed=seed)
+    options |= _given(header=header, decimal=decimal, held_out=held_out, repeats=repeats)
     options |= _given(target=target and column(target), drop=drop and [column(word) for word in drop])
     study = gb.learning.study(data, **options, **_given(intercept=intercept or None, standardize=standardize or None))
     folder.mkdir(parents=True, exist_ok=True)

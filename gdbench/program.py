@@ -1,5 +1,7 @@
 """Traces functions into pure programs whose arrays are arguments, and compiles equal programs once."""
 
+import contextlib
+import functools
 import hashlib
 import threading
 import weakref
@@ -16,6 +18,17 @@ from gdbench.precision import DType, forget_casts, held_arrays, working
 
 _KEPT_PROGRAMS = 256
 _compiled: dict[str, "Program"] = {}
+
+
+@functools.cache
+def _compiler_options() -> dict[str, Any]:
+    """Those of two options that this XLA knows. One halves compile time, and the other uses AVX-512 if it is there."""
+    accepted: dict[str, Any] = {}
+    for name, value in {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}.items():
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: None).lower().compile({name: value})
+            accepted[name] = value
+    return accepted
 
 
 class Program:
@@ -42,7 +55,7 @@ class Program:
     def __call__(self, *args: Any) -> Any:
         with self._lock:
             if self._executable is None:
-                self._executable = self._lowered.compile()
+                self._executable = self._lowered.compile(_compiler_options())
         return self._executable(*args)
 
 

@@ -13,7 +13,7 @@ from gdbench.families import terms
 from gdbench.families.arguments import Source
 from gdbench.families.base import Common, family, gaussian_start, with_options
 from gdbench.families.examples import OnData, one_hot, problem_options, read, row_size
-from gdbench.families.sparse import as_operator
+from gdbench.families.operators import as_operator
 from gdbench.families.spectra import shaped
 from gdbench.families.terms import Examples
 from gdbench.problem import Constant, Problem

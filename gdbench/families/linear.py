@@ -12,8 +12,8 @@ from gdbench.families.base import family, gaussian_start, with_options
 from gdbench.families.eigenvalues import EPS, dense, gram_ends
 from gdbench.families.examples import OnData, one_hot, problem_options, read, row_size
 from gdbench.families.newton import Minimum, minimise
+from gdbench.families.operators import as_features
 from gdbench.families.quadratics import centred
-from gdbench.families.sparse import as_operator
 from gdbench.families.terms import Examples, Term
 from gdbench.problem import Constant, Problem
 from gdbench.validation import NonNegative, Positive
@@ -128,7 +128,7 @@ def _model(term: Term, examples: Examples, options: OnData, quadratic: bool = Fa
 
 
 def _problem(term: Term, examples: Examples, options: OnData, known: dict[str, Any]) -> Problem:
-    start, data = _start(examples), examples._replace(X=as_operator(examples.X))
+    start, data = _start(examples), examples._replace(X=as_features(examples.X))
     problem = Problem(term.loss, start(0), data=data, start=start, value_and_grad=term.value_and_grad, **known)
     return with_options(problem, **problem_options(options))
 

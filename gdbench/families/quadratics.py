@@ -11,7 +11,7 @@ from gdbench.errors import InputError
 from gdbench.families.arguments import Source, Vector, as_vector
 from gdbench.families.base import Common, family, gaussian_start, with_options
 from gdbench.families.eigenvalues import EPS, Ends, dense, known_ends, symmetric_ends
-from gdbench.families.sparse import as_operator
+from gdbench.families.operators import as_operator
 from gdbench.families.spectra import Shape, rotated, shaped
 from gdbench.problem import Constant, Problem
 from gdbench.validation import Dimension, Positive, Real, Seed, require_memory

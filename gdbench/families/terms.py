@@ -56,7 +56,6 @@ class Term:
     penalty_curvature: tuple[float, float] = (1.0, 1.0)
 
     def value_and_grad(self, w: Any, data: Examples, xp: Any = jnp) -> Pair:
-        # Storing X transposed as well, or instead, is no faster on a CPU.
         values, slopes = self.evaluate(data.X @ w, data.y, data.width, xp)
         penalties, pull = self.penalty(w)
         count = self.count(data)

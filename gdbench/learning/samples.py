@@ -12,7 +12,7 @@ from gdbench.data.cells import shown
 from gdbench.errors import InputError, unknown
 from gdbench.families import FAMILIES, terms
 from gdbench.families.examples import one_hot, read
-from gdbench.families.sparse import as_operator
+from gdbench.families.operators import as_operator
 from gdbench.problem import Problem
 from gdbench.validation import Real, Seed, require_memory, validated
 

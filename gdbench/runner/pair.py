@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-import gdbench
 from gdbench.engine.batch import Batch, Engine, Record, batch_size, failed, identity, tile_width
 from gdbench.engine.options import Options
 from gdbench.engine.subject import fingerprint
@@ -60,7 +59,7 @@ class Variant(NamedTuple):
 @functools.cache
 def environment() -> str:
     """Changes with gdbench's own source, the libraries that compute, and the device."""
-    sources = sorted(Path(gdbench.__file__).parent.rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
     return fingerprint(digest, versions(), jax.devices()[0].device_kind)
 

@@ -120,7 +120,7 @@ def test_wall_time_leaves_out_compilation(monkeypatch):
     compilations, inside = [], []
     monkeypatch.setattr(
         "jax.stages.Lowered.compile",
-        lambda self, compile=jax.stages.Lowered.compile: (compilations.append(1), compile(self))[1],
+        lambda *args, compile=jax.stages.Lowered.compile: (compilations.append(1), compile(*args))[1],
     )
 
     def seconds(run):

@@ -10,7 +10,7 @@ from sklearn import linear_model, svm
 
 from gdbench import families
 from gdbench.errors import InputError
-from gdbench.families.sparse import Sparse
+from gdbench.families.operators import Sparse
 from gdbench.precision import working
 
 RANDOM = np.random.default_rng(7)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from gdbench.errors import InputError
 from gdbench.families import quadratic
-from gdbench.families.sparse import Sparse
+from gdbench.families.operators import Sparse
 from gdbench.families.spectra import Shape
 
 EPS = np.finfo(float).eps
