@@ -1,6 +1,5 @@
 """Traces functions into pure programs whose arrays are arguments, and compiles equal programs once."""
 
-import contextlib
 import functools
 import hashlib
 import threading
@@ -17,25 +16,28 @@ from gdbench.interpreter import Interpreter, Outcome, encloses
 from gdbench.precision import DType, forget_casts, held_arrays, working
 
 _KEPT_PROGRAMS = 256
-_compiled: dict[str, "Program"] = {}
+_compiled: dict[Any, "Program"] = {}
+
+
+# The first uses AVX-512 where there is any. The second halves the time to compile, and can double the time to run.
+_WIDE, _QUICK = ("xla_cpu_prefer_vector_width", 512), ("xla_cpu_use_fusion_emitters", False)
 
 
 @functools.cache
-def _compiler_options() -> dict[str, Any]:
-    """Those of two options that this XLA knows. One halves compile time, and the other uses AVX-512 if it is there."""
-    accepted: dict[str, Any] = {}
-    for name, value in {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}.items():
-        with contextlib.suppress(jax.errors.JaxRuntimeError):
-            jax.jit(lambda: None).lower().compile({name: value})
-            accepted[name] = value
-    return accepted
+def _known(option: tuple[str, Any]) -> bool:
+    """Compiler options come and go between versions of JAX."""
+    try:
+        jax.jit(lambda: None).lower().compile(dict([option]))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 class Program:
     """A lowered function, compiled on first use. Equal programs in a process share one executable."""
 
-    def __init__(self, lowered: Any) -> None:
-        self._lowered = lowered
+    def __init__(self, lowered: Any, heavy: bool) -> None:
+        self._lowered, self._options = lowered, [_WIDE] if heavy else [_WIDE, _QUICK]
         self._executable: Any = None
         self._lock = threading.Lock()
         text = lowered.as_text()
@@ -44,18 +46,20 @@ class Program:
         self.digest = hashlib.sha256(text.encode()).hexdigest()
 
     @staticmethod
-    def of(function: Callable[..., Any], *example: Any) -> "Program":
-        program = Program(jax.jit(function, keep_unused=True).lower(*example))
+    def of(function: Callable[..., Any], *example: Any, heavy: bool = False, donate: tuple[int, ...] = ()) -> "Program":
+        """`heavy` says that it will spend longer running than compiling."""
+        lowered = jax.jit(function, keep_unused=True, donate_argnums=donate).lower(*example)
+        program = Program(lowered, heavy)
         if program.opaque:
             return program
         if len(_compiled) > _KEPT_PROGRAMS:
             _compiled.clear()
-        return _compiled.setdefault(program.digest + str(jax.tree.structure(program._lowered.out_info)), program)
+        return _compiled.setdefault((program.digest, lowered.in_tree, lowered.out_tree, heavy), program)
 
     def __call__(self, *args: Any) -> Any:
         with self._lock:
             if self._executable is None:
-                self._executable = self._lowered.compile(_compiler_options())
+                self._executable = self._lowered.compile(dict(filter(_known, self._options)))
         return self._executable(*args)
 
 

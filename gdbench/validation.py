@@ -41,14 +41,13 @@ Dimension = Annotated[Count, Field(le=MAX_DIMENSION)]
 @functools.cache
 def annotations(function: Callable[..., Any]) -> dict[str, Any]:
     """Every keyword that `function` takes and its type, with `**options: Unpack[...]` spelled out."""
-    function = inspect.unwrap(function)
-    hints = typing.get_type_hints(function, include_extras=True)
     found: dict[str, Any] = {}
     for name, parameter in inspect.signature(function).parameters.items():
+        hint = Any if parameter.annotation is parameter.empty else parameter.annotation
         if parameter.kind is not parameter.VAR_KEYWORD:
-            found[name] = hints.get(name, Any)
-        elif typing.get_origin(hints.get(name)) is typing.Unpack:
-            found |= typing.get_type_hints(typing.get_args(hints[name])[0], include_extras=True)
+            found[name] = hint
+        elif typing.get_origin(hint) is typing.Unpack:
+            found |= typing.get_type_hints(typing.get_args(hint)[0], include_extras=True)
     return found
 
 

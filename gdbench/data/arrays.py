@@ -99,9 +99,7 @@ def complete_rows(X: Any, y: np.ndarray, origin: Origin, missing: str) -> tuple[
 
     def places(test: Callable[[np.ndarray], np.ndarray]) -> tuple[np.ndarray, str]:
         rows, columns = find(X, test)
-        affected = (
-            np.union1d(rows, np.flatnonzero(test(numbers))) if rows.size else test(numbers).nonzero()[0]
-        )
+        affected = np.union1d(rows, np.flatnonzero(test(numbers))) if rows.size else test(numbers).nonzero()[0]
         return affected, origin.feature(columns[0]) if rows.size and rows[0] == affected[0] else origin.target
 
     rows, column = places(np.isinf)

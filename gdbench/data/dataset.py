@@ -41,7 +41,5 @@ class Dataset:
         """Each row's class, numbered from 0 in the labels' sort order, and the number of classes."""
         labels, indices = np.unique(self.y, return_inverse=True)
         if len(labels) < 2:
-            raise InputError(
-                f"{self.name}: every row has the label {listed(labels)}, and a classifier needs two."
-            )
+            raise InputError(f"{self.name}: every row has the label {listed(labels)}, and a classifier needs two.")
         return indices, len(labels)

@@ -73,9 +73,7 @@ def records(text: str, separator: str, source: str) -> Iterator[Record]:
         raise InputError(f"{source}, line {line}: a cell is too long, or a quote is not closed.") from None
 
 
-def find_layout(
-    text: str, separator: str, source: str, header: bool | None, wanted: Collection[str]
-) -> Layout:
+def find_layout(text: str, separator: str, source: str, header: bool | None, wanted: Collection[str]) -> Layout:
     """Judges the first rows by those a little further down, which show the columns that hold numbers.
 
     `wanted` holds the column names that the user gave, which settle a doubt about the header.

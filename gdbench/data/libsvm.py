@@ -31,9 +31,7 @@ def read_libsvm(text: str, source: str) -> tuple[Any, np.ndarray, Origin]:
     for number, line in enumerate(text.split("\n"), 1):
         if parts := line.partition("#")[0].split(None, 1):
             if ":" in parts[0] or "," in parts[0]:
-                raise InputError(
-                    f"{source}, line {number}: a row starts with one label, not {shown(parts[0])}."
-                )
+                raise InputError(f"{source}, line {number}: a row starts with one label, not {shown(parts[0])}.")
             lines.append(number)
             labels.append(parts[0])
             rows.append(parts[1] if len(parts) > 1 else "")

@@ -51,8 +51,6 @@ def load_matrix(source: Any) -> Any:
             if base and stored.min() * stored.max() == 0
             else "A quadratic needs a symmetric matrix, such as (A + A.T) / 2."
         )
-        raise InputError(
-            f"{name} is not symmetric: {entry(i, j)}, but {entry(j, i)} (counting from {base}). {fix}"
-        )
+        raise InputError(f"{name} is not symmetric: {entry(i, j)}, but {entry(j, i)} (counting from {base}). {fix}")
     mean = matrix / 2 + matrix.T / 2
     return mean.tocsr() if is_sparse(mean) else mean

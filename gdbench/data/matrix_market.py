@@ -60,9 +60,7 @@ def read_matrix_market(text: str, source: str) -> Any:
     matrix = csr_array((values, (rows, columns)), shape=(size, size))
     if matrix.nnz < count:
         repeats = np.delete(np.arange(count), np.unique(rows * size + columns, return_index=True)[1])
-        fix = (
-            "A file with both triangles must say 'general' in its first line." * symmetric or "Keep only one."
-        )
+        fix = "A file with both triangles must say 'general' in its first line." * symmetric or "Keep only one."
         raise error(repeats[0], f"repeats an earlier entry. {fix}")
     return matrix + triu(matrix, 1).T if symmetric else matrix
 
@@ -73,9 +71,7 @@ def _header(text: str, size_line: str, source: str) -> tuple[int, int, bool, boo
 
     banner = re.match(r"\s*%%?MatrixMarket(.*)", text, re.IGNORECASE)
     if not banner:
-        raise InputError(
-            f"{source}, line 1: this is not a Matrix Market file, which starts with %%MatrixMarket."
-        )
+        raise InputError(f"{source}, line 1: this is not a Matrix Market file, which starts with %%MatrixMarket.")
     try:
         header = io.BytesIO(f"%%MatrixMarket{banner[1]}\n{size_line}\n".encode())
         size, columns, count, form, field, symmetry = mminfo(header)
@@ -83,9 +79,7 @@ def _header(text: str, size_line: str, source: str) -> tuple[int, int, bool, boo
         cause = re.sub(r"^Line \d+: ", "", str(error)).rstrip(".")
         raise InputError(f"{source}: the first line or the line of sizes is not valid ({cause}).") from None
     if field == "complex" or symmetry == "skew-symmetric" or (form, field) == ("array", "pattern"):
-        raise InputError(
-            f"{source}, line 1: the matrix is {field} and {symmetry}; it must be real and symmetric."
-        )
+        raise InputError(f"{source}, line 1: the matrix is {field} and {symmetry}; it must be real and symmetric.")
     if size != columns:
         raise InputError(f"{source}: the matrix is {size:,} by {columns:,}, and it must be square.")
     if size > MAX_DIMENSION:

@@ -51,9 +51,7 @@ def find_notation(columns: dict[str, Any], origin: Origin, separator: str) -> No
             if not doubt and _any(marked) and (mark == "," or not pc.all(marked).as_py()):
                 row = pc.index(marked, True).as_py()
                 cause = f"the {mark!r} in {shown(cells[row])} may mark decimals or thousands."
-                doubt = origin.error(
-                    row, label, f'{cause} Give the decimal mark: decimal="," or decimal=".".'
-                )
+                doubt = origin.error(row, label, f'{cause} Give the decimal mark: decimal="," or decimal=".".')
         if doubt:
             raise doubt
     return Notation(".", grouped=False)

@@ -139,9 +139,7 @@ def _file(
 ) -> Loaded:
     text = read_text(path)
     if text[:100].lstrip().lower().startswith("%%matrixmarket"):
-        raise InputError(
-            f"{path} is a Matrix Market file, which has no target. Use it as a quadratic's matrix."
-        )
+        raise InputError(f"{path} is a Matrix Market file, which has no target. Use it as a quadratic's matrix.")
     if is_libsvm(text):
         _refuse(f"the LIBSVM file {path}", target=target, header=header, decimal=decimal)
         return _without(drop, (), *read_libsvm(text, str(path)))
@@ -162,8 +160,7 @@ def _pair(X: Any, y: Any, name: str, drop: Sequence[Column]) -> Loaded:
         raise InputError(f"{name}: y must hold one number or label for each row of X.") from None
     if X.ndim != 2 or y.shape not in ((X.shape[0],), (X.shape[0], 1)):
         raise InputError(
-            f"{name}: X has shape {X.shape} and y has shape {y.shape}, "
-            "but they must be (n, features) and (n,)."
+            f"{name}: X has shape {X.shape} and y has shape {y.shape}, but they must be (n, features) and (n,)."
         )
     origin = Origin(name)
     y = as_target(y.reshape(-1), origin)

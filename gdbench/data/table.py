@@ -41,9 +41,7 @@ def read_table(text: str, source: str, header: bool | None, wanted: Collection[s
     kept = [i for i in range(layout.width) if names[i] or pc.any(filled[i]).as_py()]
     for column in columns[:3]:
         if _TOTAL.fullmatch(last := column[-1].as_py()) and pc.index(column, last).as_py() == len(column) - 1:
-            raise InputError(
-                f"{source}, {line(len(column) - 1)}: {shown(last)} marks a summary. Remove the row."
-            )
+            raise InputError(f"{source}, {line(len(column) - 1)}: {shown(last)} marks a summary. Remove the row.")
     if layout.names and not names[kept[0]]:
         index = columns[kept.pop(0)]
         if (row := pc.index(pc.match_substring_regex(index, r"^-?\d*[.,]\d*[1-9]\d*$"), True).as_py()) >= 0:

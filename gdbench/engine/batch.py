@@ -1,7 +1,7 @@
 """Runs a batch: one method on one problem, at several settings and seeds."""
 
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from gdbench.engine.curves import kept_rows
-from gdbench.engine.loop import Lane, Stepper
+from gdbench.engine.loop import Lane, Log, Stepper
 from gdbench.engine.options import Options
 from gdbench.engine.recorder import Recorder
 from gdbench.engine.subject import Subject
@@ -20,6 +20,11 @@ from gdbench.guarantee import Guarantee
 from gdbench.method import Method, Settings
 from gdbench.precision import DType, working
 from gdbench.problem import Problem
+
+
+# Past about this many operations, a loop is worth compiling with care. It matters far less to a hand-written
+# gradient than to what autodiff produces.
+_HEAVY = 5e8
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,9 @@ class Engine:
         self._built: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
         self.cancelled = threading.Event()
+        # Once it has freed a block this large, glibc keeps the memory of each chunk for the next. Otherwise
+        # it hands it back to the kernel every time, and faulting it in again is a twentieth of a sweep.
+        np.empty(31 * 2**20, np.uint8)
 
     def shared(self, key: Hashable, build: Callable[[], Any]) -> Any:
         with self._locks.setdefault(key, threading.Lock()):
@@ -130,38 +138,37 @@ class Engine:
             checks = [tally.rows(subject.facts, subject.unbounded) for tally in recorder.tallies]
         return Record(runs, checks, recorder.curves.table(), recorder.solutions)
 
-    def _chunks(self, batch: Batch, recorder: Recorder) -> Any:
+    def _chunks(self, batch: Batch, recorder: Recorder) -> Iterator[np.ndarray]:
         """Advances the runs chunk by chunk, and yields those that are still going."""
-        subject, stepper, options = (
-            self.subject(batch.problem, batch.options.dtype),
-            self.stepper(batch),
-            batch.options,
-        )
-        width, length = batch.width, chunk_length(subject, batch.width)
-        program = stepper.program(width, length)
+        options, width = batch.options, batch.width
+        subject, stepper = self.subject(batch.problem, options.dtype), self.stepper(batch)
+        length = chunk_length(subject, width)
+        log = stepper.log(width, length)
+        heavy = width * options.steps * subject.arithmetic > _HEAVY * (10 if batch.problem.value_and_grad else 1)
+        program = stepper.program(width, log, heavy)
         x_star = np.zeros(subject.problem.dim, options.dtype) if subject.x_star is None else subject.x_star
         common = (stepper.arrays, stepper.shared(subject, options.steps), x_star)
-        live, tiles, first = (
-            np.arange(len(batch.seeds)),
-            _tiled(self.start(batch), np.arange(len(batch.seeds)), width),
-            0,
-        )
+        live, first = np.arange(len(batch.seeds)), 0
+        tiles = _tiled(self.start(batch), live, width)
+        logs: Sequence[Log] = [jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), log) for _ in tiles]
         while live.size:
             if self.cancelled.is_set():
                 raise CancelledError
             # Chunks grow with the run, so that little is computed past the step at which it stops.
             count = min(length, options.steps + 1 - first, max(48, first // 3) if options.tolerance else length)
             with working():
-                tiles, rows, iterates = zip(
-                    *(program(*common, np.int64(first), np.int64(count), tile) for tile in tiles), strict=True
+                span = np.int64(first), np.int64(count)
+                tiles, logs = zip(
+                    *(program(*common, *span, *each) for each in zip(tiles, logs, strict=False)), strict=True
                 )
-            table = np.concatenate([np.asarray(part)[:count].transpose(2, 1, 0) for part in rows], axis=1)
-            going = recorder.absorb(live, first, table[:, : live.size], _picker(iterates, width))
+            table = np.concatenate([np.asarray(each.rows)[:count].transpose(2, 1, 0) for each in logs], axis=1)
+            going = recorder.absorb(
+                live, first, table[:, : live.size], _picker([each.iterates for each in logs], width)
+            )
             live, first = live[going], first + count
             if live.size and not going.all():
-                tiles = _tiled(
-                    jax.tree.map(lambda *leaves: np.concatenate(leaves), *tiles), np.flatnonzero(going), width
-                )
+                lanes = jax.tree.map(lambda *leaves: np.concatenate(leaves), *tiles)
+                tiles = _tiled(lanes, np.flatnonzero(going), width)
             yield live
 
 

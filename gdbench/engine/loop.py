@@ -42,6 +42,13 @@ class Lane(NamedTuple):
     seed: Any
 
 
+class Log(NamedTuple):
+    """Row j describes x_{first+j}. Iterate j is x_{first+j−1}, so that both ends of every step are there."""
+
+    rows: Any
+    iterates: Any
+
+
 class _Counted:
     """A method's `init` or `step`, with what it does not use removed and the rest counted."""
 
@@ -89,7 +96,7 @@ class Stepper:
             state = settled
         self._step, self._state = _Counted(step), state
         stored = jax.eval_shape(_without_keys, state) if any(map(is_key, jax.tree.leaves(state))) else state
-        counts = jax.ShapeDtypeStruct((2,), np.int64)
+        counts = jax.ShapeDtypeStruct((2,), np.float64)
         self.lane = Lane(vector, jax.tree.leaves(stored), vector, vector, counts, settings, index)
         self.arrays = (self._init.traced.arrays, step.arrays)
         self.random = self._init.uses_seed or self._step.uses_seed
@@ -173,7 +180,7 @@ class Stepper:
         terms = [vectors[name[0]] * vectors[name[1]] for name in PRODUCTS]
         # One reduction over all of them is five times as fast as one for each.
         sums = lax.reduce(terms, [np.float64(0)] * len(terms), lambda a, b: list(map(lax.add, a, b)), (0,))
-        row = jnp.stack([value.astype(jnp.float64), *sums, *lane.counts.astype(jnp.float64)])
+        row = jnp.concatenate([jnp.stack([value.astype(jnp.float64), *sums]), lane.counts])
         return self._advance(arrays, shared, k, lane, here), row
 
     def _advance(self, arrays: Any, shared: Shared, k: Any, lane: Lane, here: Evaluation) -> Lane:
@@ -189,49 +196,41 @@ class Stepper:
             x=new, state=self._stored(state), last_x=lane.x, last_grad=here[1], counts=lane.counts + cost
         )
 
-    def chunk(self, length: int, record: bool) -> Callable[..., Any]:
-        """Runs `count` ≤ `length` steps from step `first`, and returns the lanes, the rows and the iterates.
+    def _chunk(
+        self, arrays: Any, shared: Shared, x_star: Any, first: Any, count: Any, lanes: Lane, log: Log | None
+    ) -> Any:
+        """Takes `count` steps from step `first`, and returns the lanes and the log."""
 
-        Row j describes x_{first+j}. Iterate j is x_{first+j−1}, so that both ends of every step are there.
-        """
+        def begin() -> Lane:
+            begun, cost = jax.vmap(self._begin, (None, None, 0))(arrays, shared, lanes)
+            return begun._replace(counts=cost.astype(jnp.float64))
 
-        def run(arrays: Any, shared: Shared, x_star: Any, first: Any, count: Any, lanes: Lane) -> Any:
-            def begin() -> Lane:
-                begun, cost = jax.vmap(self._begin, (None, None, 0))(arrays, shared, lanes)
-                return begun._replace(counts=cost)
+        def advance(j: Any, carry: tuple[Lane, Log | None]) -> tuple[Lane, Log | None]:
+            lanes, log = carry
+            k = (first + j).astype(self._index)
+            following, row = jax.vmap(self._visit, (None, None, None, None, 0))(arrays, shared, x_star, k, lanes)
+            if log is None:  # With nothing to read them, XLA drops the recorder's evaluations.
+                return following._replace(last_x=lanes.last_x, last_grad=lanes.last_grad), None
+            return following, Log(_put(log.rows, row, j), _put(log.iterates, lanes.x, j + 1))
 
-            def advance(j: Any, carry: Any) -> Any:
-                lanes, rows, iterates = carry
-                k = (first + j).astype(self._index)
-                following, row = jax.vmap(self._visit, (None, None, None, None, 0))(arrays, shared, x_star, k, lanes)
-                if record:
-                    rows = lax.dynamic_update_index_in_dim(rows, row, j, 0)
-                    iterates = lax.dynamic_update_index_in_dim(iterates, lanes.x, j + 1, 0)
-                    return following, rows, iterates
-                return following._replace(last_x=lanes.last_x, last_grad=lanes.last_grad), rows, iterates
+        log = log and log._replace(iterates=_put(log.iterates, lanes.last_x, 0))
+        return lax.fori_loop(0, count, advance, (lax.cond(first == 0, begin, lambda: lanes), log))
 
-            lanes = lax.cond(first == 0, begin, lambda: lanes)
-            rows = jnp.zeros((length, len(lanes.x), len(RECORDED)))
-            iterates = jnp.broadcast_to(lanes.last_x, (length + 1, *lanes.x.shape))
-            return lax.fori_loop(0, count, advance, (lanes, rows, iterates))
+    def log(self, width: int, length: int) -> Log:
+        """The shapes of a log of `length` steps."""
+        rows = jax.ShapeDtypeStruct((length, width, len(RECORDED)), np.float64)
+        return Log(rows, jax.ShapeDtypeStruct((length + 1, width, *self.lane.x.shape), self.lane.x.dtype))
 
-        return run
+    def program(self, width: int, log: Log | None, heavy: bool) -> Program:
+        """`_chunk` for `width` runs. It writes over the log that it is given."""
 
-    def program(self, width: int, length: int, record: bool = True) -> Program:
         def build() -> Program:
             lanes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype), self.lane)
-            example = (
-                self.arrays,
-                self.shared(self._subject, 0),
-                self.lane.x,
-                np.int64(0),
-                np.int64(0),
-                lanes,
-            )
+            example = (self.arrays, self.shared(self._subject, 0), self.lane.x, np.int64(0), np.int64(0), lanes, log)
             with working():
-                return Program.of(self.chunk(length, record), *example)
+                return Program.of(lambda *args: self._chunk(*args), *example, heavy=heavy, donate=(6,))
 
-        return self._subject.shared((self, width, length, record), build)
+        return self._subject.shared((self, width, log, heavy), build)
 
     @cached_property
     def identity(self) -> Program:
@@ -250,6 +249,10 @@ class Stepper:
         x = starts.astype(self.lane.x.dtype)
         traced = {name: np.array([each[name] for each in settings], x.dtype) for name in self.lane.settings}
         return blank._replace(x=x, last_x=x, settings=traced, seed=np.array(seeds, self._index))
+
+
+def _put(buffer: jax.Array, entry: jax.Array, index: Any) -> jax.Array:
+    return lax.dynamic_update_index_in_dim(buffer, entry, index, 0, allow_negative_indices=False)
 
 
 def _strong(shapes: Any) -> Any:

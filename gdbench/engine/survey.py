@@ -25,7 +25,7 @@ def survey(subject: Subject) -> dict[str, Any]:
     bases = [centre] if problem.quadratic else [centre, start, np.zeros_like(start)]
     spectra: list[Ritz] = []
     for index, base in enumerate(bases):
-        steps = int(np.clip(2**27 // subject.work, 24, 48 if index else 128))
+        steps = int(np.clip(2**27 // subject.work, 24, 48 if index or problem.spectrum is not None else 128))
         same = next((ritz for ritz, other in zip(spectra, bases, strict=False) if (other == base).all()), None)
         spectra.append(same or lanczos(partial(subject.objective.hessian_product, base), problem.dim, steps))
     local = spectra[0].values if problem.spectrum is None else np.sort(problem.spectrum)

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import jax
 from pydantic import Field, InstanceOf, StrictBool
+from threadpoolctl import threadpool_limits
 
 from gdbench.engine.batch import Engine
 from gdbench.engine.curves import kept_rows
@@ -94,11 +95,14 @@ def carry_out(
             progress(sum(shares) / (len(problems) * len(methods)))
 
     threads = workers.thread_count(executor)
-    with ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(threads) as planners:
+    # NumPy's idle threads spin on cores that XLA needs.
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(threads) as planners:
         subjects = list(pool.map(lambda problem: engine.subject(problem, options.dtype), problems))
         for subject in subjects:
             options.measure_on(subject.declared, subject.problem.name)
-        session = Session(engine, Store(), options, seeds, executor, pool, advance)
+        session = Session(
+            engine, Store(), options, seeds, executor, pool, advance, alone=len(problems) * len(methods) == 1
+        )
         pairs = [Pair(session, problem, method) for problem in problems for method in methods]
         _check_size(pairs, options.steps, saved=folder is not None)
         with Store.writing(folder) as session.store:

@@ -44,6 +44,7 @@ class Session:
     executor: Executor | None
     pool: Executor
     advance: Callable[[float], None]
+    alone: bool
 
 
 class Variant(NamedTuple):
@@ -54,6 +55,7 @@ class Variant(NamedTuple):
     failure: tuple[str, str] | None = None
     random: bool = False
     code: str = ""
+    size: int = 1
 
 
 @functools.cache
@@ -149,9 +151,11 @@ class Pair:
     def _sized(self, variant: Variant, runs: int) -> Variant:
         """Fixes the width, from the request alone: rounding depends on it, so a resume must not change it."""
         session, subject = self._session, self._subject
-        variant = variant._replace(
-            batch=replace(variant.batch, width=tile_width(subject, runs, session.options.tolerance > 0))
-        )
+        # Two batches side by side keep two cores busier than XLA does with one.
+        runs = -(-runs // 2) if session.alone and runs >= 16 else runs
+        width = tile_width(subject, runs, session.options.tolerance > 0)
+        size = min(batch_size(subject, width, session.options.steps), -(-runs // width) * width)
+        variant = variant._replace(batch=replace(variant.batch, width=width), size=size)
         if variant.failure or session.store.folder is None:
             return variant
         stepper = session.engine.stepper(variant.batch)
@@ -223,10 +227,9 @@ class Pair:
             described = f"{common}{self._name}{_key(row)}{starts.get(row['seed'])}"
             row["fingerprint"] = hashlib.sha256(described.encode()).hexdigest()[:32]
         wanted = {_key(row): row["fingerprint"] for _, row in planned}
-        repeated = self._current & wanted.keys()
 
         def stale(row: Row) -> bool:
-            if _key(row) in repeated:
+            if _key(row) in self._current:
                 return False
             if _key(row) in wanted:
                 return not variant.code or row["status"] == "error" or row["fingerprint"] != wanted[_key(row)]
@@ -251,7 +254,11 @@ class Pair:
             session.advance(share * len(piece) / len(planned))
             return part if keep else None
 
-        size = batch_size(self._subject, variant.batch.width, session.options.steps)
+        size = (
+            variant.size
+            if not self._method.tuned
+            else batch_size(self._subject, variant.batch.width, session.options.steps)
+        )
         for part in session.pool.map(compute, [planned[i : i + size] for i in range(0, len(planned), size)]):
             if part is not None and keep is not None:
                 keep(part)

@@ -125,9 +125,7 @@ def test_losses_and_constants_are_the_textbooks(name):
 def test_logistic_derivatives_at_the_origin():
     objective = families.logistic((X, SIGNS)).objective()
     assert objective(np.zeros(4))[1] == pytest.approx(-SIGNS @ X / 120)
-    assert objective.hessian_product(np.zeros(4), np.ones(4)) == pytest.approx(
-        X.T @ X.sum(axis=1) / 240 + 0.01
-    )
+    assert objective.hessian_product(np.zeros(4), np.ones(4)) == pytest.approx(X.T @ X.sum(axis=1) / 240 + 0.01)
 
 
 def test_logistic_keeps_its_relative_accuracy_at_large_margins():
@@ -199,9 +197,7 @@ def test_wide_ridge():
     problem = families.ridge((X[:3], TARGET[:3]), l2=0.5)
     assert problem.quadratic
     assert problem.mu == 0.5
-    assert problem.x_star == pytest.approx(
-        np.linalg.solve(X[:3].T @ X[:3] + 1.5 * np.eye(4), TARGET[:3] @ X[:3])
-    )
+    assert problem.x_star == pytest.approx(np.linalg.solve(X[:3].T @ X[:3] + 1.5 * np.eye(4), TARGET[:3] @ X[:3]))
 
 
 def test_settings_are_data_so_the_program_is_shared():

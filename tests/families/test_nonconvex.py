@@ -73,11 +73,7 @@ def test_network_against_a_forward_pass_by_hand(task):
     first, second, last = layers = problem.layout.unflatten(x)
     hidden = np.tanh(np.tanh(X @ first["weights"] + first["bias"]) @ second["weights"] + second["bias"])
     out = hidden @ last["weights"] + last["bias"]
-    fit = (
-        (out[:, 0] - y) ** 2 / 2
-        if task == "regression"
-        else -special.log_softmax(out, axis=1)[np.arange(9), y]
-    )
+    fit = (out[:, 0] - y) ** 2 / 2 if task == "regression" else -special.log_softmax(out, axis=1)[np.arange(9), y]
     expected = fit.mean() + 0.05 * sum(np.sum(layer["weights"] ** 2) for layer in layers)
     assert problem.objective()(x)[0] == pytest.approx(expected, rel=1e-13)
     assert (problem.beta, problem.f_star) == (None, None)
