@@ -108,6 +108,10 @@ def run(
     """Run a suite, check every step, and write a report."""
     folder = out or _new_folder(Path(suite).stem)
     options = _given(steps=steps, tolerance=tolerance, seeds=seeds, timing=timing or None)
+    if report:
+        from gdbench.report.document import scripts
+
+        scripts()
     with ExitStack() as stack:
         progress = stack.enter_context(_progress_bar())
         executor = stack.enter_context(_cluster(scheduler)) if scheduler else None
@@ -172,7 +176,7 @@ def compare(
     changes = regression.compare(cases[0], cases[1], threshold=threshold)
     worse = changes[changes["regression"]]
     for row in worse.itertuples():
-        _say(f"{row.method} on {row.problem}: {row.change}")
+        _say(f"{row.method} on {row.problem}, {row.settings or 'tuned'}, seed {row.seed}: {row.change}")
     _say(f"{len(worse)} of {len(changes)} cases regressed.")
     raise typer.Exit(1 if len(worse) else 0)
 

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -11,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdbench.errors import InputError, one_line
-from gdbench.precision import DType, coarsest_eps, equations, float_types, forget_casts, is_float, working
+from gdbench.lazy import lazy
+from gdbench.precision import DType, coarsest_eps, float_types, forget_casts, is_float, working
 from gdbench.program import Program, Traced, trace
 
 
@@ -120,22 +120,18 @@ class Objective:
             ) from error
         return replace(traced, arrays=[*traced.arrays, *self._data])
 
-    @cached_property
+    @lazy
     def program(self) -> Program:
         """The value and gradient. Its digest identifies the loss, but for the contents of its arrays."""
         with working(self.dtype):
             return Program.of(lambda arrays, x: self.evaluate(arrays, x), self.evaluate.arrays, self.vector)
 
-    @cached_property
+    @lazy
     def _second_order(self) -> Program:
         def product(arrays: list[jax.Array], x: jax.Array, direction: jax.Array) -> jax.Array:
             return jax.jvp(lambda x: self.evaluate(arrays, x)[1], (x,), (direction,))[1]
 
         return Program.of(product, self.evaluate.arrays, self.vector, self.vector)
-
-    @property
-    def twice_differentiable(self) -> bool:
-        return not any("callback" in equation.primitive.name for equation in equations(self.evaluate.jaxpr))
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and gradient at one flat point, for work outside the loop."""
@@ -145,7 +141,7 @@ class Objective:
 
     def hessian_product(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """The Hessian at the flat point `x` times `direction`."""
-        if not self.twice_differentiable:
+        if self.program.opaque:  # JAX cannot differentiate a callback twice.
             step = math.sqrt(self.eps) * (1 + np.linalg.norm(x)) / np.linalg.norm(direction)
             return (self(x + step * direction)[1] - self(x - step * direction)[1]) / (2 * step)
         with working(self.dtype):

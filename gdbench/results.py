@@ -12,7 +12,7 @@ class Results(Tables):
 
     def failures(self) -> list[str]:
         """A line for each guarantee that a method violated on a problem, and for each crash."""
-        violated = self.checks[self.checks["verdict"] == "violated"].sort_values("kind", ascending=False, kind="stable")
+        violated = self.violations.sort_values("kind", ascending=False, kind="stable")
         crashed = self.runs[self.runs["status"] == "error"]
         return [
             *(

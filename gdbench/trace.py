@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gdbench.ball import Ball
 from gdbench.facts import Facts
+from gdbench.lazy import lazy
 
 Columns = dict[str, np.ndarray]
 
@@ -31,56 +31,71 @@ class Constants:
         self.kappa = self.beta.value / self.mu.value if facts.mu else math.inf
 
 
+def _underflow(facts: Facts) -> float:
+    """The length below which a vector's square, or the vector itself, is flushed to zero."""
+    return math.sqrt(facts.dim) * (2.0**-511 + facts.tiny)
+
+
+def _length(facts: Facts, norm: np.ndarray, error: Any) -> Ball:
+    """A recorded length of a vector that is itself off by `error`."""
+    return Ball(norm, norm * (facts.eps * (1 + math.sqrt(facts.dim) / 2)) + (error + _underflow(facts)))
+
+
+def _inner(product: np.ndarray, a: Ball, b: Ball) -> Ball:
+    """A recorded inner product of two vectors whose lengths are `a` and `b`."""
+    return Ball(product, (a.value + a.error) * b.error + a.error * b.value)
+
+
 class Point:
     """An iterate. `slack` is how far rounding inside the method may have put it from where the theorem has it."""
 
-    def __init__(self, steps: "Steps", columns: Columns, slack: Any = None, slope: Any = 0.0) -> None:
-        self._steps, self._facts, self._columns = steps, steps.facts, columns
+    def __init__(self, facts: Facts, columns: Columns, slack: Any = None, slope: Any = 0.0) -> None:
+        self._facts, self._columns = facts, columns
         self._slack, self._slope = slack, slope
 
     def _moved(self, ball: Ball, rate: Any) -> Ball:
         return ball if self._slack is None else ball.widened(rate * self._slack)
 
-    @cached_property
+    @lazy
     def value(self) -> Ball:
         ball = Ball(self._columns["value"], self._columns["value_error"])
         if self._slack is None:
             return ball
         return self._moved(ball, self._slope + self._columns["grad_norm"] + (self._facts.beta or 0) * self._slack)
 
-    @cached_property
+    @lazy
     def gap(self) -> Ball:
         # Without x*, f* is taken to be a value of this same loss, and so to be as inexact as one.
         error = self._facts.f_star_error + (0 if self._facts.has_minimiser else self._columns["value_error"])
         return self.value - Ball(self._facts.f_star, error)
 
-    @cached_property
+    @lazy
     def grad_norm(self) -> Ball:
-        ball = self._steps.length(self._columns["grad_norm"], self._columns["grad_error"])
+        ball = _length(self._facts, self._columns["grad_norm"], self._columns["grad_error"])
         return self._moved(ball, self._facts.beta or 0)
 
-    @cached_property
+    @lazy
     def grad_squared(self) -> Ball:
         return self.grad_norm**2
 
-    @cached_property
+    @lazy
     def distance(self) -> Ball:
         """‖x − x*‖."""
-        return self._moved(self._steps.length(np.sqrt(self._columns["rr"]), self._facts.x_star_error), 1)
+        return self._moved(_length(self._facts, np.sqrt(self._columns["rr"]), self._facts.x_star_error), 1)
 
-    @cached_property
+    @lazy
     def move(self) -> Ball:
         """The length of the step that led here."""
-        return self._moved(self._steps.length(np.sqrt(self._columns["dd"]), 0.0), 1)
+        return self._moved(_length(self._facts, np.sqrt(self._columns["dd"]), 0.0), 1)
 
-    @cached_property
+    @lazy
     def outward_slope(self) -> Ball:
         """g·(x − x*)."""
-        return self._steps.inner(self._columns["gr"], self.grad_norm, self.distance)
+        return _inner(self._columns["gr"], self.grad_norm, self.distance)
 
     def extrapolated(self, factor: Any) -> Ball:
         """‖x + factor·d − x*‖², where d is the step that led here."""
-        cross = self._steps.inner(self._columns["rd"], self.distance, self.move)
+        cross = _inner(self._columns["rd"], self.distance, self.move)
         return self.distance**2 + cross * (2 * factor) + self.move**2 * factor**2
 
 
@@ -104,47 +119,37 @@ class Steps(Constants):
         self._method_eps, self._totals = method_eps, totals
         self._old = {name: column[:, :-1] for name, column in columns.items()}
         self._new = {name: column[:, 1:] for name, column in columns.items()}
-        dim = self.facts.dim
-        self._relative = self.facts.eps * (1 + math.sqrt(dim) / 2)
-        self._underflow = math.sqrt(dim * np.finfo(float).tiny) + math.sqrt(dim) * self.facts.tiny
-        self.start = Point(self, start)
-        self.before = Point(self, self._old)
-        self.reached = Point(self, self._new)
+        self.start = Point(self.facts, start)
+        self.before = Point(self.facts, self._old)
+        self.reached = Point(self.facts, self._new)
         self.grad_evals = self._new["grad_evals"]
 
-    def length(self, norm: np.ndarray, error: Any) -> Ball:
-        return Ball(norm, norm * self._relative + (error + self._underflow))
-
-    def inner(self, product: np.ndarray, a: Ball, b: Ball) -> Ball:
-        """A recorded inner product of two vectors whose lengths are `a` and `b`."""
-        return Ball(product, (a.value + a.error) * b.error + a.error * b.value)
-
-    @cached_property
+    @lazy
     def slack(self) -> np.ndarray:
         """How far one update may land from the exact one: its own rounding, and the gradient's."""
         old, new, move = self._old, self._new, self.reached.move.value
         noise = np.maximum(old["grad_error"], new["grad_error"]) + self.facts.gradient_at_minimiser
         reach = np.nan_to_num(np.fmax(self.step, 1 / self.beta.value))
         rounding = self._method_eps * (old["x_norm"] + new["x_norm"]) / 2 + 2 * self._method_eps * move
-        return rounding + reach * noise + move * np.fmin(1, noise / old["grad_norm"]) + self._underflow
+        return rounding + reach * noise + move * np.fmin(1, noise / old["grad_norm"]) + _underflow(self.facts)
 
-    @cached_property
+    @lazy
     def after(self) -> Point:
         """x_k, for a theorem about one step. `reached` is the same point with no slack, for audits."""
-        return Point(self, self._new, self.slack, self._old["grad_norm"])
+        return Point(self.facts, self._new, self.slack, self._old["grad_norm"])
 
-    @cached_property
+    @lazy
     def after_momentum(self) -> Point:
         """`after`, for a method with momentum, where rounding in the two steps before can surface only now."""
         before = self.running["slack_before"]
         earlier = np.concatenate([self._totals["slack_before"], before[:, :-1]], axis=1)
-        return Point(self, self._new, self.slack + before + earlier, self._old["grad_norm"])
+        return Point(self.facts, self._new, self.slack + before + earlier, self._old["grad_norm"])
 
     def drifted(self, amplification: Any = 1) -> Point:
         """x_k, for a theorem about the whole run, where a method can magnify each step's slack this many times."""
-        return Point(self, self._new, amplification * self.running["drift"])
+        return Point(self.facts, self._new, amplification * self.running["drift"])
 
-    @cached_property
+    @lazy
     def running(self) -> Columns:
         """Sums and minima over all steps so far."""
         lost = self.after.value.error - self._new["value_error"]
@@ -158,46 +163,46 @@ class Steps(Constants):
             "floor": np.minimum(self._totals["floor"], np.minimum.accumulate(gradient.value - gradient.error, axis=1)),
         }
 
-    @cached_property
+    @lazy
     def best_grad_norm(self) -> Ball:
         """The least ‖g_j‖ over j < k."""
         best = self.running["best"]
         return Ball(best, best - self.running["floor"])
 
-    @cached_property
+    @lazy
     def total_decrease(self) -> Ball:
         """f_0 − f_k."""
         return (self.start.value - self.reached.value).widened(self.running["lost"])
 
-    @cached_property
+    @lazy
     def decrease(self) -> Ball:
         """f_{k−1} − f_k."""
         return self.before.value - self.after.value
 
-    @cached_property
+    @lazy
     def move_squared(self) -> Ball:
         """‖d‖², where d = x_k − x_{k−1}."""
         return self.reached.move**2
 
-    @cached_property
+    @lazy
     def grad_change(self) -> Ball:
         """‖e‖, where e = g_k − g_{k−1}."""
-        return self.length(np.sqrt(self._new["ee"]), self._old["grad_error"] + self._new["grad_error"])
+        return _length(self.facts, np.sqrt(self._new["ee"]), self._old["grad_error"] + self._new["grad_error"])
 
-    @cached_property
+    @lazy
     def grad_change_squared(self) -> Ball:
         return self.grad_change**2
 
-    @cached_property
+    @lazy
     def secant(self) -> Ball:
         """e·d."""
-        return self.inner(self._new["ed"], self.grad_change, self.reached.move)
+        return _inner(self._new["ed"], self.grad_change, self.reached.move)
 
-    @cached_property
+    @lazy
     def bregman(self) -> tuple[Ball, Ball]:
         """How far f is above its tangent: at x_k from x_{k−1}, and the other way round."""
         rise = self.reached.value - self.before.value
-        backward = self.inner(self._new["gd"], self.reached.grad_norm, self.reached.move) - rise
+        backward = _inner(self._new["gd"], self.reached.grad_norm, self.reached.move) - rise
         return self.secant - backward, backward
 
 

@@ -2,13 +2,15 @@
 
 A run has solved its problem to a tolerance if its measure fell that far, and it neither diverged nor crashed. Its
 cost is the passes that it had made at the first such step. Any other run, a skipped one too, costs infinity, and
-stays in every median. A method has solved a problem if its median cost over the seeds is finite.
+stays in every median. So does a run that is stranded: its gradient is small, on a plateau or in a poor minimum, and
+another run from the same start got much lower. A method has solved a problem if its median cost is finite.
 """
 
 import json
 import math
 import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,6 +29,20 @@ _DEFAULT_TARGET = {"float64": 1e-8, "float32": 1e-4}
 # The share of the possible decrease that a method must leave, to have ended somewhere else than the best.
 _STRANDED = 0.01
 _SCORED: weakref.WeakKeyDictionary[Tables, dict[str, pd.DataFrame]] = weakref.WeakKeyDictionary()
+
+
+def is_stranded(value: Any, start: Any, lowest: Any, tolerance: float) -> Any:
+    """Whether a run from `start` stopped at a `value` that is somewhere else than the `lowest` that was found."""
+    return value - lowest > max(_STRANDED, tolerance) * abs(start - lowest)
+
+
+def _stranded(tables: Tables, runs: pd.DataFrame) -> pd.Series:
+    """Which runs are. On a convex or PL problem a small gradient is always near the minimum."""
+    problems = tables.problems
+    rugged = runs["problem"].isin(problems.loc[problems["mu"].isna() & problems["pl"].isna(), "problem"])
+    lowest = runs["value"].where(runs["status"].isin(SOUND)).groupby([runs["problem"], runs["seed"]]).transform("min")
+    far = is_stranded(runs["value"], runs["start_value"], lowest, target(tables))
+    return rugged & (runs["measure"] == "gradient") & far
 
 
 def target(tables: Tables) -> float:
@@ -66,6 +82,8 @@ def _crossings(tables: Tables, runs: pd.DataFrame, levels: Sequence[float]) -> p
                 first = np.minimum.reduceat(np.where(steps["progress"] <= level, counts, np.inf), starts)
                 first = np.where(other[rows, column], first, np.inf)
                 found[name][rows, column] = np.minimum(found[name][rows, column], first)
+    lost = runs["stranded"].to_numpy()
+    found["passes"][lost] = found["steps"][lost] = np.inf
     table = runs[["run", *SETTING, "seed", "status"]].take(np.arange(len(runs)).repeat(len(levels)))
     return table.assign(
         tolerance=np.tile(levels_, len(runs)), cost=found["passes"].ravel(), steps=found["steps"].ravel()
@@ -77,8 +95,10 @@ def scored(tables: Tables, role: str = "final") -> pd.DataFrame:
     known = _SCORED.setdefault(tables, {})
     if role not in known:
         runs = tables.runs.assign(resolution=resolution(tables.runs)).query("role == @role")
+        there = (runs["status"] == "converged") | (runs["progress"] <= target(tables))
+        runs = runs.assign(stranded=_stranded(tables, runs) & there)
         first = _crossings(tables, runs, [target(tables)])
-        reached = np.maximum(runs["progress"], runs["resolution"]).where(runs["status"].isin(SOUND))
+        reached = np.maximum(runs["progress"], runs["resolution"]).where(runs["status"].isin(SOUND) & ~runs["stranded"])
         known[role] = runs.assign(cost=first["cost"], solved_at=first["steps"], reached=reached.fillna(np.inf))
     return known[role]
 
@@ -142,8 +162,8 @@ def chosen_settings(tables: Tables) -> pd.DataFrame:
     """A row for each problem and method: the setting that stands for it, and how that did at the target.
 
     `chosen_by` is "tuning" (on other seeds), "grid" (on the seeds that are reported) or "given". `status` is the
-    worst of any seed, or "missing", and the columns named after statuses count seeds. A method is `stranded` if it
-    solved the problem by its gradient, on a plateau or in a poorer minimum than another method found.
+    worst of any seed, or "missing", and the columns named after statuses count seeds. `stranded` counts
+    those that were.
     """
     runs, index = chosen_runs(tables), _pairs(tables)
     severity = runs["status"].map({status: rank for rank, status in enumerate(STATUSES)})
@@ -154,19 +174,21 @@ def chosen_settings(tables: Tables) -> pd.DataFrame:
     timed = runs["seconds"] * (runs["cost"] / runs["passes"]).fillna(1)
     medians = runs.assign(seconds=timed.where(runs["cost"] < np.inf, np.inf).where(runs["seconds"].notna()))
     medians = medians.assign(value=runs["value"].where(runs["status"].isin(SOUND), np.inf))
-    medians = medians.groupby(PAIR)[["reached", "value", "start_value", "seconds", "learning_rate"]].median()
+    medians = medians.groupby(PAIR)[["reached", "value", "seconds", "learning_rate"]].median()
     medians = medians.reindex(index)
-    least = medians["value"].groupby("problem").transform("min")
-    higher = medians["value"] - least > max(_STRANDED, target(tables)) * (medians.pop("start_value") - least).abs()
-    counts = runs[PAIR].assign(**{status: runs["status"] == status for status in STATUSES}).groupby(PAIR).sum()
+    counts = (
+        runs[[*PAIR, "stranded"]]
+        .assign(**{status: runs["status"] == status for status in STATUSES})
+        .groupby(PAIR)
+        .sum()
+    )
     parts = [
         words.assign(chosen_by=np.select([choices > 1, worst["tuned"].eq(True)], ["grid", "tuning"], "given")),
         _over_seeds(run_costs(tables), index),
         medians.fillna({"reached": np.inf}),
         counts.reindex(index, fill_value=0),
     ]
-    table = pd.concat(parts, axis=1)
-    return table.assign(stranded=table["solved"] & higher & (worst["measure"] == "gradient")).reset_index()
+    return pd.concat(parts, axis=1).reset_index()
 
 
 def settings_text(settings: str, digits: int = 3, without: str | None = None) -> str:

@@ -21,7 +21,6 @@ from gdbench.method import Method, Settings
 from gdbench.precision import DType, working
 from gdbench.problem import Problem
 
-
 # Past about this many operations, a loop is worth compiling with care. It matters far less to a hand-written
 # gradient than to what autodiff produces.
 _HEAVY = 5e8
@@ -39,10 +38,14 @@ class Batch:
     claims: tuple[Guarantee, ...]
     textbook: bool
     options: Options
-    traced: tuple[str, ...]
-    width: int
-    settings: Sequence[Settings]
-    seeds: Sequence[int]
+    traced: tuple[str, ...] = ()
+    width: int = 1
+    settings: Sequence[Settings] = ()
+    seeds: Sequence[int] = ()
+
+    @property
+    def fixed(self) -> Settings:
+        return {name: value for name, value in self.settings[0].items() if name not in self.traced}
 
 
 class Record(NamedTuple):
@@ -99,11 +102,10 @@ class Engine:
 
     def stepper(self, batch: Batch) -> Stepper:
         subject, method = self.subject(batch.problem, batch.options.dtype), batch.method
-        fixed = {name: value for name, value in batch.settings[0].items() if name not in batch.traced}
         claims = frozenset(claim.name for claim in batch.claims)
         kind = (subject.shape, *map(subject.declared.has, HYPOTHESES), batch.problem.noise > 0)
-        key = (kind, method.init, method.step, claims, batch.traced, identity(fixed))
-        return self.shared(key, lambda: Stepper(subject, method, claims, batch.traced, fixed))
+        key = (kind, method.init, method.step, claims, batch.traced, identity(batch.fixed))
+        return self.shared(key, lambda: Stepper(subject, method, claims, batch.traced, batch.fixed))
 
     def start(self, batch: Batch) -> Lane:
         starts = {seed: batch.problem.start_at(seed) for seed in set(batch.seeds)}

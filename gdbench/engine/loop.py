@@ -1,7 +1,6 @@
 """The one loop: a chunk of steps of a method on a problem, for several runs side by side."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -11,10 +10,12 @@ import numpy as np
 from jax import lax
 from jax.interpreters import partial_eval
 
+from gdbench.engine.fingerprint import fingerprint, structure
 from gdbench.engine.subject import Subject
+from gdbench.lazy import lazy
 from gdbench.method import Method, Settings
 from gdbench.oracle import Counter, Evaluation, Oracle
-from gdbench.precision import coarsest_eps, is_key, working
+from gdbench.precision import coarsest_eps, has_callback, is_key, working
 from gdbench.program import Program, Traced, trace
 from gdbench.trace import PRODUCTS
 
@@ -181,9 +182,7 @@ class Stepper:
         # One reduction over all of them is five times as fast as one for each.
         sums = lax.reduce(terms, [np.float64(0)] * len(terms), lambda a, b: list(map(lax.add, a, b)), (0,))
         row = jnp.concatenate([jnp.stack([value.astype(jnp.float64), *sums]), lane.counts])
-        return self._advance(arrays, shared, k, lane, here), row
 
-    def _advance(self, arrays: Any, shared: Shared, k: Any, lane: Lane, here: Evaluation) -> Lane:
         examples, tree = jax.tree.flatten(self._state)
         state = [
             jax.random.wrap_key_data(a, dtype=like.dtype) if is_key(like) else a
@@ -192,9 +191,8 @@ class Stepper:
         (new, state), cost = self._step(
             arrays[1], lane.seed, k, shared, lane.settings, lane.x, jax.tree.unflatten(tree, state), here
         )
-        return lane._replace(
-            x=new, state=self._stored(state), last_x=lane.x, last_grad=here[1], counts=lane.counts + cost
-        )
+        following = {"x": new, "state": self._stored(state), "last_x": lane.x, "last_grad": gradient}
+        return lane._replace(**following, counts=lane.counts + cost), row
 
     def _chunk(
         self, arrays: Any, shared: Shared, x_star: Any, first: Any, count: Any, lanes: Lane, log: Log | None
@@ -232,16 +230,13 @@ class Stepper:
 
         return self._subject.shared((self, width, log, heavy), build)
 
-    @cached_property
-    def identity(self) -> Program:
-        """`init` and one step, never compiled. Its digest identifies the method at any width."""
-
-        def once(arrays: Any, shared: Shared, k: Any, lane: Lane, here: Evaluation) -> Any:
-            return self._begin(arrays, shared, lane), self._advance(arrays, shared, k, lane, here)
-
-        here = (jax.ShapeDtypeStruct((), self.lane.x.dtype), self.lane.x)
-        with working():
-            return Program.of(once, self.arrays, self.shared(self._subject, 0), self.lane.seed, self.lane, here)
+    @lazy
+    def fingerprint(self) -> str:
+        """Identifies `init` and `step` at any width. "" if they have a callback, whose work no program shows."""
+        programs = (self._init.traced, self._step.traced)
+        if any(has_callback(program.jaxpr) for program in programs):
+            return ""
+        return fingerprint([list(structure(program.jaxpr)) for program in programs], self.arrays)
 
     def start(self, starts: np.ndarray, settings: Sequence[Settings], seeds: Sequence[int]) -> Lane:
         """Lanes before their first step, on the host."""

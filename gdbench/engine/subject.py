@@ -1,38 +1,26 @@
 """A problem made ready to run at one precision: its programs, and its facts with their rounding errors."""
 
-import hashlib
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from gdbench.engine.fingerprint import fingerprint
 from gdbench.engine.rounding import error_bounds
 from gdbench.errors import InputError
 from gdbench.facts import Facts
 from gdbench.guarantee import MARGIN
-from gdbench.precision import DType, equations, is_key, working
+from gdbench.lazy import lazy
+from gdbench.precision import DType, equations, working
 from gdbench.problem import CONSTANTS, Problem
 from gdbench.program import Program, Traced
 
 Shared = Callable[[Any, Callable[[], Any]], Any]
-
-
-def fingerprint(*parts: Any) -> str:
-    """A hash of arrays by their type, shape and bytes, and of anything else by its text."""
-    digest = hashlib.sha256()
-    for part in jax.tree.leaves(parts, is_leaf=lambda node: node is None):
-        if hasattr(part, "shape"):
-            array = np.asarray(jax.random.key_data(part) if is_key(part) else part)
-            digest.update(f"{array.dtype}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-        else:
-            digest.update(f"{part!r};".encode())
-    return digest.hexdigest()[:32]
 
 
 def _operations(equation: Any) -> float:
@@ -133,7 +121,7 @@ class Subject:
             example = jax.ShapeDtypeStruct((group, self.problem.dim), self.dtype)
             return Program.of(jax.vmap(function, (None, 0)), arrays, example)
 
-    @cached_property
+    @lazy
     def _bounds(self) -> tuple[Program, set[str]]:
         def build() -> tuple[Program, set[str]]:
             unbounded: set[str] = set()
@@ -169,7 +157,7 @@ class Subject:
         assert self.monitors is not None
         return self._mapped("monitors", self.monitors, points)
 
-    @cached_property
+    @lazy
     def _at_minimiser(self) -> tuple[float, float, float, float]:
         """The value, the gradient's length, and their errors."""
         assert self.x_star is not None
@@ -177,7 +165,7 @@ class Subject:
         value_error, grad_error = self.errors(self.x_star[None])[0]
         return value, float(np.linalg.norm(gradient)), float(value_error), float(grad_error)
 
-    @cached_property
+    @lazy
     def declared(self) -> Facts:
         """The facts that are known without bounding any rounding. They decide what a method may do."""
         problem, working_type = self.problem, np.finfo(self.dtype)
@@ -204,7 +192,7 @@ class Subject:
             f_star_error=self.objective.eps * abs(f_star or 0),
         )
 
-    @cached_property
+    @lazy
     def facts(self) -> Facts:
         """`declared`, and how far x* and f* can be from the true ones."""
         facts = self.declared
@@ -220,7 +208,7 @@ class Subject:
         distance = residual / (facts.pl - facts.curvature_error)  # type: ignore[operator]
         return replace(facts, f_star_error=f_star_error + residual * distance / 2, x_star_error=distance)
 
-    @cached_property
+    @lazy
     def fingerprint(self) -> str:
         """Changes with the loss, its data and its constants. A start is part of a run's own fingerprint."""
         problem = self.problem

@@ -120,7 +120,7 @@ def _has_line_search(factory: Callable[..., Any], settings: dict[str, Any]) -> b
     try:
         built = factory(**{key: 0.5 if isinstance(value, per_problem) else value for key, value in samples.items()})
         return _find(jax.eval_shape(built.init, jnp.zeros(2)), _LINE_SEARCHES) is not None
-    except Exception:  # It may need a key or a matrix. The run reports whatever is really wrong.
+    except Exception:  # It may need a matrix. The run reports whatever is really wrong.
         return False
 
 
@@ -163,7 +163,7 @@ def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, 
         for value in settings[rate] if isinstance(settings[rate], list) else [settings[rate]]:
             if isinstance(value, str) or (isinstance(value, int | float) and value < 0):
                 raise InputError(f"{rate} = {value!r} is not valid for {label}: it should be a positive number.")
-    elif rate and _has_line_search(optimizer, settings | {rate: 1.0}):
+    elif rate and "key" not in named and _has_line_search(optimizer, settings | {rate: 1.0}):
         settings, rate = (
             settings | ({rate: 1.0} if named[rate].default is inspect.Parameter.empty else {}),
             None,

@@ -17,6 +17,7 @@ VERDICTS = ["held", "violated", "unresolved", "not_applicable"]
 HANDED = "†"
 _WHY_UNSOLVED = {
     "budget": "out of steps",
+    "converged": "stranded",
     "diverged": "diverged",
     "skipped": "skipped",
     "error": "crashed",
@@ -39,7 +40,6 @@ class Findings:
         self.pairs = analysis.chosen_settings(tables)
         self.ranking = analysis.ranking(tables)
         self.palette = Palette(self.methods)
-        self.pairs.loc[self.pairs["status"] == "skipped", "knows"] = ""
         self.handed = set(self.pairs.loc[self.pairs["knows"] != "", "method"])
         # A marked name keeps its colour in tables.
         self.colours = self.palette.colours | {self.marked(m): self.palette.colours[m] for m in self.handed}
@@ -181,9 +181,9 @@ class Findings:
         unsolved = [name for name, solved in pairs.groupby("problem", sort=False)["solved"] if not solved.any()]
         if 0 < len(unsolved) < len(self.problems) and len(self.methods) > 1:
             found.append(f"Solved by no method, and so not in the score: {some(unsolved, 2)}.")
-        if len(stranded := pairs[pairs["stranded"]]):
+        if len(stranded := pairs[(pairs["stranded"] > 0) & ~pairs["solved"]]):
             where = some(stranded["method"] + " on " + stranded["problem"], 2)
-            found.append(f"Solved by the gradient, but at a higher f than another method found: {where}.")
+            found.append(f"Stranded, with a small gradient at a higher f than another method found: {where}.")
         notes = pairs.assign(note=pairs["note"].map(lambda note: note.split("; "))).explode("note")
         for note, rows in notes[notes["note"] != ""].groupby("note", sort=False):
             who = "" if rows["method"].nunique() > 3 else f"{some(rows['method'])} on "

@@ -330,7 +330,9 @@ class ProblemView:
             remarks = [
                 f"{counted(failed, 'seed')} of {pair.seeds} failed" if 0 < failed < pair.seeds else "",
                 pair.reason,
-                "stopped at a higher f than another method found" if pair.stranded else "",
+                f"{counted(pair.stranded, 'seed')} stopped at a higher f than another method found"
+                if pair.stranded
+                else "",
                 "" if self._shared_note else pair.note,
             ]
             chosen = {"tuning": " (tuned)", "grid": " (best of a grid)"}.get(pair.chosen_by, "")

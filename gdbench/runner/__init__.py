@@ -12,8 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from gdbench.engine.batch import Engine
 from gdbench.engine.curves import kept_rows
+from gdbench.engine.fingerprint import fingerprint
 from gdbench.engine.options import Measure, Options
-from gdbench.engine.subject import Subject, fingerprint
+from gdbench.engine.subject import Subject
 from gdbench.engine.survey import PROBE, PROBE_STATEMENT, survey
 from gdbench.errors import InputError
 from gdbench.guarantees import AUDITS, GUARANTEES, HEADLINE
@@ -23,7 +24,8 @@ from gdbench.problem import Problem
 from gdbench.registry import as_method, as_problem, claims_of, listed, named_methods, named_problems
 from gdbench.results import Results
 from gdbench.runner import workers
-from gdbench.runner.pair import Pair, Session, environment
+from gdbench.runner.pair import Pair, Session
+from gdbench.runner.variants import environment
 from gdbench.store.folder import Store
 from gdbench.store.provenance import provenance
 from gdbench.validation import MAX_RUNS, MAX_STEPS, Count, NonNegative, require_memory, validated
@@ -101,7 +103,7 @@ def carry_out(
         for subject in subjects:
             options.measure_on(subject.declared, subject.problem.name)
         session = Session(
-            engine, Store(), options, seeds, executor, pool, advance, alone=len(problems) * len(methods) == 1
+            engine, Store(), options, seeds, executor, pool, advance, timing, alone=len(problems) * len(methods) == 1
         )
         pairs = [Pair(session, problem, method) for problem in problems for method in methods]
         _check_size(pairs, options.steps, saved=folder is not None)
@@ -115,8 +117,7 @@ def carry_out(
                 planners.shutdown(cancel_futures=True)
                 pool.shutdown(cancel_futures=True)
                 raise
-            if timing:
-                session.store.manifest["seconds"] |= {key: time for pair in pairs for key, time in pair.timings()}
+            session.store.manifest["seconds"] |= {key: time for pair in pairs for key, time in pair.timings()}
             session.store.save_manifest(complete=True)
             session.store.hold()
     return session.store

@@ -1,17 +1,16 @@
 """Fair tuning: the same range and the same number of trials for every method."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
+from gdbench.analysis.cost import is_stranded
 from gdbench.engine.subject import Subject
+from gdbench.runner.rows import Row
 
 FIRST_ROUND, LATER_ROUND, ROUNDS = 8, 4, 3
-TRIAL_SEEDS = 3
-
-Row = dict[str, Any]
+TRIALS, TRIAL_SEEDS = FIRST_ROUND + LATER_ROUND * (ROUNDS - 1), 3
 
 
 def first_rates(subject: Subject, start_curvature: float) -> list[float]:
@@ -32,29 +31,42 @@ def _rounded(rate: float) -> float:
     return float(f"{rate:.3g}")
 
 
-def score(rows: Sequence[Row]) -> tuple[int, float]:
-    """The median over seeds: the cost of converging, else the value reached. Failures count, as the worst."""
+def scores(trials: dict[float, list[Row]], tolerance: float | None) -> dict[float, tuple[int, float]]:
+    """For each rate, the median over seeds: the cost of converging, else the value reached. Failures are the worst.
 
-    def one(row: Row) -> tuple[int, float]:
-        if row["status"] == "converged":
-            return 0, max(row["value_evals"], row["grad_evals"])
-        return (1, row["value"]) if row["status"] == "budget" else (2, 0)
+    With a `tolerance`, a run that met it on a plateau, well above where another rate got to, has not converged.
+    """
+    sound = ("converged", "budget")
+    lowest = [
+        min((row["value"] for row in rows if row["status"] in sound), default=math.inf)
+        for rows in zip(*trials.values(), strict=True)
+    ]
 
-    return sorted(map(one, rows))[len(rows) // 2]
+    def one(row: Row, best: float) -> tuple[int, float]:
+        if row["status"] not in sound:
+            return 2, 0
+        if row["status"] == "budget" or (tolerance and is_stranded(row["value"], row["start_value"], best, tolerance)):
+            return 1, row["value"]
+        return 0, max(row["value_evals"], row["grad_evals"])
+
+    return {rate: sorted(map(one, rows, lowest))[len(rows) // 2] for rate, rows in trials.items()}
 
 
-def tune(rates: list[float], attempt: Callable[[list[float]], list[list[Row]]]) -> tuple[float, bool]:
+def tune(
+    rates: list[float], attempt: Callable[[list[float]], list[list[Row]]], tolerance: float | None
+) -> tuple[float, bool]:
     """The best rate, and whether it is still at the edge of those tried.
 
     Each later round goes outward if the best is at an edge, and otherwise looks between its neighbours.
     """
-    scores: dict[float, tuple[int, float]] = {}
+    trials: dict[float, list[Row]] = {}
     stride = max(rates[1] / rates[0], 10)
     for _ in range(ROUNDS):
-        scores |= zip(rates, map(score, attempt(rates)), strict=True)
-        tried = sorted(scores)
-        place = min(range(len(tried)), key=lambda i: scores[tried[i]])
-        if scores[tried[place]] == scores[tried[-1]] and scores[tried[place]][0] == 1:
+        trials |= zip(rates, attempt(rates), strict=True)
+        score = scores(trials, tolerance)
+        tried = sorted(score)
+        place = min(range(len(tried)), key=lambda i: score[tried[i]])
+        if score[tried[place]] == score[tried[-1]] and score[tried[place]][0] == 1:
             place = len(tried) - 1  # Every step so far was too small to change the value.
         best, at_edge = tried[place], place in (0, len(tried) - 1)
         if at_edge:

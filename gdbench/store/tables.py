@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gdbench.errors import InputError
 from gdbench.store.blame import blamed
@@ -62,13 +63,14 @@ class Tables:
             seconds=runs["fingerprint"].map(self.manifest["seconds"]).astype(float),
         )[_RUNS.split()]
 
-    def _rows(self, kind: str, runs: Iterable[int] | None = None) -> list[pa.Table]:
+    def _rows(self, kind: str, runs: Iterable[int] | None = None, verdict: str | None = None) -> list[pa.Table]:
         """Each part's table for the chosen runs, under their final numbers, with each run's rows together."""
         chosen = self._stored if runs is None else self._stored.loc[sorted(set(runs))]
         numbers, locals_ = chosen.index.to_numpy(), chosen["local"].to_numpy()
         found = []
         for part, positions in chosen.groupby("part", sort=False).indices.items():
             table = self._parts[part].read(kind)
+            table = table if verdict is None else table.filter(pc.equal(table["verdict"], verdict))
             local = table["run"].to_numpy()
             final = np.full(max(local.max(initial=0), locals_[positions].max()) + 1, -1)
             final[locals_[positions]] = numbers[positions]
@@ -76,14 +78,24 @@ class Tables:
             found.append(table if kept.all() else table.filter(kept))
         return found
 
-    def _frame(self, kind: str, schema: pa.Schema, runs: Iterable[int] | None = None) -> pd.DataFrame:
-        table = pa.concat_tables([schema.empty_table(), *self._rows(kind, runs)], promote_options="default")
+    def _frame(
+        self, kind: str, schema: pa.Schema, runs: Iterable[int] | None = None, verdict: str | None = None
+    ) -> pd.DataFrame:
+        table = pa.concat_tables([schema.empty_table(), *self._rows(kind, runs, verdict)], promote_options="default")
         run = table["run"].to_numpy()
         return (table if (run[1:] >= run[:-1]).all() else table.take(np.argsort(run, kind="stable"))).to_pandas()
 
     @cached_property
     def checks(self) -> pd.DataFrame:
-        checks = self._frame("checks", CHECKS)
+        return self._checks(None)
+
+    @cached_property
+    def violations(self) -> pd.DataFrame:
+        """The rows of `checks` that are violated, found without holding the rest."""
+        return self._checks("violated")
+
+    def _checks(self, verdict: str | None) -> pd.DataFrame:
+        checks = self._frame("checks", CHECKS, verdict=verdict)
         named = self._stored[["problem", "method"]].take(checks["run"]).reset_index(drop=True)
         return blamed(checks.join(named), self.manifest["problems"])[_CHECKS.split()]
 

@@ -75,9 +75,11 @@ def test_names_stay_text_in_a_notebook(hostile, hostile_names):
     assert all(escape(name) in html for name in hostile_names)
 
 
-def test_a_plateau_that_meets_the_gradient_tolerance_is_pointed_out():
+def test_a_plateau_that_meets_the_gradient_tolerance_does_not_win():
     # Both gradients vanish, and one method stops half way down.
     leap = run("p", "leap", [1, 0.5], "converged", measure="gradient")
-    text = prose(results(leap, run("p", "descent", 50, measure="gradient"), run("q", "leap", [1, 0.9])))
+    parts = (leap, run("p", "descent", 50, measure="gradient"), run("q", "leap", [1, 0.9]))
+    text = prose(results(*parts, problems={"p": {"mu": None}}))
+    assert "Which method won? descent." in text
     assert "at a higher f than another method found: leap on p." in text
     assert "not in the score: q." in text

@@ -2,7 +2,7 @@ import optax
 import pytest
 
 import gdbench as gb
-from gdbench.runner.tuning import score
+from gdbench.runner.tuning import scores
 
 F = gb.families
 
@@ -48,5 +48,9 @@ def test_a_setting_is_scored_on_its_median_seed_with_failures_counted():
 
     lucky = [run("converged", 1), run("diverged", 5), run("diverged", 5)]
     steady = [run("converged", 90), run("converged", 100), run("diverged", 5)]
-    assert score(steady) == (0, 100)
-    assert score(steady) < score(lucky)
+    assert scores({1: lucky, 2: steady}, None) == {1: (2, 0), 2: (0, 100)}
+
+
+def test_a_leap_onto_a_plateau_does_not_win():
+    results = gb.run("sigmoid_least_squares_breast_cancer", "optax.adam", tolerance=1e-6)
+    assert final(results)["value"].item() < 0.02 < results.runs.query("status == 'converged'")["value"].max()

@@ -1,0 +1,56 @@
+"""Completes what the engine recorded for a batch into the rows that are stored."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from gdbench.engine.batch import Batch, Record
+from gdbench.engine.subject import Subject
+from gdbench.engine.survey import PROBE
+from gdbench.engine.tally import check_rows
+from gdbench.guarantees import HEADLINE
+from gdbench.store.part import Part
+
+Row = dict[str, Any]
+
+_HANDED = ("beta", "mu", "pl", "f_star", "x_star")
+
+
+def as_part(
+    subject: Subject, batch: Batch, record: Record, planned: Sequence[Row], read: set[str], note: str, probe: Row
+) -> Part:
+    """`planned` identifies each run. `read` names the constants that the method was handed."""
+    method, options, count = batch.method, batch.options, len(planned)
+    same = {
+        "problem": batch.problem.name,
+        "method": method.name,
+        "note": "; ".join(filter(None, [note, method.note and method.note(batch.problem)])),
+        "measure": options.measure_on(subject.declared, batch.problem.name),
+        "claims": ", ".join(claim.name for claim in batch.claims),
+        "knows": ", ".join(name for name in _HANDED if name in read and record.checks),
+        "dtype": options.dtype,
+        "budget": options.steps,
+        "tolerance": options.tolerance,
+        "f_star": subject.declared.f_star,
+        "fraction": subject.fraction,
+        "tuned": method.tuned,
+    }
+    rates = [each.get(method.tune or "learning_rate", each.get("step")) for each in batch.settings]
+    runs = {name: [value] * count for name, value in same.items()} | record.runs
+    runs |= {name: [row[name] for row in planned] for name in planned[0]}
+    runs |= {"run": range(count), "learning_rate": [rate if isinstance(rate, int | float) else None for rate in rates]}
+    return Part.build(runs, list(_checks(batch, record, probe)), record.steps, record.solutions)
+
+
+def _checks(batch: Batch, record: Record, probe: Row) -> Iterator[Row]:
+    claimed, count = [claim.name for claim in batch.claims], len(batch.seeds)
+    yield from record.checks[: len(claimed)]
+    if not record.checks:
+        for name in claimed:
+            yield check_rows(count, name, "claim", "not_applicable", f"it did not run: {record.runs['reason'][0]}")
+    for name in HEADLINE:
+        if name not in claimed:
+            yield check_rows(count, name, "unclaimed", "not_applicable", f"{batch.method.name} does not claim it")
+    yield from record.checks[len(claimed) :]
+    if record.checks:
+        counts = {} if probe["verdict"] == "not_applicable" else {probe["verdict"]: 1}
+        yield check_rows(count, PROBE, "audit", **probe, **counts)
