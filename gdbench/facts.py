@@ -26,7 +26,10 @@ class Facts:
     curvature_error: float = 0.0
     f_star_error: float = 0.0
     x_star_error: float = 0.0
+    # What an inexact x* does: how far f* may be too high, and the gradient there when nothing bounds its distance.
+    f_star_excess: float = 0.0
     gradient_at_minimiser: float = 0.0
+    value_at_minimiser: float | None = None
 
     @property
     def lower(self) -> float | None:

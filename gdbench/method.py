@@ -87,6 +87,10 @@ class Method:
         return f"Method({self.name or self.label!r})"
 
     @property
+    def built_in(self) -> bool:
+        return getattr(self.step, "__module__", "") in ("gdbench.methods.descent", "gdbench.methods.accelerated")
+
+    @property
     def tuned(self) -> bool:
         return self.tune is not None and self.tune not in self.settings
 

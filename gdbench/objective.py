@@ -11,7 +11,7 @@ import numpy as np
 
 from gdbench.errors import InputError, one_line
 from gdbench.lazy import lazy
-from gdbench.precision import DType, coarsest_eps, float_types, forget_casts, is_float, working
+from gdbench.precision import DType, coarsest_eps, float_types, forget_casts, is_float, is_key, working
 from gdbench.program import Program, Traced, trace
 
 
@@ -62,7 +62,7 @@ class Objective:
         self._has_data = data is not None
         self._traced = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, float) or hasattr(leaf, "shape")]
         with working(dtype):
-            copies = [np.array(self._leaves[i]) for i in self._traced]
+            copies = [leaf if is_key(leaf) else np.array(leaf) for leaf in (self._leaves[i] for i in self._traced)]
             self._data = [jax.device_put(leaf.astype(dtype, copy=False) if is_float(leaf) else leaf) for leaf in copies]
         self.evaluate = self.trace(self.value_and_grad, self.vector)
         if float_types(self.evaluate.jaxpr) - {self.vector.dtype}:
@@ -72,7 +72,9 @@ class Objective:
             self.evaluate = self.trace(self.value_and_grad, self.vector)
         stored = [float(jnp.finfo(leaf.dtype).eps) for leaf in copies if is_float(leaf)]
         # Constants that a user worked out from float32 data are only as good as float32.
-        self.eps = max(float(np.finfo(dtype).eps), coarsest_eps(self.evaluate.jaxpr), *stored)
+        # Nobody works them out in half precision.
+        coarsest = max(float(np.finfo(dtype).eps), coarsest_eps(self.evaluate.jaxpr), *stored)
+        self.eps = min(coarsest, float(np.finfo(np.float32).eps))
 
     def call(self, function: Callable[..., Any], data: Any, x: jax.Array) -> Any:
         """`function`, which has the signature of the loss, at the flat vector `x`."""

@@ -102,6 +102,8 @@ class Oracle:
         return self._key(1)
 
     def has(self, hypothesis: str) -> bool:
+        if hypothesis == "quadratic" and self._facts.quadratic:
+            self._read.add(hypothesis)
         return self._facts.has(hypothesis)
 
     def require(self, *hypotheses: str) -> None:

@@ -12,7 +12,7 @@ from pydantic import Field
 from gdbench.errors import InputError
 from gdbench.lanczos import lanczos
 from gdbench.objective import Layout, Objective
-from gdbench.precision import DType
+from gdbench.precision import DType, is_float, is_key
 from gdbench.validation import Count, NonNegative, Positive, Real, checked
 
 Source = Literal["exact", "bound", "declared", "estimated"]
@@ -52,6 +52,17 @@ def as_parameters(name: str, x: Any) -> Any:
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(copy)):
         raise InputError(f"{name} contains NaN or infinity.")
     return copy
+
+
+def _check_data(data: Any) -> None:
+    for place, leaf in jax.tree.leaves_with_path(data):
+        if not (isinstance(leaf, float) or hasattr(leaf, "shape")) or is_key(leaf):
+            continue
+        array, name = np.atleast_1d(leaf), f"data{jax.tree_util.keystr(place)}"
+        if array.dtype.kind in "OSUM":
+            raise InputError(f"{name} is a {type(leaf).__name__} that JAX cannot hold. Pass a dense array of numbers.")
+        if is_float(array) and np.isnan(array).any():
+            raise InputError(f"{name} has NaN at index {np.argwhere(np.isnan(array))[0].tolist()}.")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,10 +120,7 @@ class Problem:
             put("x_star", as_parameters("x_star", self.x_star))
             if Layout.of(self.x_star) != self.layout:
                 raise InputError("x_star must have the same structure and shapes as x0.")
-        for place, leaf in jax.tree.leaves_with_path(self.data):
-            if np.issubdtype(np.asarray(leaf).dtype, np.floating) and np.isnan(leaf).any():
-                at = np.argwhere(np.isnan(np.atleast_1d(leaf)))[0].tolist()
-                raise InputError(f"data{jax.tree_util.keystr(place)} has NaN at index {at}.")
+        _check_data(self.data)
         if self.batch_size is not None and checked("batch_size", self.batch_size, Count) > self.rows:
             raise InputError(f"batch_size = {self.batch_size} is more than the {self.rows} rows of data.")
         if isinstance(self.beta, str) and self.beta == "estimate":

@@ -99,12 +99,6 @@ def as_problem(given: Any, base: Path = Path(), /, **arguments: Any) -> Problem:
     return dataclasses.replace(found, **arguments) if arguments else found
 
 
-def optax_names() -> list[str]:
-    from gdbench.methods import optax_catalogue
-
-    return list(optax_catalogue.factories())
-
-
 def as_method(given: Any, base: Path = Path(), /, claims: Claims | None = None, **settings: Any) -> Method:
     """A Method from itself, a registered name, a SPEC, or an optax transformation or factory."""
     if isinstance(given, str) and is_spec(given):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,13 @@ Columns = dict[str, np.ndarray]
 
 # Inner products that the loop records at x_k, of x, g, r = x − x*, d = x − x_{k−1} and e = g − g_{k−1}.
 PRODUCTS = ("xx", "gg", "dd", "ee", "ed", "gd", "rr", "rd", "gr")
+
+
+class Rounding(NamedTuple):
+    """How a method rounds. One that is not ours may build each iterate from x_0, and so round at that size."""
+
+    eps: float
+    from_start: bool
 
 
 class Constants:
@@ -34,6 +41,11 @@ class Constants:
 def _underflow(facts: Facts) -> float:
     """The length below which a vector's square, or the vector itself, is flushed to zero."""
     return math.sqrt(facts.dim) * (2.0**-511 + facts.tiny)
+
+
+def _tilt(facts: Facts) -> float:
+    """An inexact x* is the minimiser of a slightly tilted loss, on which each step would land this much elsewhere."""
+    return 2 * facts.gradient_at_minimiser / facts.beta if facts.beta else 0.0
 
 
 def _length(facts: Facts, norm: np.ndarray, error: Any) -> Ball:
@@ -81,7 +93,8 @@ class Point:
     @lazy
     def distance(self) -> Ball:
         """‖x − x*‖."""
-        return self._moved(_length(self._facts, np.sqrt(self._columns["rr"]), self._facts.x_star_error), 1)
+        error = self._facts.x_star_error + (0 if self._slack is None else _tilt(self._facts))
+        return self._moved(_length(self._facts, np.sqrt(self._columns["rr"]), error), 1)
 
     @lazy
     def move(self) -> Ball:
@@ -108,7 +121,7 @@ class Steps(Constants):
     def __init__(
         self,
         constants: Constants,
-        method_eps: float,
+        rounding: Rounding,
         k: np.ndarray,
         columns: Columns,
         start: Columns,
@@ -116,7 +129,7 @@ class Steps(Constants):
     ) -> None:
         self.__dict__.update(constants.__dict__)
         self.k = k
-        self._method_eps, self._totals = method_eps, totals
+        self._rounding, self._totals, self._start_norm = rounding, totals, start["x_norm"]
         self._old = {name: column[:, :-1] for name, column in columns.items()}
         self._new = {name: column[:, 1:] for name, column in columns.items()}
         self.start = Point(self.facts, start)
@@ -128,9 +141,10 @@ class Steps(Constants):
     def slack(self) -> np.ndarray:
         """How far one update may land from the exact one: its own rounding, and the gradient's."""
         old, new, move = self._old, self._new, self.reached.move.value
-        noise = np.maximum(old["grad_error"], new["grad_error"]) + self.facts.gradient_at_minimiser
+        noise = np.maximum(old["grad_error"], new["grad_error"])
         reach = np.nan_to_num(np.fmax(self.step, 1 / self.beta.value))
-        rounding = self._method_eps * (old["x_norm"] + new["x_norm"]) / 2 + 2 * self._method_eps * move
+        size = (old["x_norm"] + new["x_norm"]) / 2 + 2 * move + self._rounding.from_start * self._start_norm
+        rounding = self._rounding.eps * size
         return rounding + reach * noise + move * np.fmin(1, noise / old["grad_norm"]) + _underflow(self.facts)
 
     @lazy
@@ -155,7 +169,7 @@ class Steps(Constants):
         lost = self.after.value.error - self._new["value_error"]
         gradient = self.before.grad_norm
         return {
-            "drift": self._totals["drift"] + np.cumsum(self.slack, axis=1),
+            "drift": self._totals["drift"] + np.cumsum(self.slack + _tilt(self.facts), axis=1),
             "slack": self.slack,
             "slack_before": np.concatenate([self._totals["slack"], self.slack[:, :-1]], axis=1),
             "lost": self._totals["lost"] + np.cumsum(lost, axis=1),

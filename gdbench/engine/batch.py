@@ -20,6 +20,7 @@ from gdbench.guarantee import Guarantee
 from gdbench.method import Method, Settings
 from gdbench.precision import DType, working
 from gdbench.problem import Problem
+from gdbench.trace import Rounding
 
 # Past about this many operations, a loop is worth compiling with care. It matters far less to a hand-written
 # gradient than to what autodiff produces.
@@ -122,7 +123,7 @@ class Engine:
                 batch.options,
                 batch.claims,
                 {} if batch.textbook else settings,
-                stepper.eps,
+                Rounding(stepper.eps, from_start=not batch.method.built_in),
                 batch.seeds,
             )
             try:

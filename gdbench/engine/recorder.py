@@ -14,7 +14,7 @@ from gdbench.engine.tally import Tally
 from gdbench.guarantee import MARGIN, Guarantee, Judgement, judge
 from gdbench.guarantees import AUDITS
 from gdbench.guarantees.descent import stationarity
-from gdbench.trace import Columns, Constants, Steps, no_totals
+from gdbench.trace import Columns, Constants, Rounding, Steps, no_totals
 
 # Textbook heavy ball rises by about κ on its way down, so a run is only given up far beyond that.
 BLOW_UP = 1e20
@@ -32,15 +32,10 @@ class Recorder:
         options: Options,
         claims: Sequence[Guarantee],
         settings: Columns,
-        method_eps: float,
+        rounding: Rounding,
         seeds: Sequence[int],
     ) -> None:
-        self._subject, self._options, self._settings, self._method_eps = (
-            subject,
-            options,
-            settings,
-            method_eps,
-        )
+        self._subject, self._options, self._settings, self._rounding = subject, options, settings, rounding
         self._facts = subject.facts
         self._measure = options.measure_on(self._facts, subject.problem.name)
         self._seeds = np.asarray(seeds)
@@ -67,11 +62,15 @@ class Recorder:
     def _progress(self, columns: Columns) -> np.ndarray:
         if self._measure == "gradient":
             return columns["grad_norm"]
-        gap = columns["value"] - self._facts.f_star
-        if self._facts.beta is None or "beta" in self._facts.estimated:
+        facts = self._facts
+        gap = columns["value"] - facts.f_star
+        if facts.f_star_excess:  # f* may be that much too high, so only the gradient can vouch for a smaller gap.
+            certified = columns["gg"] / (2 * facts.pl) if facts.pl else np.inf
+            gap = np.maximum(gap, np.fmin(gap + facts.f_star_excess, certified))
+        if facts.beta is None or "beta" in facts.estimated:
             return gap
         # A gap that rounding has swallowed is not convergence, and the gradient still bounds it from below.
-        return np.maximum(gap, columns["gg"] / (2 * self._facts.beta))
+        return np.fmax(gap, columns["gg"] / (2 * facts.beta))
 
     def absorb(self, lanes: np.ndarray, first: int, rows: np.ndarray, points: Points) -> np.ndarray:
         """Takes (quantities, runs, steps) for x_first onward, and returns which of the runs go on."""
@@ -127,7 +126,9 @@ class Recorder:
         blown = ~np.isfinite(columns["value"] + columns["gg"] + columns["xx"]) | (columns["value"] > start["ceiling"])
         if self._options.tolerance == 0:
             return np.zeros_like(blown), blown
-        return (self._progress(columns) <= start["target"]) & ~blown, blown
+        # At a minimiser only the gradient may be NaN, as that of norm(r)**2 is.
+        reached = (self._progress(columns) <= start["target"]) & np.isfinite(columns["value"] + columns["xx"])
+        return reached & ~(columns["value"] > start["ceiling"]), blown
 
     def _judge(
         self,
@@ -149,7 +150,7 @@ class Recorder:
         exact = np.zeros_like(alive)
         totals = {name: total[lanes] for name, total in self._totals.items()}
         while True:
-            steps = Steps(self._constants(lanes), self._method_eps, k, columns, start, totals)
+            steps = Steps(self._constants(lanes), self._rounding, k, columns, start, totals)
             judged = [judge(tally.guarantee, steps, valid.shape) for tally in self._live]
             suspect = np.zeros_like(valid)
             for tally, judgements in zip(self._live, judged, strict=True):
@@ -212,17 +213,18 @@ class Recorder:
             _named(self._last),
             {name: v[:, 0] for name, v in self._start.items()},
         )
-        moved = self._method_eps * end["x_norm"]
+        moved = self._rounding.eps * end["x_norm"]
         noise = start["value_error"] + self._last_errors[0] + (end["grad_norm"] + (facts.beta or 0) * moved) * moved
         promised = np.zeros_like(self._blown)
         for tally in self._live:
             if tally.guarantee.rate is not None:
                 promised |= tally.applies & (tally.violated == 0)
         rose = (end["value"] - start["value"] > MARGIN * noise) & ~promised
-        finite = np.isfinite(end["value"] + end["gg"] + end["xx"])
+        finite = np.isfinite(end["value"] + end["xx"])
         cases = (
-            (~finite, "diverged", "the iterate, its value or its gradient is not finite"),
-            (self._blown, "diverged", "the value blew up"),
+            (~finite, "diverged", "the iterate or its value is not finite"),
+            (np.isnan(end["gg"]) & ~self._reached, "diverged", "the loss has a NaN gradient where its value is finite"),
+            (self._blown & ~self._reached, "diverged", "the value blew up"),
             (rose, "diverged", "it ended above its start"),
             (self._reached, "converged", ""),
         )

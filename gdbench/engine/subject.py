@@ -101,7 +101,11 @@ class Subject:
                 )
         if self.x_star is not None and getattr(problem.f_star, "source", "declared") == "declared":
             residual = np.linalg.norm(self.objective(self.x_star)[1])
-            if not residual <= 1e-3 * np.linalg.norm(gradient) and not residual <= 1e3 * self._at_minimiser[3]:
+            if not math.isfinite(residual):
+                raise InputError(
+                    f"{problem.name}: the gradient at x_star is not finite. If the loss has norm(r)**2, write sum(r**2)."
+                )
+            if residual > 1e-3 * np.linalg.norm(gradient) and residual > 1e3 * self._at_minimiser[3]:
                 raise InputError(
                     f"{problem.name}: x_star is not a minimiser, since the gradient there has length {residual:.3g}. "
                     "Correct it or leave it out."
@@ -198,15 +202,23 @@ class Subject:
         facts = self.declared
         if self.x_star is None:
             return facts
-        _, residual, value_error, grad_error = self._at_minimiser
-        residual += grad_error
-        f_star_error = facts.f_star_error + value_error
-        if not facts.has("pl"):
-            # x* is the exact minimiser of the loss tilted by its gradient there, which methods see as an error.
-            reach = float(np.linalg.norm(self.problem.start_at(0) - self.x_star))
-            return replace(facts, f_star_error=f_star_error + residual * reach, gradient_at_minimiser=residual)
-        distance = residual / (facts.pl - facts.curvature_error)  # type: ignore[operator]
-        return replace(facts, f_star_error=f_star_error + residual * distance / 2, x_star_error=distance)
+        value, residual, value_error, grad_error = self._at_minimiser
+        reach = float(np.linalg.norm(self.problem.start_at(0) - self.x_star))
+        curvature = facts.pl - facts.curvature_error if facts.pl and facts.has("pl") else None
+
+        def excess(gradient: float) -> float:
+            """How far above the minimum a point with this gradient can be."""
+            return gradient**2 / (2 * curvature) if curvature else gradient * reach
+
+        most = residual + grad_error
+        return replace(
+            facts,
+            value_at_minimiser=value,
+            f_star_error=facts.f_star_error + value_error + excess(most),
+            f_star_excess=excess(residual) if residual > MARGIN * grad_error else 0.0,
+            x_star_error=most / curvature if curvature else 0.0,
+            gradient_at_minimiser=0.0 if curvature else most,
+        )
 
     @lazy
     def fingerprint(self) -> str:

@@ -1,5 +1,6 @@
 """Looks at a problem apart from any run: its curvature, for the active audit, and its shape, for the report."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -26,6 +27,8 @@ def survey(subject: Subject) -> dict[str, Any]:
     spectra: list[Ritz] = []
     for index, base in enumerate(bases):
         steps = int(np.clip(2**27 // subject.work, 24, 48 if index or problem.spectrum is not None else 128))
+        if index == 0 and problem.mu and getattr(problem.mu, "source", "") == "declared" and subject.work < 2**21:
+            steps = max(steps, min(2**31 // problem.dim**2, 1200))  # The bottom of a spectrum is slow to show.
         same = next((ritz for ritz, other in zip(spectra, bases, strict=False) if (other == base).all()), None)
         spectra.append(same or lanczos(partial(subject.objective.hessian_product, base), problem.dim, steps))
     local = spectra[0].values if problem.spectrum is None else np.sort(problem.spectrum)
@@ -69,6 +72,17 @@ def _secant(subject: Subject, base: np.ndarray, direction: np.ndarray, sign: int
     return float(seen[best]), float(allowance[best])
 
 
+def _jump(subject: Subject, start: np.ndarray) -> float:
+    """How much the gradient changes just beside the start, if that is far more than beta and rounding allow."""
+    distance = math.sqrt(subject.objective.eps) * (1 + np.linalg.norm(start))
+    points = np.stack(
+        [start, start + distance * np.random.default_rng(0).standard_normal(len(start)) / len(start) ** 0.5]
+    )
+    change = float(np.linalg.norm(subject.objective(points[1])[1] - subject.objective(points[0])[1]))
+    sudden = change > 1e6 * subject.problem.beta * distance and change > MARGIN * subject.errors(points)[:, 1].sum()
+    return change if sudden else 0.0
+
+
 def _probe(subject: Subject, bases: list[np.ndarray], spectra: list[Ritz]) -> dict[str, Any]:
     """The active audit's row of the checks table. A path from a random start misses a 1% error in beta."""
     facts = subject.declared
@@ -79,6 +93,9 @@ def _probe(subject: Subject, bases: list[np.ndarray], spectra: list[Ritz]) -> di
     if not any(np.isfinite(ritz.values).all() for ritz in spectra):
         return {"verdict": "unresolved", "reason": "the Hessian is not finite at the points that were tried"}
     failures = []
+    if facts.beta is not None and (jump := _jump(subject, subject.problem.start_at(0))):
+        cause = "so the loss has a kink there or autodiff is wrong, as it is for a softplus written with abs"
+        failures.append(("beta", f"the gradient jumps by {jump:.3g} at x0, {cause}"))
     for sign, limit, hypothesis in limits:
         assert limit is not None
         extremes = np.array([sign * ritz.values[-1 if sign > 0 else 0] for ritz in spectra])
@@ -88,17 +105,16 @@ def _probe(subject: Subject, bases: list[np.ndarray], spectra: list[Ritz]) -> di
             with np.errstate(all="ignore"):
                 seen, allowance = _secant(subject, bases[worst], direction, sign)
             if sign * (seen - limit) > allowance:
-                failures.append((facts.constants([hypothesis])[0], seen))
+                failures.append((facts.constants([hypothesis])[0], f"curvature {seen:.12g} was seen"))
     if not failures:
         return {
             "verdict": "held",
             "reason": "not refuted where it looked, which does not confirm the constants",
         }
-    name, seen = min(failures, key=lambda failure: facts.doubt([failure[0]], ""))
-    evidence = f"curvature {seen:.12g} was seen"
+    name, evidence = min(failures, key=lambda failure: facts.doubt([failure[0]], ""))
     if doubt := facts.doubt([name], subject.unbounded):
         return {"verdict": "unresolved", "reason": f"{doubt}, so this is no accusation: {evidence}"}
-    reason = "found along an extreme eigenvector of the Hessian"
+    reason = "found by probing the loss, apart from any run"
     return {"verdict": "violated", "reason": reason, "constants": name, "evidence": evidence}
 
 

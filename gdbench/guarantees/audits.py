@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gdbench.ball import Ball
 from gdbench.guarantee import Guarantee, Inequality
 from gdbench.trace import Steps
 
@@ -134,4 +135,28 @@ tangent_below_minimum = Guarantee(
     statement="gap ≤ g·(x − x*)",
     tight_on="the Huber function, as its width tends to 0",
     seen=("a tangent whose height at x_star is", lambda s: (s.before.value - s.before.outward_slope).value),
+)
+
+quadratic_growth = Guarantee(
+    "quadratic_growth",
+    lambda s: Inequality(s.mu * s.before.distance**2, s.before.outward_slope),
+    needs=("strongly_convex", "minimiser"),
+    statement="μ‖x − x*‖² ≤ g·(x − x*)",
+    tight_on="μx²/2",
+    seen=("curvature", lambda s: s.before.outward_slope.value / s.before.distance.value**2),
+)
+
+
+def _minimum_at_minimiser(s: Steps) -> Inequality:
+    difference = Ball(s.facts.value_at_minimiser, s.facts.f_star_error) - s.facts.f_star
+    return Inequality(abs(difference), 0.0, effect=s.start.gap)
+
+
+minimum_at_minimiser = Guarantee(
+    "minimum_at_minimiser",
+    _minimum_at_minimiser,
+    needs=("minimum", "minimiser"),
+    statement="|f(x*) − f*| ≤ 0",
+    tight_on="every function",
+    seen=("f(x_star) =", lambda s: np.full(s.reached.value.value.shape, s.facts.value_at_minimiser)),
 )

@@ -47,16 +47,16 @@ def _shortest_step(s: Steps) -> Ball:
     return minimum(_setting(s, "initial_step"), 2 * _setting(s, "shrink") * (1 - _setting(s, "c")) / s.beta)
 
 
-def _armijo_step(s: Steps) -> Inequality:
+def _shortest_move(s: Steps, tried: Any = None) -> Ball:
+    """Its length. Noise in f can make the search reject a good move, the more easily the shorter the one `tried`."""
     shortest = _shortest_step(s) * s.before.grad_norm
-    # Noise in f can make the search reject a step that was good.
-    promised = (1 - _setting(s, "c")) * s.reached.move.value * s.before.grad_norm.value
-    return Inequality(shortest.widened(shortest.value * np.fmin(1, s.decrease.error / promised)), s.after.move)
+    room = (1 - _setting(s, "c")) * (shortest.value if tried is None else tried) * s.before.grad_norm.value
+    return shortest.widened(shortest.value * np.fmin(1, s.decrease.error / room))
 
 
 armijo_step = Guarantee(
     "armijo_step",
-    _armijo_step,
+    lambda s: Inequality(_shortest_move(s, s.reached.move.value), s.after.move),
     needs=("smooth",),
     statement="min(η_0, 2t(1 − c)/β)·‖g_k‖ ≤ ‖x_{k+1} − x_k‖",
     tight_on="βx²/2, with η_0 just above 2(1 − c)/β",
@@ -67,7 +67,7 @@ def _armijo_decrease(s: Steps) -> list[Inequality]:
     slope = _setting(s, "c") * s.before.grad_norm
     return [
         Inequality(slope * s.after.move, s.decrease),
-        Inequality(slope * s.before.grad_norm * _shortest_step(s), s.decrease),
+        Inequality(slope * _shortest_move(s), s.decrease),
     ]
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from gdbench.engine.batch import Batch, Record
 from gdbench.engine.subject import Subject
 from gdbench.engine.survey import PROBE
@@ -38,12 +40,14 @@ def as_part(
     runs = {name: [value] * count for name, value in same.items()} | record.runs
     runs |= {name: [row[name] for row in planned] for name in planned[0]}
     runs |= {"run": range(count), "learning_rate": [rate if isinstance(rate, int | float) else None for rate in rates]}
-    return Part.build(runs, list(_checks(batch, record, probe)), record.steps, record.solutions)
+    return Part.build(runs, list(_checks(batch, record, read, probe)), record.steps, record.solutions)
 
 
-def _checks(batch: Batch, record: Record, probe: Row) -> Iterator[Row]:
+def _checks(batch: Batch, record: Record, read: set[str], probe: Row) -> Iterator[Row]:
     claimed, count = [claim.name for claim in batch.claims], len(batch.seeds)
-    yield from record.checks[: len(claimed)]
+    for block in record.checks[: len(claimed)]:  # A claim also rests on whatever the method was told.
+        constants = ", ".join(dict.fromkeys([*block["constants"][0].split(", "), *sorted(read)]))
+        yield block | {"constants": np.full(count, constants, object)}
     if not record.checks:
         for name in claimed:
             yield check_rows(count, name, "claim", "not_applicable", f"it did not run: {record.runs['reason'][0]}")

@@ -30,7 +30,8 @@ def blamed(checks: pd.DataFrame, problems: dict[str, dict[str, Any]]) -> pd.Data
         for index, constants, reason in rows[["constants", "reason"]].itertuples():
             causes = [names for names in refuted if names & set(constants.split(", "))]
             blame[index] = ", ".join(sorted(frozenset().union(*causes))) or "method"
-            reasons[index] = "; ".join([*(refuted[names] for names in causes), reason])
+            cleared = [] if causes else ["no audit refuted the declared constants"]
+            reasons[index] = "; ".join([*(refuted[names] for names in causes), reason, *cleared])
     checks = checks.drop(columns=["constants", "evidence"]).assign(blame="")
     if blame:
         checks.loc[list(blame), "blame"] = list(blame.values())

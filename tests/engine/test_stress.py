@@ -115,6 +115,7 @@ def problem(name, dim, dtype, kappa, scale, offset, far):
 METHODS = [
     gb.methods.gd(gb.per_problem(lambda p: [0.5 / p.beta, 1 / p.beta, 1.5 / p.beta, 2 / (p.beta + (p.mu or p.beta))])),
     *(name for name in gb.methods.BUILT_IN if name != "gd"),
+    gb.methods.armijo(c=0.99, name="strict armijo"),
     gb.from_optax(optax.adam, learning_rate=0.1),
     # optax holds momentum as a sum of gradients, which rounds differently from the built-in methods.
     gb.from_optax(

@@ -181,3 +181,56 @@ def test_theory_predicts_the_steps_to_a_tolerance():
     problem = F.quadratic(eigenvalues=[1, 100], rotate=False, x0=[100, 1])
     run = gb.run(problem, "exact_line_search", tolerance=1e-6).runs.iloc[0]
     assert (run["steps"], run["predicted_steps"]) == (346, 346)
+
+
+def test_a_strict_armijo_condition_is_no_false_alarm_when_f_is_noisy():
+    problem = gb.Problem(lambda x: x @ x / 2 + 1, [1.0, -2.0], beta=1)
+    gb.run(problem, gb.methods.armijo(c=[0.9, 0.95, 0.99]), steps=3000, tolerance=0).assert_ok()
+
+
+def test_gradient_descent_summed_from_the_start_is_no_false_alarm():
+    def step(x, state, f):
+        total = state[1] + f.grad(x)
+        return state[0] - total / f.beta, (state[0], total)
+
+    gb.run(F.quadratic(**BOYD), gb.Method(lambda x0, f: (x0, 0 * x0), step, claims="gd"), tolerance=0).assert_ok()
+
+
+@pytest.mark.parametrize(
+    ("problem", "method", "constant"),
+    [
+        (lambda: F.quadratic(dim=500, condition=1e5, rotate=False, mu=1.5e-5), "chebyshev", "mu"),
+        (lambda: dataclasses.replace(F.huber_valley(condition=10), quadratic=True), "exact_line_search", "quadratic"),
+        (lambda: gb.Problem(lambda x: x @ x / 2, [1.0], beta=1, mu=0, x_star=[0.0], f_star=-1e-3), "ogm", "f_star"),
+    ],
+)
+def test_a_wrong_constant_is_not_blamed_on_a_correct_method(problem, method, constant):
+    violated = gb.run(problem(), method, steps=2000, tolerance=0).violations
+    assert "claim" in set(violated["kind"])
+    assert all(constant in blame for blame in violated["blame"])
+
+
+def test_half_precision_data_does_not_hide_a_wrong_beta():
+    problem = gb.Problem(
+        lambda x, mask: jnp.sum(mask * x * x) / 2, np.ones(400), data=np.ones(400, np.float16), beta=0.9
+    )
+    assert not gb.run(problem, "gd", steps=3).ok
+
+
+def test_an_inexact_minimiser_does_not_make_a_run_converge_early():
+    values = np.array([1, 0.1, 1e-4])
+    problem = gb.Problem(lambda x: jnp.sum(values * x * x) / 2, [2.0, 2.0, 2.0], beta=1, mu=1e-4, x_star=[0, 0, 5.0])
+    results = gb.run(problem, ["gd", "nesterov_strongly_convex"], steps=3000)
+    assert results.ok
+    assert results.runs["status"].tolist() == ["budget", "converged"]
+    assert results.runs["value"][1] <= 1e-8 * results.runs["start_value"][1]
+
+
+def test_a_nan_gradient_at_the_minimiser_is_convergence():
+    problem = gb.Problem(lambda x: jnp.linalg.norm(x - 1) ** 2 / 2, [0.0, 0.0], beta=1, mu=1, f_star=0)
+    assert gb.run(problem, "gd").runs[["status", "steps"]].values.tolist() == [["converged", 1]]
+
+
+def test_a_gradient_that_autodiff_gets_wrong_at_the_start_is_named():
+    problem = gb.Problem(lambda z: jnp.sum(jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-jnp.abs(z)))), [0.0], beta=0.25)
+    assert "the gradient jumps by 0.5 at x0" in row(gb.run(problem, "gd", steps=3), "curvature_probe")["reason"]

@@ -64,6 +64,8 @@ ATTAINED = {
     "gap_floor": (lambda: line(10), "heavy_ball", 3),
     "gap_ceiling": (lambda: line(1), "heavy_ball", 3),
     "tangent_below_minimum": (lambda: F.huber_valley(x0=[1e7]), "gd", 3),
+    "quadratic_growth": (lambda: line(1), "heavy_ball", 3),
+    "minimum_at_minimiser": (boyd, "gd", 3),
     "nesterov_rate": None,  # No function attains it: see the hand-made trace below.
 }
 # audit: a problem that is declared wrongly, and the constant to blame
@@ -78,6 +80,8 @@ MISDECLARED = {
     "gap_floor": (lambda: line(11), "beta"),
     "gap_ceiling": (lambda: line(0.9), "mu"),
     "tangent_below_minimum": (lambda: line(5, f_star=-1.0), "f_star"),
+    "quadratic_growth": (lambda: line(0.9), "mu"),
+    "minimum_at_minimiser": (lambda: line(5, f_star=-1e-9), "f_star"),
 }
 
 

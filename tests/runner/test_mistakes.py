@@ -37,6 +37,7 @@ MISTAKES = {
     r"data\['y'\] has NaN at index \[1\]": lambda: run(
         lambda x, d: x @ d["y"], [1.0], data={"y": np.array([1, np.nan])}
     ),
+    "JAX cannot hold": lambda: run(lambda x, d: x @ x, [1.0], data=np.array(["a"])),
     "must return one real number": lambda: run(lambda x: x * x, [1.0, 2.0]),
     "cannot be traced": lambda: run(lambda x: float(x[0]), [1.0]),
     "not finite at x0": lambda: run(lambda x: jnp.log(x[0]), [-1.0]),
