@@ -88,7 +88,7 @@ def _cluster(address: str) -> Iterator[Any]:
 
 def _publish(results: "gb.Results", folder: Path, export: bool) -> None:
     _say(f"Report: {results.report(folder / 'report.html')}")
-    if export:
+    if export or (folder / "export").is_dir():  # Files that are already there must not fall behind the results.
         _say(f"Exported {len(results.export(folder / 'export'))} files to {folder / 'export'}")
 
 
@@ -122,7 +122,7 @@ def run(
                 _say(f"Finished work is saved. To continue, run the same command with --out {folder}", error=True)
             raise
     _say(f"{results}\n\nResults: {folder}")
-    if report:
+    if report or export or (folder / "report.html").exists():
         _publish(results, folder, export)
     raise typer.Exit(0 if results.ok else 1)
 
@@ -172,11 +172,18 @@ def compare(
     """Exit 1 if NEW is worse than OLD in a status, a verdict or an evaluation count, or lacks a run."""
     from gdbench.analysis import regression
 
-    cases = [regression.baseline(gb.load(p)) if p.is_dir() else regression.read_baseline(p) for p in (old, new)]
-    changes = regression.compare(cases[0], cases[1], threshold=threshold)
+    before = regression.baseline(regression.whole(gb.load(old))) if old.is_dir() else regression.read_baseline(old)
+    results = gb.load(new) if new.is_dir() else None
+    if results is not None and results.earlier:
+        raise InputError(
+            f"{new} has {results.earlier} runs that an earlier call left there, and they could hide a regression. "
+            "Run into a new folder, or compare a baseline written from this one."
+        )
+    after = regression.read_baseline(new) if results is None else regression.baseline(results)
+    changes = regression.compare(before, after, threshold=threshold)
     worse = changes[changes["regression"]]
     for row in worse.itertuples():
-        _say(f"{row.method} on {row.problem}, {row.settings or 'tuned'}, seed {row.seed}: {row.change}")
+        _say(f"{row.method} on {row.problem}, {row.settings and row.settings + ', '}seed {row.seed}: {row.change}")
     _say(f"{len(worse)} of {len(changes)} cases regressed.")
     raise typer.Exit(1 if len(worse) else 0)
 
@@ -206,7 +213,8 @@ def learn(
         return int(word) if re.fullmatch(r"-?\d+", word) else word
 
     folder = out or _new_folder("learn")
-    if out is not None and out.exists() and {path.name for path in out.iterdir()} - {"report.html"}:
+    held = list(out.iterdir()) if out is not None and out.exists() else []
+    if any(path.name != "report.html" or b"<title>gdbench" not in path.read_bytes() for path in held):
         raise InputError(f"{out} holds other files. Choose a new or empty folder.")
     options = _given(family=family, method=method, missing=missing, l2=l2, steps=steps, seed=seed)
     options |= _given(header=header, decimal=decimal, held_out=held_out, repeats=repeats)
@@ -222,6 +230,6 @@ def main() -> None:
     warnings.showwarning = lambda message, *_: _say(f"Note: {message}", error=True)  # type: ignore[assignment]
     try:
         app(prog_name="gdbench")
-    except (InputError, OSError) as error:
-        _say(f"Error: {error}", error=True)
+    except (InputError, OSError, MemoryError) as error:
+        _say(f"Error: {'out of memory. ' * isinstance(error, MemoryError)}{error}", error=True)
         sys.exit(2)

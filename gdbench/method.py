@@ -81,7 +81,7 @@ class Method:
         object.__setattr__(self, "claims", claims)
         object.__setattr__(self, "init", self.init or _no_state)
         object.__setattr__(self, "label", self.label or getattr(self.step, "__name__", "method").strip("<>"))
-        _grid(self.settings)
+        grid(self.settings)
 
     def __repr__(self) -> str:
         return f"Method({self.name or self.label!r})"
@@ -96,7 +96,7 @@ class Method:
 
     def grid(self, problem: Problem, steps: int, read: set[str]) -> list[Settings]:
         """Every combination of the settings on a problem. `read` gains the constants that they were given."""
-        return _grid({key: _resolved(key, value, problem, steps, read) for key, value in self.settings.items()})
+        return grid({key: _resolved(key, value, problem, steps, read) for key, value in self.settings.items()})
 
 
 def _resolved(key: str, value: Any, problem: Problem, steps: int, read: set[str]) -> Any:
@@ -115,7 +115,7 @@ def _resolved(key: str, value: Any, problem: Problem, steps: int, read: set[str]
         raise InputError(f"The rule for {key} fails on {problem.name}: {one_line(error)}") from error
 
 
-def _grid(settings: Mapping[str, Any]) -> list[Settings]:
+def grid(settings: Mapping[str, Any]) -> list[Settings]:
     axes = []
     for key, given in settings.items():
         value = given.tolist() if hasattr(given, "tolist") and np.ndim(given) <= 1 else given

@@ -189,7 +189,7 @@ def named_methods(methods: Sequence[Method]) -> list[Method]:
             if name in named and not method.settings and not method.tuned and name not in BUILT_IN:
                 name = f"{name} #{sum(other.startswith(name) for other in named) + 1}"
         if name in named:
-            raise InputError(f"Two methods are named {name!r}. Give each its own `name`.")
+            raise InputError(f"Two methods are named {name!r}. Give each its own `name`, or `label` in a suite.")
         if method.tuned and method.claims:  # A claim is made at the textbook step, so there is nothing to tune.
             method = at_textbook_step(method)
         named[name] = dataclasses.replace(method, name=name)

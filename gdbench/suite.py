@@ -14,7 +14,7 @@ from gdbench import families
 from gdbench.errors import InputError, unknown
 from gdbench.method import Method
 from gdbench.problem import Problem
-from gdbench.registry import BUNDLED, as_method, as_problem, claims_of, instances, listed
+from gdbench.registry import BUNDLED, as_method, as_problem, claims_of, instances, is_spec, listed
 from gdbench.results import Results
 from gdbench.runner import run
 from gdbench.validation import annotations, checked
@@ -159,5 +159,10 @@ def run_suite(
     """Runs a suite with any `methods` added to its own. `options` are those of `gb.run`, and replace the suite's."""
     suite = suite if isinstance(suite, Suite) else Suite.read(suite)
     named = [table["name"] for table in suite.method_tables if table.keys() == {"name"}]
-    chosen = [*suite.methods(), *(as_method(method) for method in listed(methods) if method not in named)]
+    chosen = suite.methods()
+    for given in (method for method in listed(methods) if method not in named):
+        method = as_method(given)
+        if isinstance(given, str) and is_spec(given) and any(method.label == other.label for other in chosen):
+            method = dataclasses.replace(method, label=given)
+        chosen.append(method)
     return run(suite.problems(), chosen, **suite.options | options)

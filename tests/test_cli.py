@@ -77,6 +77,9 @@ def test_run_report_and_compare(gdbench, tmp_path):
     assert gdbench("run", "s.toml", "--out", "new", "--no-report")[0] == 0
     status, printed = gdbench("compare", "baseline.csv", "new")
     assert (status, "mine on boyd" in printed) == (1, True)
+    assert gdbench("run", "s.toml", "--out", str(folder), "--no-report")[0] == 0
+    assert gdbench("compare", "baseline.csv", str(folder))[0] == 2
+    assert "an earlier call left" in (folder / "report.html").read_text("utf-8")
 
 
 def test_a_halved_beta_exits_1(gdbench, tmp_path):

@@ -63,12 +63,16 @@ def baseline(tables: Tables) -> pd.DataFrame:
     return table[_COLUMNS].sort_values(PAIR, kind="stable", ignore_index=True)
 
 
+def whole(tables: Tables) -> Tables:
+    if not tables.manifest["complete"]:
+        raise InputError("These results were interrupted, so a baseline of them would lack runs. Finish them first.")
+    return tables
+
+
 def write_baseline(tables: Tables, path: str | os.PathLike[str]) -> Path:
     """Writes `baseline` as CSV. If the file is already a baseline, the thresholds that were set in it are kept."""
     path = Path(path)
-    if not tables.manifest["complete"]:
-        raise InputError("These results were interrupted, so a baseline of them would lack runs. Finish them first.")
-    table = baseline(tables)
+    table = baseline(whole(tables))
     if path.is_file() and path.stat().st_size:
         old, new = _keyed(read_baseline(path), table)
         kept = new.drop(columns="threshold").merge(old[[*_KEY, "threshold"]], on=_KEY, how="left")

@@ -103,7 +103,7 @@ class Subject:
             residual = np.linalg.norm(self.objective(self.x_star)[1])
             if not math.isfinite(residual):
                 raise InputError(
-                    f"{problem.name}: the gradient at x_star is not finite. If the loss has norm(r)**2, write sum(r**2)."
+                    f"{problem.name}: the gradient at x_star is not finite. Write norm(r)**2 as sum(r**2)."
                 )
             if residual > 1e-3 * np.linalg.norm(gradient) and residual > 1e3 * self._at_minimiser[3]:
                 raise InputError(

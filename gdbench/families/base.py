@@ -41,7 +41,7 @@ def family(build: Callable[P, Problem]) -> Callable[P, Problem]:
             f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in parameters.items()
         )
         label = ", ".join(words).removeprefix("data=").removeprefix("matrix=")
-        name = given.pop("name", f"{build.__name__}({label})" if label else build.__name__)
+        name = given.pop("name", "") or (f"{build.__name__}({label})" if label else build.__name__)
         problem = build(**given)  # type: ignore[call-arg]
         parameters.pop("name", None)
         return dataclasses.replace(problem, name=name, family=build.__name__, parameters=parameters)

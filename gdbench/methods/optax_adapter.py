@@ -1,20 +1,23 @@
 """Runs any optax transformation as a `Method`."""
 
 import inspect
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax import Array
+from pydantic import Field
 
-from gdbench.errors import InputError, unknown
+from gdbench.errors import InputError, one_line, unknown
 from gdbench.guarantees import accelerated
-from gdbench.method import Claims, Method, Oracle, per_problem
+from gdbench.method import Claims, Method, Oracle, grid, per_problem
 from gdbench.precision import working
+from gdbench.validation import checked
 
 _RATE_NAMES = ("learning_rate", "lr", "step_size")
 _LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
@@ -107,21 +110,55 @@ def _update(transformation: Any, gradient: Any, state: Any, params: Any, value: 
 
 def _label(transformation: Any) -> str:
     """A name for a ready transformation, from the first scaling rule in its chain."""
-    with working():
-        state = jax.eval_shape(transformation.init, {"x": jnp.zeros(2)})
+    try:
+        with working():
+            state = jax.eval_shape(transformation.init, {"x": jnp.zeros(2)})
+    except Exception:  # It may need parameters of a certain shape.
+        return "transformation"
     nodes = [state] if hasattr(state, "_fields") or not isinstance(state, tuple) else state
     kinds = [type(node).__name__.removeprefix("ScaleBy").removesuffix("State").lower() for node in nodes]
     kind = next((kind for kind in kinds if kind not in ("empty", "schedule", "tuple", "nonetype")), "sgd")
     return {"trace": "momentum", "rms": "rmsprop", "rss": "adagrad"}.get(kind, kind)
 
 
-def _has_line_search(factory: Callable[..., Any], settings: dict[str, Any]) -> bool:
-    samples = {key: value[0] if isinstance(value, list) else value for key, value in settings.items()}
+def _tried(factory: Callable[..., Any], label: str, settings: dict[str, Any]) -> Any:
+    """The factory's transformation at its first settings, so that a mistake in it shows before any long work."""
+    first = next(iter(grid(settings)))
     try:
-        built = factory(**{key: 0.5 if isinstance(value, per_problem) else value for key, value in samples.items()})
-        return _find(jax.eval_shape(built.init, jnp.zeros(2)), _LINE_SEARCHES) is not None
+        with working():
+            built = factory(**{key: 0.5 if isinstance(value, per_problem) else value for key, value in first.items()})
+    except Exception as error:
+        if any(isinstance(value, per_problem) for value in first.values()):
+            return None  # The stand-in value may be what it objects to.
+        frame = next(iter(traceback.extract_tb(error.__traceback__)[1:]), None)
+        place = f" at {Path(frame.filename).name} line {frame.lineno}" if frame else ""
+        raise InputError(f"{label} fails{place}: {one_line(error)}") from error
+    if not is_transformation(built):
+        raise InputError(f"{label} must return an optax transformation, and it returned {type(built).__name__}.")
+    return built
+
+
+def _has_line_search(transformation: Any) -> bool:
+    try:
+        return _find(jax.eval_shape(transformation.init, jnp.zeros(2)), _LINE_SEARCHES) is not None
     except Exception:  # It may need a matrix. The run reports whatever is really wrong.
         return False
+
+
+def _taken(settings: dict[str, Any], signature: Mapping[str, inspect.Parameter], label: str) -> dict[str, Any]:
+    """The settings, with any that the factory cannot take refused."""
+    taken = dict(settings)
+    for key, given in settings.items():
+        if key not in signature and all(p.kind is not p.VAR_KEYWORD for p in signature.values()):
+            raise unknown(f"setting of {label}", key, signature)
+        if key in signature and isinstance(signature[key].default, tuple) and isinstance(given, list):
+            # A suite file has no tuples, and betas = [0.9, 0.99] is no grid.
+            nested = all(isinstance(item, list | tuple) for item in given)
+            taken[key] = [tuple(item) for item in given] if nested else tuple(given)
+        for each in grid({key: given}) if key in _RATE_NAMES else ():
+            if not (callable(each[key]) or isinstance(each[key], per_problem | None)):
+                checked(key, each[key], Annotated[float, Field(ge=0, strict=True)])
+    return taken
 
 
 def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, **settings: Any) -> Method:
@@ -135,42 +172,28 @@ def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, 
                 f"A ready transformation takes no settings, and got {', '.join(settings)}. Pass its factory instead."
             )
         adapter = _Adapter(lambda: optimizer)
-        try:
-            label = _label(optimizer)
-        except Exception:  # It may need parameters of a certain shape.
-            label = "transformation"
-        return Method(adapter.init, adapter.step, name=name, claims=claims, label=label)
+        return Method(adapter.init, adapter.step, name=name, claims=claims, label=_label(optimizer))
     if not callable(optimizer):
         raise InputError(f"{optimizer!r} is neither an optax transformation nor a function that returns one.")
 
     function = getattr(optimizer, "func", optimizer)
     label = getattr(function, "__name__", "optimizer").strip("<>")
-    if function.__module__.startswith("optax."):
+    if is_optax := getattr(function, "__module__", "").startswith("optax."):
         label = "optax." + next((key for key, value in vars(optax).items() if value is optimizer), label)
     signature = inspect.signature(optimizer).parameters
-    named = {key: p for key, p in signature.items() if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-    if all(p.kind is not p.VAR_KEYWORD for p in signature.values()):
-        for key in settings.keys() - named.keys():
-            raise unknown(f"setting of {label}", key, named)
-    for key in settings.keys() & named.keys():  # A suite file has no tuples, and betas = [0.9, 0.99] is no grid.
-        if isinstance(named[key].default, tuple) and isinstance(settings[key], list):
-            given = settings[key]
-            settings[key] = [tuple(item) for item in given] if np.ndim(given) > 1 else tuple(given)
-    rate = next((key for key in _RATE_NAMES if key in named), None)
-    if rate in getattr(optimizer, "keywords", {}):
-        rate = None
-    if rate in settings:
-        for value in settings[rate] if isinstance(settings[rate], list) else [settings[rate]]:
-            if isinstance(value, str) or (isinstance(value, int | float) and value < 0):
-                raise InputError(f"{rate} = {value!r} is not valid for {label}: it should be a positive number.")
-    elif rate and "key" not in named and _has_line_search(optimizer, settings | {rate: 1.0}):
-        settings, rate = (
-            settings | ({rate: 1.0} if named[rate].default is inspect.Parameter.empty else {}),
-            None,
-        )
-    takes_key = "key" in named and not {"key", "seed"} & settings.keys()
-    for key, parameter in named.items():
-        if parameter.default is parameter.empty and key not in {*settings, rate, "key"}:
+    settings = _taken(settings, signature, label)
+    bound = getattr(optimizer, "keywords", {})
+    rate = next((key for key in _RATE_NAMES if key in signature and key not in bound), None)
+    takes_key = "key" in signature and not {"key", "seed"} & settings.keys()
+    stand_ins: dict[str, Any] = ({rate: 1.0} if rate else {}) | ({"key": jax.random.key(0)} if takes_key else {})
+    for key, p in signature.items():
+        if p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and key not in stand_ins | settings:
             raise InputError(f"{label} needs a value for {key}: give it as a setting.")
+    if _has_line_search(_tried(optimizer, label, stand_ins | settings)) and rate and rate not in settings:
+        settings, rate = settings | ({rate: 1.0} if signature[rate].default is inspect.Parameter.empty else {}), None
+    untunable = not (is_optax or settings or bound or set(_RATE_NAMES) & signature.keys())
+    note = (lambda _: "not tuned, since it takes no learning_rate") if untunable else None
     adapter = _Adapter(optimizer, takes_key)
-    return Method(adapter.init, adapter.step, name=name, settings=settings, claims=claims, tune=rate, label=label)
+    return Method(
+        adapter.init, adapter.step, name=name, settings=settings, claims=claims, tune=rate, note=note, label=label
+    )

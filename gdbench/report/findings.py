@@ -165,6 +165,10 @@ class Findings:
     def alerts(self) -> list[Paragraph]:
         missing = int((self.pairs["status"] == "missing").sum())
         words = ["These results are incomplete: the run was interrupted."] * (not self.tables.manifest["complete"])
+        if earlier := self.tables.earlier:
+            words.append(f"This includes {counted(earlier, 'run')} that an earlier call left in the folder.")
+            if len(self.tables.runs[["budget", "tolerance", "dtype"]].drop_duplicates()) > 1:
+                words.append("The runs differ in their steps, tolerance or precision, so the ranking is not fair.")
         if missing:
             words.append(f"Pairs of a problem and a method that have no run count as unsolved: {missing:,}.")
         return [Paragraph(" ".join(words), "warning")] if words else []
@@ -184,6 +188,8 @@ class Findings:
         if len(stranded := pairs[(pairs["stranded"] > 0) & ~pairs["solved"]]):
             where = some(stranded["method"] + " on " + stranded["problem"], 2)
             found.append(f"Stranded, with a small gradient at a higher f than another method found: {where}.")
+        for reason, rows in pairs[pairs["status"] == "skipped"].groupby("reason", sort=False):
+            found.append(f"Skipped, as it {reason}: {some(rows['method'], 2)} on {some(rows['problem'], 2)}.")
         notes = pairs.assign(note=pairs["note"].map(lambda note: note.split("; "))).explode("note")
         for note, rows in notes[notes["note"] != ""].groupby("note", sort=False):
             who = "" if rows["method"].nunique() > 3 else f"{some(rows['method'])} on "

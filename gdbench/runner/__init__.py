@@ -34,7 +34,7 @@ Steps = Annotated[Count, Field(le=MAX_STEPS)]
 Seeds = Annotated[Count, Field(le=MAX_RUNS)]
 
 _BYTES_PER_ROW = 64
-_VECTORS_PER_RUN = 24
+_VECTORS_PER_RUN = 64
 
 
 @validated
@@ -102,9 +102,8 @@ def carry_out(
         subjects = list(pool.map(lambda problem: engine.subject(problem, options.dtype), problems))
         for subject in subjects:
             options.measure_on(subject.declared, subject.problem.name)
-        session = Session(
-            engine, Store(), options, seeds, executor, pool, advance, timing, alone=len(problems) * len(methods) == 1
-        )
+        names, alone = {problem.name for problem in problems}, len(problems) * len(methods) == 1
+        session = Session(engine, Store(), options, seeds, executor, pool, advance, timing, names, alone)
         pairs = [Pair(session, problem, method) for problem in problems for method in methods]
         _check_size(pairs, options.steps, saved=folder is not None)
         with Store.writing(folder) as session.store:
@@ -118,6 +117,7 @@ def carry_out(
                 pool.shutdown(cancel_futures=True)
                 raise
             session.store.manifest["seconds"] |= {key: time for pair in pairs for key, time in pair.timings()}
+            session.store.manifest["requested"] = sum(pair.made for pair in pairs)
             session.store.save_manifest(complete=True)
             session.store.hold()
     return session.store

@@ -1,7 +1,7 @@
 """The work of one method on one problem: its batches, what can be reused from the store, and its tuning."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,13 +12,14 @@ from gdbench.engine.batch import Batch, Engine, batch_size, failed, tile_width
 from gdbench.engine.fingerprint import fingerprint
 from gdbench.engine.options import Options
 from gdbench.engine.timing import bare_run, seconds
+from gdbench.errors import InputError
 from gdbench.method import Method, Settings
 from gdbench.oracle import Skip
 from gdbench.problem import Problem
 from gdbench.registry import claims_of
 from gdbench.runner import tuning, workers
 from gdbench.runner.rows import Row, as_part
-from gdbench.runner.variants import Variant, code, variants
+from gdbench.runner.variants import Variant, code, edited, variants
 from gdbench.store.folder import Store
 from gdbench.store.part import Part
 
@@ -45,6 +46,7 @@ class Session:
     pool: Executor
     advance: Callable[[float], None]
     timing: bool
+    problems: set[str]
     alone: bool
 
 
@@ -58,7 +60,7 @@ class Pair:
         self._stored: dict[tuple[str, int, str], Row] = {}
         self._current: set[tuple[str, int, str]] = set()
         self._timed: list[tuple[Batch, Plan]] = []
-        self._skipped = ""
+        self._skipped, self.made = "", 0
         try:
             self._grid = method.grid(problem, session.options.steps, self._read)
         except Skip as skip:
@@ -90,7 +92,7 @@ class Pair:
             )
 
         session.store.discard(self._name, superseded)
-        self._stored = {}
+        self.made, self._stored = len(self._current), {}
 
     def _seeds(self, variant: Variant, seeds: Sequence[int]) -> Sequence[int]:
         return seeds if variant.random or self.problem.start is not None else [0]
@@ -142,13 +144,26 @@ class Pair:
         def stale(row: Row) -> bool:
             if _key(row) in wanted:
                 return not program or row["status"] == "error" or row["fingerprint"] != wanted[_key(row)]
-            return bool(program) and row["code"] != program and row["code"][:8] == program[:8]
+            return edited(row["code"], program)
 
         if outdated := {key for key, row in self._stored.items() if key not in self._current and stale(row)}:
+            self._refuse_to_mix(program, (self._stored[key] for key in outdated))
             session.store.discard(self._name, lambda row: _key(row) in outdated)
             self._stored = {key: row for key, row in self._stored.items() if key not in outdated}
         self._current |= wanted.keys()
         return plan
+
+    def _refuse_to_mix(self, program: str, outdated: Iterable[Row]) -> None:
+        """If the method was edited, its runs on problems outside this call would be ranked under the new one's name."""
+        store, name = self._session.store, self._method.name
+        others = [
+            problem for problem, method in store.pairs() if method == name and problem not in self._session.problems
+        ]
+        if others and any(edited(row["code"], program) for row in outdated):
+            raise InputError(
+                f"{store.folder} has runs of an earlier version of {name} on {others[0]}, which would be out of date. "
+                f"Run {others[0]} too, or choose another folder."
+            )
 
     def _obtain(
         self,

@@ -90,3 +90,8 @@ def code(engine: Engine, variant: Variant) -> str:
     claims = ([claim.name for claim in batch.claims], batch.textbook)
     computed = fingerprint(subject.fingerprint, stepper.fingerprint, claims)
     return f"{fingerprint(describe(batch.fixed), batch.traced, batch.options.dtype, environment())[:8]}-{computed}"
+
+
+def edited(old: str, new: str) -> bool:
+    """Whether two codes are of one variant, before and after a change to what it computes."""
+    return old != new and old.partition("-")[0] == new.partition("-")[0] != ""

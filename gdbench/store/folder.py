@@ -95,7 +95,8 @@ class Store:
 
     def pairs(self) -> list[tuple[str, str]]:
         """The (problem, method) pairs that have runs."""
-        return [pair for pair, parts in self._by_pair.items() if parts]
+        with self._lock:
+            return [pair for pair, parts in self._by_pair.items() if parts]
 
     def rows(self, pair: tuple[str, str]) -> list[dict[str, Any]]:
         return [row for part in self._by_pair.get(pair, ()) for row in part.read("runs").to_pylist()]

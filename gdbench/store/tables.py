@@ -32,6 +32,12 @@ class Tables:
         self.folder = store.folder
         self._parts = list(store.parts)
 
+    @property
+    def earlier(self) -> int:
+        """How many runs the last call on the folder did not ask for."""
+        requested = self.manifest.get("requested") if self.folder and self.manifest["complete"] else None
+        return 0 if requested is None else len(self.runs) - requested
+
     @cached_property
     def problems(self) -> pd.DataFrame:
         described = self.manifest["problems"]

@@ -19,6 +19,10 @@ def run(*args, **declared):
     return gb.run(gb.Problem(*args or (square, [1.0]), **declared), "gd")
 
 
+def mine(learning_rate):
+    return optax.sgd(learnin_rate)  # noqa: F821
+
+
 MISTAKES = {
     "Did you mean 'exact_line_search'": lambda: gb.run("boyd", "exact_linesearch"),
     "Did you mean 'optax.adam'": lambda: gb.run("boyd", "Adam"),
@@ -29,6 +33,8 @@ MISTAKES = {
     "Did you mean 'heavy_ball'": lambda: gb.run("boyd", gb.from_optax(optax.sgd(0.1), claims="heavyball")),
     "step = -0.1 is not valid": lambda: gb.methods.gd(step=-0.1),
     "learning_rate = -0.1 is not valid": lambda: gb.from_optax(optax.sgd, learning_rate=[0.1, -0.1]),
+    "mine fails at test_mistakes.py line .*: NameError": lambda: gb.run("boyd", mine),
+    "must return an optax transformation": lambda: gb.from_optax(lambda learning_rate: None),
     "steps = 0 is not valid": lambda: gb.run("boyd", "gd", steps=0),
     "tolerance = nan is not valid": lambda: gb.run("boyd", "gd", tolerance=float("nan")),
     "mu = 3 is above beta = 2": lambda: run(beta=2, mu=3),

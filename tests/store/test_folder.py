@@ -97,6 +97,20 @@ def test_changed_data_replaces_runs_and_never_drops_others_silently(tmp_path):
     assert gb.run(problem(2.0), ["gd", "nesterov"], steps=3, out=tmp_path).runs["start_value"].tolist() == [2, 2]
 
 
+def test_an_edited_method_never_leaves_its_old_runs_under_its_name(tmp_path):
+    gb.run(["boyd", "sine"], gb.from_optax(optax.sgd(0.01), name="mine"), steps=3, out=tmp_path)
+    with pytest.raises(gb.InputError, match="earlier version of mine on sine"):
+        gb.run("boyd", gb.from_optax(optax.sgd(0.02), name="mine"), steps=3, out=tmp_path)
+    assert len(gb.load(tmp_path).runs) == 2
+
+
+def test_runs_from_an_earlier_call_are_pointed_out(tmp_path):
+    assert "earlier call" not in str(gb.run("boyd", ["gd", "ogm"], out=tmp_path))
+    summary = " ".join(str(gb.run("boyd", "gd", steps=10, out=tmp_path)).split())
+    assert "1 run that an earlier call left" in summary
+    assert "not fair" in summary
+
+
 def test_continuing_adds_to_what_is_there(tmp_path):
     first = gb.run("sine", gb.methods.gd(0.1), steps=5, out=tmp_path)
     gb.run("sine", gb.methods.gd(0.05), steps=5, out=tmp_path)
