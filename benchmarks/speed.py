@@ -124,6 +124,7 @@ def rerun(suite, folder):
 
 CASES = {
     "sweep": whole_process,
+    "hard_sweep": whole_process,
     "other_sweep": whole_process,
     "dense": compiled,
     "own_loss": compiled,

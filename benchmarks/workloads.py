@@ -12,15 +12,18 @@ def start(dim, seed):
     return np.random.default_rng(seed).standard_normal(dim) / np.sqrt(dim)
 
 
-def problem(family, *size):
-    """(family, data, dimension). `size` is (dim, condition) for a quadratic, else (rows, features)."""
+def problem(family, *size, weakest=1.0):
+    """(family, data, dimension). `size` is (dim, condition) for a quadratic, else (rows, features).
+
+    Features are Gaussian, with standard deviations from 1 down to `weakest`.
+    """
     rng = np.random.default_rng(size)
     if family == "quadratic":
         basis = np.linalg.qr(rng.standard_normal((size[0], size[0])))[0]
         A = (basis * np.geomspace(1, 1 / size[1], size[0])) @ basis.T
         return family, (A + A.T) / 2, size[0]
     rows, features = size
-    X = rng.standard_normal(size) * np.geomspace(1, 0.1, features)
+    X = rng.standard_normal(size) * np.geomspace(1, weakest, features)
     y = X @ rng.standard_normal(features) / np.sqrt(features) * 3 + 0.5 * rng.standard_normal(rows)
     return {
         "logistic": (family, (X, np.sign(y), L2), features),
@@ -37,14 +40,15 @@ class Workload(NamedTuple):
     seeds: int = 4
     steps: int = 2000
     tolerance: float = 0.0
+    weakest: float = 0.1
 
     def problems(self):
-        return {" ".join(map(str, size)): problem(*size) for size in self.sizes}
+        return {" ".join(map(str, size)): problem(*size, weakest=self.weakest) for size in self.sizes}
 
 
 SAFE_RATES = np.geomspace(1e-3, 1, 16)
 WORKLOADS = {
-    "sweep": Workload(
+    "hard_sweep": Workload(
         (
             *(("quadratic", 100, condition) for condition in (100, 1000, 10000)),
             ("logistic", 2000, 100),
@@ -76,3 +80,4 @@ WORKLOADS = {
     "own_logistic": Workload((("logistic", 2000, 100),), ("adam",), SAFE_RATES / 10),
     "long": Workload((("quadratic", 100, 1000000),), ("sgd",), np.array([1.0]), seeds=1, steps=100_000),
 }
+WORKLOADS["sweep"] = WORKLOADS["hard_sweep"]._replace(weakest=1.0)

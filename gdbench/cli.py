@@ -214,7 +214,7 @@ def learn(
 
     folder = out or _new_folder("learn")
     held = list(out.iterdir()) if out is not None and out.exists() else []
-    if any(path.name != "report.html" or b"<title>gdbench" not in path.read_bytes() for path in held):
+    if any(path.name != "report.html" or b"<title>Learning " not in path.read_bytes() for path in held):
         raise InputError(f"{out} holds other files. Choose a new or empty folder.")
     options = _given(family=family, method=method, missing=missing, l2=l2, steps=steps, seed=seed)
     options |= _given(header=header, decimal=decimal, held_out=held_out, repeats=repeats)

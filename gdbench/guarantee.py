@@ -100,7 +100,7 @@ class Judgement:
             # Both sides negative is the same inequality mirrored; both sides zero is equality.
             mirrored = np.where(left < 0, self.right / left, np.where(self.right > 0, ratio, np.inf))
             ratio = np.where(odd, np.where(np.abs(self.excess) <= self.allowance, 1.0, mirrored), ratio)
-        return np.max(ratio, axis=1, where=resolved, initial=0.0)
+        return np.maximum(np.where(resolved, ratio, 0).max(axis=1), 0)
 
 
 def judge(guarantee: Guarantee, steps: Steps, shape: tuple[int, ...]) -> list[Judgement]:

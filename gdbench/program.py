@@ -19,8 +19,13 @@ _KEPT_PROGRAMS = 256
 _compiled: dict[Any, "Program"] = {}
 
 
-# The first uses AVX-512 where there is any. The second halves the time to compile, and can double the time to run.
-_WIDE, _QUICK = ("xla_cpu_prefer_vector_width", 512), ("xla_cpu_use_fusion_emitters", False)
+_WIDE = [("xla_cpu_prefer_vector_width", 512)]  # Uses AVX-512 where there is any.
+# These more than halve the time to compile, and can double the time to run.
+_QUICK = [
+    ("xla_cpu_use_fusion_emitters", False),
+    ("xla_cpu_parallel_codegen_split_count", 1),
+    ("xla_llvm_disable_expensive_passes", True),
+]
 
 
 @functools.cache
@@ -37,7 +42,7 @@ class Program:
     """A lowered function, compiled on first use. Equal programs in a process share one executable."""
 
     def __init__(self, lowered: Any, heavy: bool) -> None:
-        self._lowered, self._options = lowered, [_WIDE] if heavy else [_WIDE, _QUICK]
+        self._lowered, self._options = lowered, _WIDE if heavy else _WIDE + _QUICK
         self._executable: Any = None
         self._lock = threading.Lock()
         text = lowered.as_text()
