@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 import gdbench as gb
-from gdbench.errors import InputError, one_line, printable
+from gdbench.errors import InputError, one_line, printable_lines
 
 app = typer.Typer(
     help="Benchmark first-order optimisers in JAX, and check every step against the theory.\n\n"
@@ -40,7 +40,7 @@ class Topic(enum.StrEnum):
 
 
 def _say(text: object, error: bool = False) -> None:
-    print(printable(str(text)), file=sys.stderr if error else sys.stdout)
+    print(printable_lines(str(text)), file=sys.stderr if error else sys.stdout)
 
 
 def _given(**options: Any) -> dict[str, Any]:

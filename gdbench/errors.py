@@ -1,7 +1,11 @@
 """The one exception that users see, and the wording that its messages share."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+# Control characters, line separators, direction overrides, and what XML or UTF-8 cannot hold.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
 class InputError(ValueError):
@@ -23,5 +27,9 @@ def one_line(error: BaseException) -> str:
 
 
 def printable(text: str) -> str:
-    """Text for a terminal, with control characters from users' names spelled out so that they stay text."""
-    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+    """Writes out as an escape any character that could move a cursor or reorder a line."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))

@@ -54,6 +54,15 @@ def as_parameters(name: str, x: Any) -> Any:
     return copy
 
 
+def take_rows(data: Any, rows: Any) -> Any:
+    """The data on some of its examples. A sparse matrix counts as one array, and numbers stay as they are."""
+
+    def take(leaf: Any) -> Any:
+        return leaf[rows] if getattr(leaf, "shape", ()) else leaf
+
+    return jax.tree.map(take, data, is_leaf=lambda node: hasattr(node, "shape"))
+
+
 def _check_data(data: Any) -> None:
     for place, leaf in jax.tree.leaves_with_path(data):
         if not (isinstance(leaf, float) or hasattr(leaf, "shape")) or is_key(leaf):

@@ -17,7 +17,7 @@ from gdbench.facts import Facts
 from gdbench.guarantee import MARGIN
 from gdbench.lazy import lazy
 from gdbench.precision import DType, equations, working
-from gdbench.problem import CONSTANTS, Problem
+from gdbench.problem import CONSTANTS, Problem, take_rows
 from gdbench.program import Program, Traced
 
 Shared = Callable[[Any, Callable[[], Any]], Any]
@@ -74,10 +74,7 @@ class Subject:
             return None
 
         def on_rows(data: Any, x: jax.Array, rows: jax.Array) -> Any:
-            def pick(leaf: Any) -> Any:
-                return leaf[rows] if getattr(leaf, "shape", ()) else leaf
-
-            return self.objective.value_and_grad(jax.tree.map(pick, data, is_leaf=lambda n: hasattr(n, "shape")), x)
+            return self.objective.value_and_grad(take_rows(data, rows), x)
 
         return self.objective.trace(on_rows, self.objective.vector, self._rows)
 

@@ -21,7 +21,7 @@ from gdbench.errors import InputError, one_line
 from gdbench.families import FAMILIES
 from gdbench.families.terms import Examples
 from gdbench.learning.samples import family_loss_on
-from gdbench.problem import Problem
+from gdbench.problem import Problem, take_rows
 from gdbench.registry import as_problem
 from gdbench.results import Results
 from gdbench.runner import Steps, run
@@ -78,10 +78,7 @@ def _standard_error(loss: Callable[..., Any], data: Any, x: Any, rows: int) -> A
     """Of a loss that is a mean over the rows of `data`."""
 
     def on_row(row: jax.Array) -> Any:
-        def pick(leaf: Any) -> Any:
-            return leaf[row[None]] if getattr(leaf, "shape", ()) else leaf
-
-        return loss(x, jax.tree.map(pick, arrays, is_leaf=lambda node: hasattr(node, "shape")))
+        return loss(x, take_rows(arrays, row[None]))
 
     arrays = jax.tree.map(lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, data)
     return jnp.std(jax.lax.map(on_row, jnp.arange(rows), batch_size=4096), ddof=1) / math.sqrt(rows)

@@ -5,12 +5,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gdbench.errors import printable
 from gdbench.learning import theorems, tour
 from gdbench.learning.charts import Axis, Series, plot
 from gdbench.learning.decomposition import ERRORS, Decomposition
 from gdbench.learning.studies import Study
 from gdbench.report.document import Block, Card, Figure, Paragraph, Row, Section, Table, Tabs, write_page
-from gdbench.report.text import counted, number, printable
+from gdbench.report.text import counted, number
 from gdbench.report.theme import COLOURS, INK, Palette
 
 _COLOURS = dict(zip(ERRORS, (COLOURS[3], COLOURS[8], COLOURS[1]), strict=True))

@@ -10,12 +10,12 @@ import pandas as pd
 
 from gdbench.data import load_dataset
 from gdbench.data.sources import Columns, OneColumn
-from gdbench.errors import InputError
+from gdbench.errors import InputError, printable_lines
 from gdbench.learning.curves import Model, Repeats, curves_of
 from gdbench.learning.decomposition import Decomposition, decompose
 from gdbench.learning.samples import Share, choose_family, defaults
 from gdbench.learning.tour import Tour, tour
-from gdbench.report.text import counted, printable
+from gdbench.report.text import counted
 from gdbench.runner import Steps
 from gdbench.validation import NonNegative, Seed, validated
 
@@ -121,7 +121,7 @@ class Study:
         if self.tour:
             parts.append(self.verdicts().drop(columns="trials").to_string(index=False))
         parts.append("\n".join(self.failures()) or "Nothing was contradicted or violated, and nothing crashed.")
-        return "\n".join(map(printable, "\n\n".join(filter(None, parts)).split("\n")))
+        return printable_lines("\n\n".join(filter(None, parts)))
 
 
 @validated

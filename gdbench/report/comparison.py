@@ -6,10 +6,11 @@ import pandas as pd
 from gdbench import analysis
 from gdbench.analysis.profiles import PENALTY
 from gdbench.analysis.rates import fitted
+from gdbench.errors import printable
 from gdbench.report.document import Block, Figure, Row, Section, Table, Tabs
 from gdbench.report.findings import Findings, outcome
 from gdbench.report.layers import Series, chart, field, layer
-from gdbench.report.text import number, printable
+from gdbench.report.text import number
 from gdbench.report.theme import MUTED, linear_axis, log_axis
 
 

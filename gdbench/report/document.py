@@ -19,8 +19,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from gdbench.errors import InputError
-from gdbench.report.text import cell, printable
+from gdbench.errors import InputError, printable
+from gdbench.report.text import cell
 from gdbench.report.theme import CONFIG, Spec
 
 Tone = Literal["", "good", "warning", "bad", "muted"]

@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Callable
 
+from gdbench.errors import printable
 from gdbench.report.document import Table
-from gdbench.report.text import printable
 
 _ROWS_A_PAGE = 40
 _LONG_TEXT = 45

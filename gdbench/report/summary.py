@@ -5,9 +5,9 @@ from html import escape
 
 from rich.cells import cell_len
 
+from gdbench.errors import printable
 from gdbench.report.document import Card, Table
 from gdbench.report.findings import Findings
-from gdbench.report.text import printable
 from gdbench.store.tables import Tables
 
 _WIDTH = 80

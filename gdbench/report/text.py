@@ -7,14 +7,9 @@ from numbers import Integral, Real
 
 import pandas as pd
 
+from gdbench.errors import printable
+
 MISSING = "–"
-# Control characters, line separators, direction overrides, and what XML or UTF-8 cannot hold.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """Writes out as an escape any character that could move a cursor or reorder a line."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def number(value: float) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import Any
 
-from gdbench.report.text import printable
+from gdbench.errors import printable
 
 Spec = dict[str, Any]
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gdbench.errors import printable
+from gdbench.errors import printable_lines
 from gdbench.results import Results
 from gdbench.store.folder import Store
 from gdbench.verification.instances import LONG_HORIZON, SHORT_HORIZONS, Instance, ogm_theta
@@ -133,7 +133,7 @@ class Verification(Results):
             lines += ["", f"It fails to converge on {start}: {stall.behaviour}."]
         if len(self.stalls) > 3:
             lines.append(f"It also fails to converge on {len(self.stalls) - 3} more functions; see `.stalls`.")
-        return printable("\n".join(lines + [f"\n{failure}" for failure in failures[:3]]))
+        return printable_lines("\n".join(lines + [f"\n{failure}" for failure in failures[:3]]))
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
