@@ -10,7 +10,9 @@ from pandas.testing import assert_frame_equal
 import gdbench as gb
 from gdbench import cli
 
-GDBENCH = [sys.executable, "-m", "gdbench"]
+# A process started from a background job inherits an ignored SIGINT, so this turns it back on.
+INTERRUPTIBLE = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+GDBENCH = [sys.executable, "-c", f"{INTERRUPTIBLE}; from gdbench.cli import main; main()"]
 OPTIMISER = "import optax\ndef mine(learning_rate):\n    return optax.sgd(learning_rate, momentum=0.5)\n"
 LONG = """
 steps = 12000

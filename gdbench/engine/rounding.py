@@ -37,13 +37,13 @@ _LOGIC = _names("and or not xor reduce_and reduce_or")
 # How many half-units in the last place each elementwise function can be off.
 _ELEMENTWISE = (
     dict.fromkeys(_names("max min clamp"), 0)
-    | dict.fromkeys(_names("div sqrt square nextafter"), 2)
+    | dict.fromkeys(_names("div sqrt square one_minus_square nextafter"), 2)
     | dict.fromkeys(_names("exp exp2 log log2 log1p expm1 sin cos rsqrt cbrt integer_pow logistic"), 8)
     | dict.fromkeys(_names("tanh tan sinh cosh asin acos atan atan2 asinh acosh atanh erf pow"), 32)
     | dict.fromkeys(_names("erfc erf_inv lgamma digamma polygamma bessel_i0e bessel_i1e"), 256)
 )
 # Their error is absolute near a zero, or grows with the exponent.
-_ABSOLUTE = _names("lgamma digamma")
+_ABSOLUTE = _names("lgamma digamma one_minus_square")
 _EXPONENTIAL = _names("exp exp2 sinh cosh pow erfc")
 
 
