@@ -7,6 +7,7 @@ from gdbench.errors import InputError
 
 if TYPE_CHECKING:
     from gdbench import analysis, families, guarantees, learning, methods
+    from gdbench.constants import about
     from gdbench.guarantee import Guarantee, Inequality
     from gdbench.method import Method, Oracle, per_problem
     from gdbench.methods.optax_adapter import from_optax
@@ -27,6 +28,7 @@ __all__ = [
     "Oracle",
     "Problem",
     "Results",
+    "about",
     "analysis",
     "as_method",
     "families",
@@ -49,6 +51,7 @@ _HOMES = {
     "Oracle": "method",
     "Problem": "problem",
     "Results": "results",
+    "about": "constants",
     "as_method": "registry",
     "from_optax": "methods.optax_adapter",
     "load": "results",

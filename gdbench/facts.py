@@ -1,10 +1,9 @@
 """What is known of a problem, as the hypotheses that theorems and methods ask for."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Literal, NamedTuple
 
 from gdbench.errors import unknown
 
@@ -32,6 +31,10 @@ class Facts:
     f_star_excess: float = 0.0
     gradient_at_minimiser: float = 0.0
     value_at_minimiser: float | None = None
+    # How far an f* that was declared to a few digits may be off.
+    f_star_uncertainty: float = 0.0
+    # A relative error supposed in every curvature constant, to see whether it would explain a violation.
+    supposed_error: float = 0.0
 
     @property
     def lower(self) -> float | None:
@@ -55,22 +58,20 @@ class Facts:
         used = (HYPOTHESES[name].constant for name in hypotheses)
         return list(dict.fromkeys(names.get(name, name) for name in used if name))
 
-    def doubt(self, constants: Iterable[str], unbounded: str) -> str:
-        """Why a failure that rests on these constants could not be trusted, or "" if it could."""
-        if estimated := [name for name in constants if name in self.estimated]:
-            return f"{estimated[0]} is only an estimate"
-        return f"the rounding error of {unbounded} in the loss cannot be bounded" if unbounded else ""
+    def estimate_among(self, constants: Iterable[str]) -> str | None:
+        """The first of the constants that is only an estimate. A failure that rests on it accuses nobody."""
+        return next((name for name in constants if name in self.estimated), None)
+
+    def trusted(self, name: Literal["beta", "pl"]) -> float:
+        """The constant, or NaN if it is unknown or only an estimate."""
+        value = getattr(self, name)
+        sources = self.constants(["smooth" if name == "beta" else "pl"])
+        return math.nan if value is None or self.estimate_among(sources) else value
 
 
 def best_pl(pl: float | None, mu: float | None) -> float | None:
     """Strong convexity implies the Polyak-Łojasiewicz inequality with the same constant."""
     return max(pl or 0, mu or 0) or None
-
-
-def certain_gap(gap: Any, grad_squared: Any, beta: Any, pl: Any, excess: Any) -> Any:
-    """The gap that runs are measured by. `excess` is how far f* may be too high. NaN stands for an unknown constant."""
-    # Only the gradient can vouch for a gap below the excess. It also bounds one that rounding has swallowed.
-    return np.fmax(np.maximum(gap, np.fmin(gap + excess, grad_squared / (2 * pl))), grad_squared / (2 * beta))
 
 
 class Hypothesis(NamedTuple):

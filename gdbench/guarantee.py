@@ -11,7 +11,7 @@ from gdbench.errors import unknown
 from gdbench.facts import HYPOTHESES
 from gdbench.trace import Constants, Steps
 
-# Error bounds are first-order and partly statistical, so an accusation has to clear them several times over.
+# Rounding errors are measured on a few random copies, so an accusation has to clear them several times over.
 MARGIN = 4
 # An inequality met with equality holds if the allowance is at most this share of what was promised.
 RESOLUTION = 0.01
@@ -88,10 +88,10 @@ class Judgement:
         )
         self.excess = self.left - self.right
         self.where = inequality.where
-        effect = self.right if inequality.effect is None else Ball.of(inequality.effect).value
+        self.effect = self.right if inequality.effect is None else Ball.of(inequality.effect).value
         self.violated = self.excess > self.allowance
         # Both comparisons with the allowance are strict, so that nothing holds where it is infinite.
-        sharp = (self.allowance < RESOLUTION * np.abs(effect)) & (self.excess <= self.allowance)
+        sharp = (self.allowance < RESOLUTION * np.abs(self.effect)) & (self.excess <= self.allowance)
         self.held = (self.excess < -self.allowance) | sharp
 
     def tightness(self, resolved: np.ndarray) -> np.ndarray:

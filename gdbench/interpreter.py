@@ -1,12 +1,13 @@
 """Re-runs a traced program equation by equation, through calls and control flow.
 
-On its own it inlines calls and copies constants. Subclasses use it to count evaluations and to bound rounding.
+On its own it inlines calls and copies constants. Subclasses use it to count evaluations and to measure rounding.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -31,6 +32,19 @@ def encloses(equation: Any, wanted: Callable[[Any], bool]) -> bool:
     """Whether the equation is a call or control flow with a wanted equation somewhere inside."""
     inside = (inner for jaxpr in jaxprs_in_params(equation.params) for inner in equations(jaxpr))
     return equation.primitive.name in CONTAINERS and any(map(wanted, inside))
+
+
+def called_program(equation: Any) -> Any:
+    return equation.params.get("jaxpr") or equation.params["call_jaxpr"]
+
+
+def scan_groups(equation: Any) -> tuple[int, int]:
+    """How many of a scan's operands are fixed, and how many are carried."""
+    params = equation.params
+    if "ft_in" in params:  # JAX 0.12 gives the groups of operands in place of their counts.
+        fixed, carried = params["ft_in"].unpack()[:2]
+        return len(fixed), len(carried)
+    return params["num_consts"], params["num_carry"]
 
 
 class Interpreter:
@@ -81,7 +95,7 @@ class Interpreter:
         return [self.settled(cell) for cell in results], self.zero() + tally
 
     def _call(self, equation: Any, cells: list[Any]) -> Outcome:
-        return self.run(equation.params.get("jaxpr") or equation.params["call_jaxpr"], cells)
+        return self.run(called_program(equation), cells)
 
     def _cond(self, equation: Any, cells: list[Any]) -> Outcome:
         branches = [partial(self._body, branch, cells[1:]) for branch in equation.params["branches"]]
@@ -89,10 +103,7 @@ class Interpreter:
 
     def _scan(self, equation: Any, cells: list[Any]) -> Outcome:
         params = equation.params
-        if "ft_in" in params:  # JAX 0.12 gives the groups of operands in place of their counts.
-            fixed, carried = (len(group) for group in params["ft_in"].unpack()[:2])
-        else:
-            fixed, carried = params["num_consts"], params["num_carry"]
+        fixed, carried = scan_groups(equation)
 
         def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], Any]:
             results, tally = self._body(params["jaxpr"], [*cells[:fixed], *carry, *row])
@@ -112,8 +123,15 @@ class Interpreter:
             return self.value(going), carry, tally + more
 
         def step(loop: tuple[Any, list[Any], Any]) -> tuple[Any, list[Any], Any]:
-            carry, more = self._body(params["body_jaxpr"], [*cells[tested:fixed], *loop[1]])
-            return test(carry, loop[2] + more)
+            going, before, tally = loop
+            carry, more = self._body(params["body_jaxpr"], [*cells[tested:fixed], *before])
+            if going.ndim:  # Under `vmap` each lane has its own test, and a lane that has ended keeps its carry.
+                carry = jax.tree.map(partial(_select_lanes, going), carry, before)
+            return test(carry, tally + more)
 
         first = test([self.settled(cell) for cell in cells[fixed:]], self.zero())
-        return lax.while_loop(lambda loop: loop[0], step, first)[1:]
+        return lax.while_loop(lambda loop: loop[0].any(), step, first)[1:]
+
+
+def _select_lanes(going: Any, new: Any, old: Any) -> Any:
+    return lax.select(lax.broadcast_in_dim(going, jnp.shape(new), range(going.ndim)), new, old)

@@ -9,16 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from gdbench.constants import CONSTANTS
 from gdbench.errors import InputError, one_line
 from gdbench.guarantee import Guarantee
 from gdbench.oracle import Oracle, Skip
-from gdbench.problem import CONSTANTS, Problem
+from gdbench.problem import Problem
 from gdbench.validation import MAX_RUNS
 
 __all__ = ["Method", "Oracle", "per_problem"]
 
 Claims = str | Guarantee | Sequence[str | Guarantee]
 Settings = dict[str, Any]
+
+# What a step size is usually called.
+RATE_NAMES = ("learning_rate", "lr", "step_size")
 
 
 @dataclass(frozen=True)

@@ -129,11 +129,17 @@ class Objective:
             return Program.of(lambda arrays, x: self.evaluate(arrays, x), self.evaluate.arrays, self.vector)
 
     @lazy
-    def _second_order(self) -> Program:
+    def _second_order(self) -> Program | None:
+        """The Hessian product, or None if JAX cannot differentiate the loss twice, as with a callback."""
+
         def product(arrays: list[jax.Array], x: jax.Array, direction: jax.Array) -> jax.Array:
             return jax.jvp(lambda x: self.evaluate(arrays, x)[1], (x,), (direction,))[1]
 
-        return Program.of(product, self.evaluate.arrays, self.vector, self.vector)
+        try:
+            with working(self.dtype):
+                return Program.of(product, self.evaluate.arrays, self.vector, self.vector)
+        except Exception:  # Each primitive that lacks a rule fails in its own way.
+            return None
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and gradient at one flat point, for work outside the loop."""
@@ -141,11 +147,19 @@ class Objective:
             value, gradient = self.program(self.evaluate.arrays, x.astype(self.dtype))
         return float(value), np.asarray(gradient, dtype=float)
 
+    def or_nan(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """The same at a point that no run chose, where a callback may well raise."""
+        try:
+            return self(x)
+        except jax.errors.JaxRuntimeError:
+            return math.nan, np.full(len(x), math.nan)
+
     def hessian_product(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """The Hessian at the flat point `x` times `direction`."""
-        if self.program.opaque:  # JAX cannot differentiate a callback twice.
+        """The Hessian at the flat point `x` times `direction`: by autodiff, or else by a difference of gradients."""
+        if self._second_order is None:
             step = math.sqrt(self.eps) * (1 + np.linalg.norm(x)) / np.linalg.norm(direction)
-            return (self(x + step * direction)[1] - self(x - step * direction)[1]) / (2 * step)
+            ahead, behind = (self.or_nan(x + sign * step * direction)[1] for sign in (1, -1))
+            return (ahead - behind) / (2 * step)
         with working(self.dtype):
             image = self._second_order(self.evaluate.arrays, x.astype(self.dtype), direction.astype(self.dtype))
         return np.asarray(image, dtype=float)

@@ -3,38 +3,20 @@
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
-from pydantic import Field
 
+from gdbench.constants import CONSTANTS, Constant, Source, as_constant
 from gdbench.errors import InputError
 from gdbench.lanczos import lanczos
 from gdbench.objective import Layout, Objective
 from gdbench.precision import DType, is_float, is_key
-from gdbench.validation import Count, NonNegative, Positive, Real, checked
+from gdbench.validation import Count, NonNegative, checked
 
-Source = Literal["exact", "bound", "declared", "estimated"]
-
-CONSTANTS: dict[str, Any] = {
-    "beta": Positive,
-    "mu": NonNegative,
-    "f_star": Real,
-    "pl": Positive,
-    "min_curvature": Annotated[Real, Field(le=0)],
-}
-
-
-class Constant(float):
-    """A float that knows how it was obtained. An estimated constant is never the ground of an accusation."""
-
-    source: Source
-
-    def __new__(cls, value: float, source: Source = "declared") -> "Constant":
-        constant = super().__new__(cls, value)
-        constant.source = source
-        return constant
+# Columns of `results.steps`, which no monitor may be named after.
+_STEP_COLUMNS = "run step value gap grad_norm value_evals grad_evals passes gap_bound grad_bound x1 x2"
 
 
 def as_parameters(name: str, x: Any) -> Any:
@@ -77,6 +59,8 @@ def _check_data(data: Any) -> None:
 @dataclass(frozen=True, eq=False, repr=False)
 class Problem:
     """A loss, a start, and any subset of the constants. Leave out what you do not know.
+
+    Give a constant that you know only to a few digits as `gb.about(1.234)`.
 
     Args:
         loss: `loss(x)`, or `loss(x, data)` when `data` is given.
@@ -134,9 +118,11 @@ class Problem:
             raise InputError(f"batch_size = {self.batch_size} is more than the {self.rows} rows of data.")
         if isinstance(self.beta, str) and self.beta == "estimate":
             put("beta", self._estimated_beta())
-        for name, kind in CONSTANTS.items():
-            if (value := getattr(self, name)) is not None:
-                put(name, Constant(checked(name, value, kind), getattr(value, "source", "declared")))
+        for name in CONSTANTS:
+            put(name, as_constant(name, getattr(self, name)))
+        for name in self.monitors:
+            if name in _STEP_COLUMNS.split():
+                raise InputError(f"A monitor cannot be named {name!r}: results.steps has that column. Rename it.")
         for name in ("mu", "pl"):
             if self.beta is not None and (getattr(self, name) or 0) > self.beta:
                 raise InputError(

@@ -75,6 +75,14 @@ def intermediates(jaxpr: Any) -> int:
     return sum(_sizes(equation.outvars) for equation in _computing(jaxpr))
 
 
+def in_groups(program: Callable[[np.ndarray], Any], points: np.ndarray, group: int) -> np.ndarray:
+    """A program for `group` points, run on any number of them."""
+    places = np.arange(math.ceil(len(points) / group) * group).reshape(-1, group)
+    with working():
+        results = [program(points.take(rows, axis=0, mode="clip")) for rows in places]
+    return np.concatenate(results)[: len(points)]
+
+
 def kept(key: Hashable, build: Callable[[], Any]) -> Any:
     """What this process built for an equal key, if it still has it."""
     if (found := _kept.get(key)) is None:
@@ -138,11 +146,22 @@ class Traced:
         return jax.tree.unflatten(jax.tree.structure(self.shapes), results)
 
 
+def _is_custom_vjp(equation: Any) -> bool:
+    return equation.primitive.name == "custom_vjp_call"
+
+
+def _needs_rewriting(equation: Any) -> bool:
+    return _is_custom_vjp(equation) or equation.primitive.name == "pure_callback"
+
+
 class _Inliner(Interpreter):
-    """Also sends a callback its operands as raw bits. XLA calls it on a thread where JAX would cut them to 32."""
+    """Also sends a callback its operands as raw bits. XLA calls it on a thread where JAX would cut them to 32.
+
+    A `custom_vjp` has served once the gradient is traced. It is inlined, or it would forbid Hessian products.
+    """
 
     def enters(self, equation: Any) -> bool:
-        return super().enters(equation) or encloses(equation, lambda inner: inner.primitive.name == "pure_callback")
+        return super().enters(equation) or _is_custom_vjp(equation) or encloses(equation, _needs_rewriting)
 
     def apply(self, equation: Any, cells: list[Any]) -> Outcome:
         if equation.primitive.name != "pure_callback":

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from gdbench.outcomes import failure_words
 from gdbench.store.folder import Store
 from gdbench.store.tables import Tables
 
@@ -11,23 +12,23 @@ class Results(Tables):
     """The tables `problems`, `runs`, `steps` and `checks`, and what is made from them."""
 
     def failures(self) -> list[str]:
-        """A line for each guarantee that a method violated on a problem, and for each crash."""
-        violated = self.violations.sort_values("kind", ascending=False, kind="stable")
+        """A line for each guarantee that failed for a method on a problem, for each crash, or for an empty call."""
+        failed = self.failed_checks.sort_values("kind", ascending=False, kind="stable")
         crashed = self.runs[self.runs["status"] == "error"]
-        return [
-            *(
-                f"{row.method} on {row.problem}: {row.guarantee} is violated: {row.reason}"
-                for row in violated.drop_duplicates(["problem", "method", "guarantee"]).itertuples()
-            ),
-            *(
-                f"{row.method} on {row.problem} crashed: {row.reason}"
-                for row in crashed.drop_duplicates(["problem", "method"]).itertuples()
-            ),
-        ]
+        lines = []
+        for row in failed.drop_duplicates(["problem", "method", "guarantee"]).itertuples():
+            lines.append(f"{row.method} on {row.problem}: {row.guarantee} {failure_words(row.verdict)}: {row.reason}")
+        for row in crashed.drop_duplicates(["problem", "method"]).itertuples():
+            lines.append(f"{row.method} on {row.problem} crashed: {row.reason}")
+        if self.nothing_ran:
+            skipped = self.runs.drop_duplicates(["problem", "method"]).itertuples()
+            lines.append("Nothing ran.")
+            lines += [f"{row.method} on {row.problem} was skipped: it {row.reason}" for row in skipped]
+        return lines
 
     @property
     def ok(self) -> bool:
-        """Nothing was violated, and nothing crashed."""
+        """Something ran, no guarantee failed, and nothing crashed."""
         return not self.failures()
 
     def assert_ok(self) -> None:

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from gdbench.ball import Ball
@@ -23,9 +25,13 @@ def product_terms(x: Any, g: Any, last_x: Any, last_g: Any, x_star: Any) -> list
 
 
 class Rounding(NamedTuple):
-    """How a method rounds. One that is not ours may build each iterate from x_0, and so round at that size."""
+    """How a method rounds. One that is not ours may build each iterate from x_0, and so round at that size.
 
-    eps: float
+    `update` is the coarsest float that flows into its iterate. That excuses an error in proportion to the step.
+    The iterate itself must be kept in the run's precision.
+    """
+
+    update: Any
     from_start: bool
 
 
@@ -36,12 +42,17 @@ class Constants:
         self.facts, self.settings, self.horizon = facts, settings, horizon
         # A constant that is unknown is NaN; a guarantee that lists what it needs never sees one.
         self.beta, self.mu, self.pl, self.lower = (
-            Ball(math.nan if value is None else float(value), facts.curvature_error)
-            for value in (facts.beta, facts.mu, facts.pl, facts.lower)
+            _curvature(facts, value) for value in (facts.beta, facts.mu, facts.pl, facts.lower)
         )
         self.step = settings.get("step", 1 / self.beta.value)
         self.h = self.beta * self.step
         self.kappa = self.beta.value / self.mu.value if facts.mu else math.inf
+
+
+def _curvature(facts: Facts, value: float | None) -> Ball:
+    if value is None:
+        return Ball(math.nan, facts.curvature_error)
+    return Ball(float(value), facts.curvature_error + facts.supposed_error * abs(value))
 
 
 def _underflow(facts: Facts) -> float:
@@ -135,7 +146,8 @@ class Steps(Constants):
     ) -> None:
         self.__dict__.update(constants.__dict__)
         self.k = k
-        self._rounding, self._totals, self._start_norm = rounding, totals, start["x_norm"]
+        self._rounding, self._totals = rounding, totals
+        self._columns, self._start = columns, start
         # A copy costs less than one operation on a view loses.
         self._old = {name: column[:, :-1].copy() for name, column in columns.items()}
         self._new = {name: column[:, 1:].copy() for name, column in columns.items()}
@@ -144,15 +156,42 @@ class Steps(Constants):
         self.reached = Point(self.facts, self._new)
         self.grad_evals = self._new["grad_evals"]
 
+    def supposing(self, curvature_error: float = 0.0, f_star_error: float = 0.0) -> "Steps":
+        """The same steps, if the curvature constants may be off by that share, and f* by that amount.
+
+        A method that was handed such constants takes steps that are off by the same share.
+        """
+        facts = replace(self.facts, supposed_error=curvature_error, f_star_error=self.facts.f_star_error + f_star_error)
+        totals = dict(self._totals)
+        for name in ("drift", "slack", "slack_before"):
+            totals[name] = totals[name] + curvature_error * totals["path"]
+        decrease = np.abs(self._start["value"] - self._old["value"][:, :1])
+        totals["lost"] = totals["lost"] + curvature_error * 4 * decrease
+        constants = Constants(facts, self.settings, self.horizon)
+        return Steps(constants, self._rounding, self.k, self._columns, self._start, totals)
+
+    @lazy
+    def _gradient_weight(self) -> Any:
+        """How far an update moves for each unit of the gradient."""
+        return np.nan_to_num(np.fmax(self.step, 1 / self.beta.value))
+
+    @lazy
+    def _stride(self) -> np.ndarray:
+        """The length of the step, or of its gradient's part where momentum cancels that."""
+        return np.maximum(self.reached.move.value, self._gradient_weight * self._old["grad_norm"])
+
     @lazy
     def slack(self) -> np.ndarray:
         """How far one update may land from the exact one: its own rounding, and the gradient's."""
         old, new, move = self._old, self._new, self.reached.move.value
+        update = jnp.finfo(self._rounding.update)
         noise = np.maximum(old["grad_error"], new["grad_error"])
-        reach = np.nan_to_num(np.fmax(self.step, 1 / self.beta.value))
-        size = (old["x_norm"] + new["x_norm"]) / 2 + 2 * move + self._rounding.from_start * self._start_norm
-        rounding = self._rounding.eps * size
-        return rounding + reach * noise + move * np.fmin(1, noise / old["grad_norm"]) + _underflow(self.facts)
+        size = (old["x_norm"] + new["x_norm"]) / 2 + self._rounding.from_start * self._start["x_norm"]
+        rounding = self.facts.eps * size + 2 * float(update.eps) * move
+        flushed = math.sqrt(self.facts.dim) * float(update.tiny) * (1 + self._gradient_weight)
+        turned = move * np.fmin(1, noise / old["grad_norm"])
+        slack = rounding + self._gradient_weight * noise + turned + (flushed + _underflow(self.facts))
+        return slack + self.facts.supposed_error * self._stride if self.facts.supposed_error else slack
 
     @lazy
     def after(self) -> Point:
@@ -177,6 +216,7 @@ class Steps(Constants):
         gradient = self.before.grad_norm
         return {
             "drift": self._totals["drift"] + np.cumsum(self.slack + _tilt(self.facts), axis=1),
+            "path": self._totals["path"] + self._stride.sum(axis=1, keepdims=True),
             "slack": self.slack,
             "slack_before": np.concatenate([self._totals["slack"], self.slack[:, :-1]], axis=1),
             "lost": self._totals["lost"] + np.cumsum(lost, axis=1),
@@ -228,5 +268,6 @@ class Steps(Constants):
 
 
 def no_totals(runs: int) -> Columns:
-    start = {"drift": 0.0, "slack": 0.0, "slack_before": 0.0, "lost": 0.0, "best": math.inf, "floor": math.inf}
+    sums = dict.fromkeys(("drift", "path", "slack", "slack_before", "lost"), 0.0)
+    start = sums | dict.fromkeys(("best", "floor"), math.inf)
     return {name: np.full((runs, 1), value) for name, value in start.items()}

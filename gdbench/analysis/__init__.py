@@ -1,4 +1,4 @@
-"""Comparisons of methods, as plain functions from results to DataFrames. `cost` defines "solved" for all of them."""
+"""Comparisons of methods, as plain functions from results to DataFrames. `scoring` defines "solved" for all of them."""
 
 from gdbench.analysis.cost import chosen_settings, cost_to_tolerance, run_costs, target, tolerances
 from gdbench.analysis.profiles import data_profile, performance_profile, ranking

@@ -1,46 +1,27 @@
-"""The one definition of "solved" and of cost.
+"""Costs of runs, settings and methods. `scoring` says when a run has solved its problem.
 
-A run has solved its problem to a tolerance if its measure fell that far, and it neither diverged nor crashed. Its
-cost is the passes that it had made at the first such step. Any other run, a skipped one too, costs infinity, and
-stays in every median. So does a run that is stranded: its gradient is small, on a plateau or in a poor minimum, and
-another run from the same start got much lower. A method has solved a problem if its median cost is finite.
+Any other run costs infinity, and stays in every median. A method has solved a problem if its median cost is finite.
 """
 
 import json
 import math
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from gdbench.analysis.history import chunks, resolution
+from gdbench.analysis import scoring
+from gdbench.analysis.history import curves_of, resolution, scoring_runs
 from gdbench.errors import InputError
+from gdbench.measures import DEFAULT_TARGET
+from gdbench.outcomes import SOUND, STATUSES, STOPPED_BY_ROUNDING, STRANDED
 from gdbench.store.tables import Tables, remembered
 
 PAIR = ["problem", "method"]
 SETTING = [*PAIR, "settings"]
-STATUSES = ["converged", "budget", "diverged", "skipped", "error"]
-SOUND = ["converged", "budget"]
-
-# What runs that never stop early are compared at.
-_DEFAULT_TARGET = {"float64": 1e-8, "float32": 1e-4}
-# The share of the possible decrease that a method must leave, to have ended somewhere else than the best.
-_STRANDED = 0.01
-
-
-def is_stranded(value: Any, start: Any, lowest: Any, tolerance: float) -> Any:
-    """Whether a run from `start` stopped at a `value` that is somewhere else than the `lowest` that was found."""
-    return value - lowest > max(_STRANDED, tolerance) * abs(start - lowest)
-
-
-def _stranded(tables: Tables, runs: pd.DataFrame) -> pd.Series:
-    """Which runs are. On a convex or PL problem a small gradient is always near the minimum."""
-    problems = tables.problems
-    rugged = runs["problem"].isin(problems.loc[problems["mu"].isna() & problems["pl"].isna(), "problem"])
-    lowest = runs["value"].where(runs["status"].isin(SOUND)).groupby([runs["problem"], runs["seed"]]).transform("min")
-    far = is_stranded(runs["value"], runs["start_value"], lowest, target(tables))
-    return rugged & (runs["measure"] == "gradient") & far
+# Why a run that neither failed nor simply needed more steps is unsolved.
+OBSTACLES = ["stranded", "over_budget", "rounded"]
 
 
 def target(tables: Tables) -> float:
@@ -48,7 +29,7 @@ def target(tables: Tables) -> float:
     runs = tables.runs
     if (loosest := runs["tolerance"].max()) > 0:
         return float(loosest)
-    return _DEFAULT_TARGET["float32" if (runs["dtype"] == "float32").any() else "float64"]
+    return DEFAULT_TARGET["float32" if (runs["dtype"] == "float32").any() else "float64"]
 
 
 def tolerances(tables: Tables) -> list[float]:
@@ -59,44 +40,43 @@ def tolerances(tables: Tables) -> list[float]:
     return [*(float(f"1e-{digit}") for digit in range(stride, digits, stride)), last]
 
 
-def _crossings(tables: Tables, runs: pd.DataFrame, levels: Sequence[float]) -> pd.DataFrame:
-    """A row for each of `runs` and `levels`, with `cost` and `steps` at the first step that is good enough."""
+def _scores(tables: Tables, runs: pd.DataFrame, levels: Sequence[float], alone: bool = False) -> scoring.Scores:
     stopped = tables.runs["tolerance"].max()
     for level in levels:
         if not (0 < level < math.inf) or level < stopped:
             least = f"at least {stopped:g}, where these runs stopped" if stopped else "positive"
             raise InputError(f"A tolerance must be {least}, and {level!r} is not.")
-    levels_ = np.array(levels, float)
-    found = {
-        name: np.where(runs["status"] == "converged", runs[name], np.inf)[:, None].repeat(len(levels), axis=1)
-        for name in ("passes", "steps")
-    }
-    # At its own tolerance a run's status is the answer, so its steps need not be read.
-    other = runs["tolerance"].to_numpy()[:, None] != levels_
-    for starts, steps in chunks(tables, runs[runs["status"].isin(SOUND) & other.any(axis=1)]):
-        rows = runs.index.get_indexer(steps["run"][starts])
-        for column, level in enumerate(levels):
-            for name, counts in (("passes", steps["passes"]), ("steps", steps["step"])):
-                first = np.minimum.reduceat(np.where(steps["progress"] <= level, counts, np.inf), starts)
-                first = np.where(other[rows, column], first, np.inf)
-                found[name][rows, column] = np.minimum(found[name][rows, column], first)
-    lost = runs["stranded"].to_numpy()
-    found["passes"][lost] = found["steps"][lost] = np.inf
+    numbers = runs["run"].to_numpy()
+    chosen = scoring_runs(tables).take(numbers)
+    return scoring.score(chosen.on_their_own() if alone else chosen, levels, partial(curves_of, tables, numbers))
+
+
+def _crossings(tables: Tables, runs: pd.DataFrame, levels: Sequence[float]) -> pd.DataFrame:
+    """A row for each of `runs` and `levels`, with `cost` and `steps` at the first step that is good enough."""
+    scores = _scores(tables, runs, levels)
     table = runs[["run", *SETTING, "seed", "status"]].take(np.arange(len(runs)).repeat(len(levels)))
-    return table.assign(
-        tolerance=np.tile(levels_, len(runs)), cost=found["passes"].ravel(), steps=found["steps"].ravel()
-    )
+    tolerance = np.tile(np.array(levels, float), len(runs))
+    return table.assign(tolerance=tolerance, cost=scores.cost.ravel(), steps=scores.steps.ravel())
 
 
 @remembered
-def scored(tables: Tables, role: str = "final") -> pd.DataFrame:
-    """The runs of one role, with `cost` and `solved_at` (a step) for the target, and the measure `reached`."""
-    runs = tables.runs.assign(resolution=resolution(tables.runs))[tables.runs["role"] == role]
-    there = (runs["status"] == "converged") | (runs["progress"] <= target(tables))
-    runs = runs.assign(stranded=_stranded(tables, runs) & there)
-    first = _crossings(tables, runs, [target(tables)])
-    reached = np.maximum(runs["progress"], runs["resolution"]).where(runs["status"].isin(SOUND) & ~runs["stranded"])
-    return runs.assign(cost=first["cost"], solved_at=first["steps"], reached=reached.fillna(np.inf))
+def scored(tables: Tables, role: str = "final", alone: bool = False) -> pd.DataFrame:
+    """The runs of one role, with `cost` and `solved_at` (a step) for the target, how near they `reached`, and why not.
+
+    With `alone`, each is judged by its own measure, as if there were no other run.
+    """
+    runs = tables.runs.assign(resolution=resolution(tables.runs), allowed=scoring_runs(tables).allowed)
+    runs = runs[runs["role"] == role]
+    scores = _scores(tables, runs, [target(tables)], alone)
+    unsolved = np.isinf(scores.cost[:, 0])
+    return runs.assign(
+        cost=scores.cost[:, 0],
+        solved_at=scores.steps[:, 0],
+        reached=np.maximum(scores.reached, runs["resolution"]).fillna(np.inf),
+        stranded=unsolved & (scores.stranded | (runs["reason"] == STRANDED)),
+        over_budget=scores.over_budget,
+        rounded=unsolved & runs["reason"].str.startswith(STOPPED_BY_ROUNDING).astype(bool),
+    )
 
 
 def best_settings(runs: pd.DataFrame, within: list[str]) -> pd.DataFrame:
@@ -158,8 +138,9 @@ def chosen_settings(tables: Tables) -> pd.DataFrame:
     """A row for each problem and method: the setting that stands for it, and how that did at the target.
 
     `chosen_by` is "tuning" (on other seeds), "grid" (on the seeds that are reported) or "given". `status` is the
-    worst of any seed, or "missing", and the columns named after statuses count seeds. `stranded` counts
-    those that were.
+    worst of any seed, or "missing", and the columns named after statuses count seeds. So do `stranded`,
+    `over_budget` and `rounded`: seeds that ended with a small gradient above the minimum, that needed more passes than
+    the others had, and that rounding stopped short.
     """
     runs, index = chosen_runs(tables), _pairs(tables)
     severity = runs["status"].map({status: rank for rank, status in enumerate(STATUSES)})
@@ -173,7 +154,7 @@ def chosen_settings(tables: Tables) -> pd.DataFrame:
     medians = medians.groupby(PAIR)[["reached", "value", "seconds", "learning_rate"]].median()
     medians = medians.reindex(index)
     counts = (
-        runs[[*PAIR, "stranded"]]
+        runs[[*PAIR, *OBSTACLES]]
         .assign(**{status: runs["status"] == status for status in STATUSES})
         .groupby(PAIR)
         .sum()

@@ -1,12 +1,16 @@
-"""Reads the steps of many runs, a bounded number of rows at a time, with the measure that runs stop on."""
+"""Hands the stored runs and their steps to `scoring`, a bounded number of rows at a time."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gdbench.facts import best_pl, certain_gap
-from gdbench.store.tables import Tables
+from gdbench.analysis import scoring
+from gdbench.facts import Facts, best_pl
+from gdbench.measures import GapKnowledge, Reading
+from gdbench.outcomes import SOUND
+from gdbench.store.tables import Tables, remembered
 
 History = dict[str, np.ndarray]
 
@@ -15,47 +19,59 @@ _ROWS_AT_ONCE = 1_000_000
 ULPS = 16
 
 
-def chunks(tables: Tables, runs: pd.DataFrame) -> Iterator[tuple[np.ndarray, History]]:
-    """The columns of `steps` for whole runs, with the row at which each run starts.
+def constants_of(problem: dict[str, Any]) -> tuple[float, float, bool]:
+    """The fields of `scoring.Constants`, from a problem's entry in the manifest."""
+    estimated = frozenset(name for name in ("beta", "mu", "pl") if problem.get(f"{name}_source") == "estimated")
+    pl = best_pl(problem["pl"], problem["mu"])
+    facts = Facts(problem["dim"], beta=problem["beta"], mu=problem["mu"], pl=pl, estimated=estimated)
+    return facts.trusted("beta"), facts.trusted("pl"), facts.has("convex") or facts.has("pl")
 
-    `progress` is the run's measure relative to its start, which is `scale`. It is infinite where not finite.
-    """
-    constants = {
-        name: (
-            np.nan if about["beta_source"] == "estimated" else about["beta"] or np.nan,
-            best_pl(about["pl"], about["mu"]) or np.nan,
-            about.get("f_star_excess", 0),
-        )
-        for name, about in tables.manifest["problems"].items()
-    }
-    runs = runs.sort_index()
-    for _, some in runs.groupby((runs["steps"] + 1).cumsum() // _ROWS_AT_ONCE):
-        steps = {name: column.to_numpy() for name, column in tables.steps_of(some["run"]).items()}
+
+@remembered
+def scoring_runs(tables: Tables) -> scoring.Runs:
+    """Every run, in order. A problem's final runs compete with each other, and a method's trials with each other."""
+    stored = tables.stored
+    problems = stored["problem_order"].to_numpy(int)
+    each = np.reshape([constants_of(problem) for problem in tables.manifest["problems"].values()], (-1, 3))
+    beta, pl, convex = each[problems].T
+    rivals = np.where(stored["role"] == "final", 0, stored["method_order"] + 1).astype(int)
+    contests = problems * (len(tables.manifest["methods"]) + 1) + rivals
+    return scoring.as_runs(stored, scoring.Constants(beta, pl, convex > 0), problems, contests)
+
+
+def curves_of(tables: Tables, runs: np.ndarray, positions: np.ndarray) -> Iterator[scoring.Curves]:
+    """The steps of `runs[positions]`, whole runs at a time. `runs` is in ascending order."""
+    chosen = runs[positions]
+    lengths = tables.runs["steps"].to_numpy()[chosen] + 1
+    groups = lengths.cumsum() // _ROWS_AT_ONCE
+    for group in np.unique(groups):
+        steps = {name: column.to_numpy() for name, column in tables.steps_of(chosen[groups == group]).items()}
         starts = np.flatnonzero(np.diff(steps["run"], prepend=-1))
-        lengths, found = np.diff(starts, append=len(steps["run"])), some.loc[steps["run"][starts]]
-        on_gap = np.repeat((found["measure"] == "gap").to_numpy(bool), lengths)
-        with np.errstate(all="ignore"):
-            known = np.repeat(np.reshape([constants[name] for name in found["problem"]], (-1, 3)).T, lengths, axis=1)
-            gap = np.where(np.isnan(steps["gap"]), np.nan, certain_gap(steps["gap"], steps["grad_norm"] ** 2, *known))
-            measure = np.where(on_gap, gap, steps["grad_norm"])
-            scale = np.repeat(measure[starts], lengths)
-            progress = np.where(scale > 0, measure / scale, 0)
         if starts.size:
-            yield starts, steps | {"scale": scale, "progress": np.where(np.isfinite(measure), progress, np.inf)}
+            yield scoring.Curves(np.searchsorted(runs, steps["run"][starts]), starts, steps)
 
 
 def histories(tables: Tables, runs: pd.DataFrame) -> Iterator[tuple[int, History]]:
-    """The same, run by run. A run that never started has none."""
-    for starts, steps in chunks(tables, runs):
-        for start, end in zip(starts, [*starts[1:], None], strict=True):
-            yield int(steps["run"][start]), {name: column[start:end] for name, column in steps.items()}
+    """The columns of `steps`, run by run. A run that never started has none.
+
+    `progress` is the run's measure relative to its start, which is `scale`. It is infinite where not finite.
+    """
+    numbers = np.sort(runs["run"].to_numpy())
+    chosen = scoring_runs(tables).take(numbers)
+    for curves in curves_of(tables, numbers, np.arange(len(numbers))):
+        some, columns = chosen.take(curves.positions), curves.columns
+        start = Reading(columns["gap"][curves.starts], columns["grad_norm"][curves.starts])
+        scale = np.where(some.on_gap, GapKnowledge(some.gap_error, some.beta, some.pl).least(start), start.grad_norm)
+        steps = {**columns, "scale": curves.repeated(scale), "progress": scoring.measure_along(chosen, curves)}
+        for first, end in zip(curves.starts, [*curves.starts[1:], None], strict=True):
+            yield int(steps["run"][first]), {name: column[first:end] for name, column in steps.items()}
 
 
 def gap_resolution(runs: pd.DataFrame) -> pd.Series:
     """For each run, the gap below which f − f* says more about rounding, or an error in f*, than about the run."""
     f_star, eps = runs["value"] - runs["gap"], _eps(runs)
     # A run that ends below f* shows that f* is off by at least that much.
-    sound = runs["status"].isin(["converged", "budget"])
+    sound = runs["status"].isin(SOUND)
     overshoot = (-runs["gap"]).where(sound).clip(lower=0).groupby(runs["problem"]).transform("max")
     size = f_star.abs().where(sound).groupby(runs["problem"]).transform("median")
     return np.fmax(ULPS * eps * size, 4 * overshoot).fillna(0)

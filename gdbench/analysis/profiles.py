@@ -22,6 +22,17 @@ def _costs(tables: Tables, tolerance: float | None) -> np.ndarray:
     return table["cost"].to_numpy().reshape(_shape(tables))
 
 
+def _ran(tables: Tables) -> np.ndarray:
+    """Marks the pairs that were not skipped, as (problems, methods)."""
+    return (chosen_settings(tables)["status"] != "skipped").to_numpy().reshape(_shape(tables))
+
+
+def _mean_where(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """The mean over the problems that count, which are on the last axis but one. NaN if none does."""
+    with np.errstate(invalid="ignore"):
+        return np.where(counted, values, 0).sum(axis=-2) / counted.sum(axis=-2)
+
+
 def _ratios(costs: np.ndarray) -> np.ndarray:
     """Each cost over the least along the last axis. A start that is already a solution costs everyone nothing."""
     best = costs.min(axis=-1, keepdims=True, initial=np.inf)
@@ -31,58 +42,61 @@ def _ratios(costs: np.ndarray) -> np.ndarray:
 
 def _profile(tables: Tables, values: np.ndarray, name: str, first: float) -> pd.DataFrame:
     rows = [
-        (method, x, np.mean(column <= x))
-        for method, column in zip(tables.manifest["methods"], values.T, strict=True)
+        (method, x, np.sum(column <= x) / max(ran, 1))
+        for method, column, ran in zip(tables.manifest["methods"], values.T, _ran(tables).sum(axis=0), strict=True)
         for x in np.unique([first, *column[np.isfinite(column)]])
     ]
     return pd.DataFrame(rows, columns=["method", name, "share"])
 
 
 def performance_profile(tables: Tables, tolerance: float | None = None) -> pd.DataFrame:
-    """Dolan and Moré's: the `share` of all problems that a method solves within `ratio` times the least cost.
+    """Dolan and Moré's: the `share` of problems that a method solves within `ratio` times the least cost.
 
-    There is a row at ratio 1 and at each jump.
+    A problem on which it was skipped does not count. There is a row at ratio 1 and at each jump.
     """
     return _profile(tables, _ratios(_costs(tables, tolerance)), "ratio", 1.0)
 
 
 def data_profile(tables: Tables, tolerance: float | None = None) -> pd.DataFrame:
-    """The `share` of all problems that a method solves within `passes`, with a row at 0 and at each jump."""
+    """The `share` of the problems it ran on that a method solves within `passes`, with a row at 0 and at each jump."""
     return _profile(tables, _costs(tables, tolerance), "passes", 0.0)
 
 
 def ranking(tables: Tables, tolerance: float | None = None, seed: int = 0) -> pd.DataFrame:
     """A row for each method, best first.
 
-    `score` is the geometric mean of its cost over the least cost, on the problems that any method solved. `low`
-    and `high` are its 95% bootstrap interval over problems and seeds, and `first` is the share of resamples that it
-    wins. `solved` and `fastest` count problems. `reached`, the median final measure, breaks ties.
+    `score` is the geometric mean of its cost over the least cost, on the problems that it ran on and that any method
+    solved. `low` and `high` are its 95% bootstrap interval over problems and seeds, and `first` is the share of
+    resamples that it wins. `solved`, `ran` and `fastest` count problems. `reached`, the median distance from the goal
+    at the end of the budget, breaks ties.
     """
-    costs, chosen = _costs(tables, tolerance), chosen_settings(tables)
+    costs, chosen, ran = _costs(tables, tolerance), chosen_settings(tables), _ran(tables)
     contested = np.isfinite(costs).any(axis=1)
     charge = PENALTY * np.fmax(_budgets(tables), np.where(np.isfinite(costs), costs, 0).max(axis=1, initial=0))
     table = pd.DataFrame({"method": list(tables.manifest["methods"])}).assign(
         solved=np.isfinite(costs).sum(axis=0),
+        ran=ran.sum(axis=0),
         problems=len(costs),
         fastest=(_ratios(costs) == 1).sum(axis=0),
         **dict.fromkeys(("score", "low", "high", "first"), np.nan),
     )
-    by_method = chosen.groupby("method")
-    table["reached"] = table["method"].map(by_method["reached"].median()).astype(float)
+    reached = chosen[chosen["status"] != "skipped"].groupby("method")["reached"].median()
+    table["reached"] = table["method"].map(reached).astype(float).fillna(np.inf)
     if contested.any():
-        table["score"] = np.exp(_log_ratios(costs, charge)[contested].mean(axis=0))
+        counted = ran[contested]
+        table["score"] = np.exp(_mean_where(_log_ratios(costs, charge)[contested], counted))
         if contested.sum() > 1 or chosen["seeds"].max() > 1:
             random = np.random.default_rng(seed)
             logs = _log_ratios(_resampled(tables, tolerance, random), charge)[:, contested]
             picks = random.integers(logs.shape[:2], size=(_RESAMPLES, contested.sum(), 2))
-            scores = np.array([logs[tuple(pick.T)].mean(axis=0) for pick in picks])
-            table["low"], table["high"] = np.exp(np.quantile(scores, [0.025, 0.975], axis=0))
-            wins = scores == scores.min(axis=1, keepdims=True)
+            scores = np.array([_mean_where(logs[tuple(pick.T)], counted[pick[:, 1]]) for pick in picks])
+            table[["low", "high"]] = np.exp(pd.DataFrame(scores).quantile([0.025, 0.975]).T.to_numpy())
+            wins = scores == np.nanmin(scores, axis=1, keepdims=True)
             table["first"] = (wins / wins.sum(axis=1, keepdims=True)).mean(axis=0)
     # Once a method has solved something, how far it overshot the tolerance is no merit.
     order = pd.DataFrame(
         {
-            "score": table["score"].fillna(1).round(10),
+            "score": table["score"].fillna(np.inf).round(10),
             "unsolved": -table["solved"],
             "reached": table["reached"].where(table["solved"] == 0, 0),
         }
@@ -94,7 +108,7 @@ def ranking(tables: Tables, tolerance: float | None = None, seed: int = 0) -> pd
 def _budgets(tables: Tables) -> np.ndarray:
     """For each problem, the passes that one evaluation a step would have made."""
     runs = chosen_runs(tables)
-    each = (runs["passes"] / np.maximum(runs["value_evals"], runs["grad_evals"])).fillna(0) * runs["budget"]
+    each = runs["budget"] * tables.stored["fraction"].loc[runs.index]
     return each.groupby(runs["problem"]).max().reindex(tables.manifest["problems"]).to_numpy(float)
 
 

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gdbench.analysis.cost import PAIR, SETTING, SOUND, STATUSES, scored, settings_text, target
+from gdbench.analysis.cost import PAIR, SETTING, scored, settings_text, target
 from gdbench.analysis.spreadsheet import as_csv, unguarded
 from gdbench.errors import InputError, one_line
+from gdbench.outcomes import SOUND, STATUSES
 from gdbench.store.part import write_atomically
 from gdbench.store.tables import Tables
 
@@ -33,7 +34,8 @@ _NOISE = 1000
 
 def baseline(tables: Tables) -> pd.DataFrame:
     """A row for each final run. `held` and `violated` list guarantees, and `settings` leaves out what was tuned."""
-    runs, checks = scored(tables), tables.checks
+    # Judged beside the others, a run would seem to regress when another method improved.
+    runs, checks = scored(tables, alone=True), tables.checks
     tuned = {name: entry.get("tuned") for name, entry in tables.manifest["methods"].items()}
     labels = {
         (method, settings): settings_text(settings, 10, without=tuned[method])
@@ -44,7 +46,7 @@ def baseline(tables: Tables) -> pd.DataFrame:
         rows = rows[[*keys, "guarantee"]].drop_duplicates().sort_values("guarantee")
         return (rows["guarantee"].astype(object) + ";").groupby([rows[key] for key in keys]).sum()
 
-    violated, trials = checks[checks["verdict"] == "violated"], tables.runs[tables.runs["role"] == "tuning"]
+    violated, trials = checks[checks["blame"] != ""], tables.runs[tables.runs["role"] == "tuning"]
     crashes = trials.loc[trials["status"] == "error", PAIR].assign(guarantee="a crash")
     in_trials = pd.concat([violated.loc[violated["run"].isin(trials["run"]), [*PAIR, "guarantee"]], crashes])
     in_trials = listed(in_trials.assign(guarantee=in_trials["guarantee"] + " in tuning"), PAIR)

@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gdbench.blame import ConstantErrors, Violation, refutations
 from gdbench.engine.batch import Batch, Engine
 from gdbench.engine.loop import named
 from gdbench.engine.subject import Subject
@@ -34,13 +35,14 @@ Block = dict[str, Any]
 
 def appeal(engine: Engine, batch: Batch, checks: list[Block]) -> list[Block]:
     """One more row of checks, if it refutes a constant behind a violation that would be put down to the method."""
-    failed = [block for block in checks if (block["verdict"] == "violated").any()]
-    refuted = {name for block in failed if block["kind"][0] == "audit" for name in _rests_on(block)}
+    refuted = refutations(violation for _, _, violation in _violations(checks, "audit"))
     declared = batch.problem.constants_from("declared")
-    accused = [block for block in failed if _rests_on(block) & declared and not _rests_on(block) & refuted]
+    accused: dict[int, float] = {}
+    for run, step, violation in _violations(checks, "claim"):
+        if violation.constants & declared and not any(each.explains(violation) for each in refuted):
+            accused[run] = max(step, accused.get(run, 0))
     if not accused:
         return []
-    failing_step = np.fmax.reduce([block["first_violation"] for block in accused])
     subject = engine.subject(batch.problem, batch.options.dtype)
     seen = deque[np.ndarray](maxlen=int(np.clip(2**23 // batch.problem.dim, 8, 4096)))
 
@@ -52,29 +54,51 @@ def appeal(engine: Engine, batch: Batch, checks: list[Block]) -> list[Block]:
         jax.debug.callback(keep, jax.lax.bitcast_convert_type(jax.lax.stop_gradient(point), np.uint32))
 
     centre = batch.problem.start_at(0) if subject.x_star is None else subject.x_star
-    for run in np.flatnonzero(~np.isnan(failing_step))[:_RUNS].tolist():
+
+    def look_at(run: int) -> Violation | None:
         seen.clear()
         alone = replace(batch, settings=[batch.settings[run]], seeds=[batch.seeds[run]], watch=watch)
-        steps = int(failing_step[run]) + 2
+        steps = int(accused[run]) + 2
         with suppress(Exception):  # A user's method may crash here. The runs must be kept, and the points so far serve.
             bare_run(engine, alone, steps)
             jax.effects_barrier()
         start = batch.problem.start_at(batch.seeds[run])
-        with np.errstate(all="ignore"):
-            x = np.stack([centre, *seen, *_extremes(subject, start, steps)]).astype(subject.dtype).astype(float)
-            values, gradients = map(np.array, zip(*map(subject.objective, x), strict=True))
-            visited = x[1 : len(seen) + 1], values[1 : len(seen) + 1]
-            found = _refutation(subject, _as_steps(subject, x, values, gradients)) or _hole(
-                subject, start, steps, *visited
-            )
-        if found:
-            reason = "found on a second look at this run, away from its iterates"
-            return [check_rows(1, APPEAL, "audit", "violated", reason, violated=1, **found) | {"run": np.array([run])}]
-    return []
+        x = np.stack([centre, *seen, *_extremes(subject, start, steps)]).astype(subject.dtype).astype(float)
+        values, gradients = map(np.array, zip(*map(subject.objective.or_nan, x), strict=True))
+        visited = slice(1, len(seen) + 1)
+        hole = _hole(subject, start, steps, x[visited], values[visited])
+        return hole or _refutation(_as_steps(subject, x, values, gradients))
+
+    with np.errstate(all="ignore"):
+        looks = {run: found for run in sorted(accused)[:_RUNS] if (found := look_at(run))}
+    if not looks:
+        return []
+    run = min(looks, key=lambda run: _plainest(looks[run]))
+    row = check_rows(
+        1,
+        APPEAL,
+        "audit",
+        "violated",
+        "found on a second look at this run, away from its iterates",
+        violated=1,
+        constants=", ".join(sorted(looks[run].constants)),
+        evidence=looks[run].evidence,
+        **looks[run].errors._asdict(),
+    )
+    return [row | {"run": np.array([run])}]
 
 
-def _rests_on(block: Block) -> set[str]:
-    return set(block["constants"][0].split(", "))
+def _violations(checks: list[Block], kind: str) -> Iterator[tuple[int, float, Violation]]:
+    """Each violated row of one kind, with its run and its first failing step."""
+    for block in checks:
+        for row in np.flatnonzero((block["verdict"] == "violated") & (block["kind"] == kind)).tolist():
+            stored = (block[name][row] for name in ("constants", *ConstantErrors._fields, "evidence"))
+            yield row, block["first_violation"][row], Violation.of(*stored)
+
+
+def _plainest(refutation: Violation) -> tuple[int, float]:
+    """Sorts refutations: of the fewest constants first, and then by the most."""
+    return len(refutation.constants), -refutation.errors.curvature_error
 
 
 def _extremes(subject: Subject, start: np.ndarray, steps: int) -> Iterator[np.ndarray]:
@@ -97,34 +121,32 @@ def _extremes(subject: Subject, start: np.ndarray, steps: int) -> Iterator[np.nd
             yield from base + np.outer((1 + np.linalg.norm(base)) * np.array([1, 1e-2, 1e-4]), direction)
 
 
-def _refutation(subject: Subject, steps: Steps) -> dict[str, str] | None:
-    """The fewest constants that an audit refutes on one of the steps, with its evidence."""
+def _refutation(steps: Steps) -> Violation | None:
+    """The plainest refutation that an audit finds on one of the steps."""
     lanes, every = np.arange(len(steps.k)), np.ones(steps.k.shape, bool)
-    found = []
+    checks = []
     for audit in AUDITS:
         tally = Tally(audit, steps, len(lanes))
         if tally.applies.any():
             tally.add(lanes, steps, judge(audit, steps, every.shape), every, ~every)
-            rows = tally.rows(subject.facts, subject.unbounded)
-            for pair in np.flatnonzero(rows["verdict"] == "violated")[:1]:
-                found.append({name: rows[name][pair] for name in ("constants", "evidence")})
-    return min(found, key=lambda each: each["constants"].count(","), default=None)
+            checks.append(tally.rows())
+    return min((violation for _, _, violation in _violations(checks, "audit")), key=_plainest, default=None)
 
 
-def _hole(subject: Subject, start: np.ndarray, steps: int, x: np.ndarray, values: np.ndarray) -> dict[str, str] | None:
+def _hole(subject: Subject, start: np.ndarray, steps: int, x: np.ndarray, values: np.ndarray) -> Violation | None:
     """A smooth loss is finite. Beyond where momentum could have gone, an overflow is the method's own doing."""
-    if not (beta := subject.facts.beta) or subject.facts.doubt(["beta"], ""):
+    if not (beta := subject.facts.beta) or "beta" in subject.facts.estimated:
         return None
     reach = steps**2 * np.linalg.norm(subject.objective(start)[1]) / beta
     for distance, value in zip(np.linalg.norm(x - start, axis=1), values, strict=True):
         if distance <= reach and not np.isfinite(value):
-            return {"constants": "beta", "evidence": f"the loss is {value} at {distance:.3g} from the start"}
+            return Violation.of("beta", np.inf, np.inf, f"the loss is {value} at {distance:.3g} from the start")
     return None
 
 
 def _as_steps(subject: Subject, x: np.ndarray, values: np.ndarray, g: np.ndarray) -> Steps:
     """Pairs of the points, each as a run of one step. The first point is the minimiser, if that is known."""
-    errors = subject.errors(x)
+    errors = subject.noise.errors(x)
     later, earlier = np.arange(len(x))[:, None], np.arange(len(x))
     chosen = (earlier < later) & ((earlier == 0) | (earlier >= later - _LAG) | (earlier >= len(x) - _LAST))
     pairs = np.argwhere(chosen)
@@ -136,5 +158,5 @@ def _as_steps(subject: Subject, x: np.ndarray, values: np.ndarray, g: np.ndarray
     columns = named(np.stack([values[pairs], *np.concatenate(sums, axis=1), 0 * pairs, 0 * pairs]))
     columns |= {"value_error": errors[pairs, 0], "grad_error": errors[pairs, 1]}
     start = {name: column[:, :1] for name, column in columns.items()}
-    constants, rounding = Constants(subject.facts, {}, 1), Rounding(subject.facts.eps, from_start=False)
+    constants, rounding = Constants(subject.facts, {}, 1), Rounding(subject.dtype, from_start=False)
     return Steps(constants, rounding, np.ones((len(pairs), 1), int), columns, start, no_totals(len(pairs)))

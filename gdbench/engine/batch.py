@@ -40,6 +40,7 @@ class Batch:
 
     `traced` names the settings that vary from run to run. `textbook` holds the claims at their own settings.
     `planned` counts the runs of the method on all problems of this shape, which share its program.
+    `step_sizes` has the η of each run's guarantees, unless that is 1/β.
     """
 
     problem: Problem
@@ -52,6 +53,7 @@ class Batch:
     planned: int = 1
     settings: Sequence[Settings] = ()
     seeds: Sequence[int] = ()
+    step_sizes: Sequence[float] | None = None
     watch: Callable[[Any], None] = _ignore
 
     @property
@@ -141,6 +143,8 @@ class Engine:
         subject, stepper = self.subject(batch.problem, batch.options.dtype), self.stepper(batch)
         numeric = (name for name, value in batch.settings[0].items() if isinstance(value, int | float))
         settings = {name: np.array([each[name] for each in batch.settings], float) for name in numeric}
+        if batch.step_sizes is not None:
+            settings["step"] = np.array(batch.step_sizes, float)
         live, crash = np.arange(len(batch.seeds)), None
         with np.errstate(all="ignore"):
             recorder = Recorder(
@@ -148,7 +152,7 @@ class Engine:
                 batch.options,
                 batch.claims,
                 {} if batch.textbook else settings,
-                Rounding(stepper.eps, from_start=not batch.method.built_in),
+                Rounding(stepper.update_type, from_start=not batch.method.built_in),
                 batch.seeds,
             )
             try:
@@ -163,7 +167,7 @@ class Engine:
             runs = recorder.runs()
             if crash:
                 runs["status"][live], runs["reason"][live] = "error", crash
-            checks = [tally.rows(subject.facts, subject.unbounded) for tally in recorder.tallies]
+            checks = [tally.rows() for tally in recorder.tallies]
         return Record(runs, checks, recorder.curves.table(), recorder.solutions)
 
     def _chunks(self, batch: Batch, recorder: Recorder) -> Iterator[np.ndarray]:

@@ -12,10 +12,11 @@ from jax import lax
 from gdbench.engine.counted import Counted
 from gdbench.engine.fingerprint import fingerprint, structure
 from gdbench.engine.subject import Subject
+from gdbench.flow import loop_sources, sources
 from gdbench.lazy import lazy
 from gdbench.method import Method, Settings
 from gdbench.oracle import Evaluation, Oracle
-from gdbench.precision import coarsest_eps, equations, has_callback, is_key, working
+from gdbench.precision import DType, equations, has_callback, is_key, working
 from gdbench.program import Program, trace
 from gdbench.trace import PRODUCTS, Columns, product_terms
 
@@ -97,7 +98,7 @@ class Stepper:
         self.random = self._init.uses_seed or self._step.uses_seed
         # Side by side at different steps, runs would take both sides of a branch on k, however seldom one is meant.
         self.in_unison = self._step.uses_k and any(each.primitive.name == "cond" for each in equations(step.jaxpr))
-        self.eps = max(subject.declared.eps, coarsest_eps(step.jaxpr), coarsest_eps(self._init.traced.jaxpr))
+        self.update_type = _coarsest_source(self._init.traced.jaxpr, step.jaxpr, subject.dtype)
 
     def shared(self, subject: Subject, horizon: int) -> Shared:
         facts = subject.declared
@@ -262,6 +263,17 @@ class Stepper:
         x = starts.astype(self.lane.x.dtype)
         traced = {name: np.array([each[name] for each in settings], x.dtype) for name in self.lane.settings}
         return blank._replace(x=x, last_x=x, settings=traced, seed=np.array(seeds, self._index))
+
+
+def _coarsest_source(init: Any, step: Any, dtype: DType) -> Any:
+    """The least precise float that flows into the iterate, at once or through the state."""
+    # The inputs of `step` end with x, the state, and the value and gradient at x. Its results are x and the state.
+    end = len(step.invars) - 2
+    carried = range(end - len(step.outvars), end)
+    into_iterate = loop_sources(step, [0], carried, decisions=False)
+    state_leaves = [place for place, position in enumerate(carried[1:]) if position in into_iterate.inputs]
+    into_state = sources(init, state_leaves, decisions=False)
+    return max({np.dtype(dtype), *into_iterate.floats, *into_state.floats}, key=lambda each: jnp.finfo(each).eps)
 
 
 def _put(buffer: jax.Array, entry: jax.Array, index: Any) -> jax.Array:

@@ -1,13 +1,19 @@
 """When runs stop, and how they are measured."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import NamedTuple
 
+from gdbench.engine.subject import Subject
 from gdbench.errors import InputError
-from gdbench.facts import Facts
+from gdbench.measures import DEFAULT_TARGET, Measure, SolvedBy
 from gdbench.precision import DType
 
-Measure = Literal["gap", "gradient"]
+
+class Goal(NamedTuple):
+    """What stops a run on one problem, and what decides whether it solved it."""
+
+    measure: Measure
+    solved_by: SolvedBy
 
 
 @dataclass(frozen=True)
@@ -17,11 +23,22 @@ class Options:
     measure: Measure | None
     dtype: DType
 
-    def measure_on(self, facts: Facts, name: str) -> Measure:
-        """By default the gap, where f* can be trusted and descent can reach it; else the gradient."""
+    @property
+    def target(self) -> float:
+        return self.tolerance or DEFAULT_TARGET[self.dtype]
+
+    def goal_on(self, subject: Subject) -> Goal:
+        """By default the gap, if f* is known to enough digits. Else the gradient stops a run, and values judge it."""
+        facts = subject.declared
         if self.measure == "gap" and facts.f_star is None:
+            name = subject.problem.name
             raise InputError(f'measure = "gap" needs f_star, and {name} has none. Declare it, or use "gradient".')
-        reachable = (
-            facts.has("minimum") and "f_star" not in facts.estimated and (facts.has("convex") or facts.has("pl"))
-        )
-        return self.measure or ("gap" if reachable else "gradient")
+        if self.measure is not None:
+            return Goal(self.measure, self.measure)
+        if facts.f_star is None:
+            return Goal("gradient", "lowest")
+        # The true minimum may be one uncertainty above f*, and a gap is only certain to within another.
+        finest_gap = 2 * facts.f_star_uncertainty
+        if finest_gap > self.target * abs(subject.start_value - facts.f_star):
+            return Goal("gradient", "lowest")
+        return Goal("gap", "gap")

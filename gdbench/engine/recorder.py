@@ -9,20 +9,16 @@ from gdbench.engine.curves import Curves
 from gdbench.engine.loop import RECORDED, named
 from gdbench.engine.noise_floor import SUSPICION, NoiseFloor
 from gdbench.engine.options import Options
+from gdbench.engine.stopping import Points, Stopping, Stops
 from gdbench.engine.subject import Subject
 from gdbench.engine.tally import Tally
-from gdbench.facts import certain_gap
-from gdbench.guarantee import MARGIN, Guarantee, Judgement, judge
+from gdbench.guarantee import Guarantee, Judgement, judge
 from gdbench.guarantees import AUDITS
 from gdbench.guarantees.descent import stationarity
 from gdbench.trace import Columns, Constants, Rounding, Steps, no_totals
 
-# Textbook heavy ball rises by about κ on its way down, so a run is only given up far beyond that.
-BLOW_UP = 1e20
 _COUNTS = slice(RECORDED.index("value_evals"), None)
-
-# The iterates at (positions among the live runs, columns of the chunk).
-Points = Callable[[np.ndarray, np.ndarray], np.ndarray]
+_ERRORS = ("value_error", "grad_error")
 
 
 class Recorder:
@@ -39,7 +35,6 @@ class Recorder:
     ) -> None:
         self._subject, self._options, self._settings, self._rounding = subject, options, settings, rounding
         self._facts = subject.facts
-        self._measure = options.measure_on(self._facts, subject.problem.name)
         self._seeds = np.asarray(seeds)
         runs = len(seeds)
         constants = self._constants(np.arange(runs))
@@ -47,12 +42,13 @@ class Recorder:
         self._live = [tally for tally in self.tallies if tally.applies.any()]
         self._floor = NoiseFloor()
         self._totals = no_totals(runs)
-        self._start: Columns = {}
         self._last = np.full((len(RECORDED), runs), np.nan)
         self._last[_COUNTS] = 0
-        self._last_errors = np.full((2, runs), np.nan)
-        self._reached = np.zeros(runs, bool)
-        self._blown = np.zeros(runs, bool)
+        self._start = {name: np.full((runs, 1), np.nan) for name in (*named(self._last), *_ERRORS)}
+        self._stopping = Stopping(subject, options, self._seeds, self._start)
+        self._stops = Stops(reached=np.zeros(runs, bool), blown=np.zeros(runs, bool))
+        self._lowest = np.full(runs, np.inf)
+        self._last_bound = np.full(runs, np.nan)
         self._predicted = np.full(runs, np.nan)
         self.steps = np.zeros(runs, np.int64)
         self.solutions = np.full((runs, subject.problem.dim), np.nan)
@@ -61,14 +57,6 @@ class Recorder:
     def _constants(self, lanes: np.ndarray) -> Constants:
         settings = {name: values[lanes, None] for name, values in self._settings.items()}
         return Constants(self._facts, settings, self._options.steps)
-
-    def _progress(self, columns: Columns) -> np.ndarray:
-        if self._measure == "gradient":
-            return columns["grad_norm"]
-        facts = self._facts
-        beta = np.nan if facts.beta is None or "beta" in facts.estimated else facts.beta
-        gap = columns["value"] - facts.f_star
-        return certain_gap(gap, columns["gg"], beta, facts.pl or np.nan, facts.f_star_excess)
 
     def absorb(self, lanes: np.ndarray, first: np.ndarray, rows: np.ndarray, points: Points) -> np.ndarray:
         """Takes (quantities, runs, steps) from each run's x_first onward, and returns which of the runs stop."""
@@ -80,55 +68,59 @@ class Recorder:
         start = {name: column[lanes] for name, column in self._start.items()}
         k = (first if np.ptp(first) else first[:1])[:, None] + np.arange(rows.shape[2])
 
-        reached, blown = (flags[:, 1:] for flags in self._stops(columns, start))
+        reached, blown = (flags[:, 1:] for flags in self._stopping.stops(lanes, columns, points))
         stops = reached | blown | (k == self._options.steps)
         stopped = stops.any(axis=1)
         last = np.where(stopped, stops.argmax(axis=1), k.shape[1] - 1)
         alive = np.arange(k.shape[1] + 1) <= last[:, None] + 1
         valid = alive[:, 1:] & (k > 0)
 
-        steps, judged = self._judge(lanes, k, columns, start, alive, valid, points)
-        broken = self._broken(steps, columns)
-        for tally, judgements in zip(self._live, judged, strict=True):
-            tally.add(lanes, steps, judgements, valid, broken)
-        if fresh.size:
-            self._predict(lanes, steps)
-        self.curves.add(lanes, k, last, stopped, columns, self._bounds(lanes, steps, judged), points)
+        bounds = {}
+        if self._live:
+            bounds = self._check(lanes, k, columns, start, alive, valid, points)
+        self.curves.add(lanes, k, last, stopped, columns, bounds, points)
 
         every = np.arange(len(lanes))
         self.steps[lanes] = first + last
-        self._reached[lanes], self._blown[lanes] = reached[every, last], blown[every, last]
+        self._stops.reached[lanes] = reached[every, last]
+        self._stops.blown[lanes] = blown[every, last]
         self._last[:, lanes] = table[:, every, last + 1]
-        self._last_errors[:, lanes] = [columns[name][every, last + 1] for name in ("value_error", "grad_error")]
-        for name, running in steps.__dict__.get("running", {}).items():
-            self._totals[name][lanes] = running[:, -1:]
+        self._lowest[lanes] = np.fmin(self._lowest[lanes], columns["value"].min(axis=1, where=alive, initial=np.inf))
+        if "gap_bound" in bounds:
+            self._last_bound[lanes] = np.broadcast_to(bounds["gap_bound"], valid.shape)[every, last]
         if stopped.any():
             self.solutions[lanes[stopped]] = points(every[stopped], last[stopped] + 1)
         return stopped
 
     def _begin(self, lanes: np.ndarray, rows: np.ndarray, starts: Callable[[np.ndarray], np.ndarray]) -> None:
-        _, distinct, shared = np.unique(self._seeds[lanes], return_index=True, return_inverse=True)
-        errors = self._subject.errors(starts(distinct))[shared].T
-        self._last[:, lanes], self._last_errors[:, lanes] = rows, errors
+        self._last[:, lanes] = rows
         start = named(rows)
-        start["value_error"], start["grad_error"] = errors
-        start["progress"] = self._progress(start)
-        extent = 1 + start["x_norm"]
-        scale = np.abs(start["value"]) + (start["grad_norm"] + (self._facts.beta or 0) * extent) * extent
-        start["ceiling"] = np.where(scale > 0, start["value"] + BLOW_UP * scale, np.inf)
-        # A start whose gradient is all rounding has nowhere to go.
-        stationary = start["grad_norm"] <= start["grad_error"]
-        start["target"] = np.where(stationary, np.inf, self._options.tolerance * start["progress"])
+        if self._live:
+            _, distinct, shared = np.unique(self._seeds[lanes], return_index=True, return_inverse=True)
+            start["value_error"], start["grad_error"] = self._subject.noise.errors(starts(distinct))[shared].T
         for name, column in start.items():
-            self._start.setdefault(name, np.full((len(self.steps), 1), np.nan))[lanes, 0] = column
+            self._start[name][lanes, 0] = column
 
-    def _stops(self, columns: Columns, start: Columns) -> tuple[np.ndarray, np.ndarray]:
-        blown = ~np.isfinite(columns["value"] + columns["gg"] + columns["xx"]) | (columns["value"] > start["ceiling"])
-        if self._options.tolerance == 0:
-            return np.zeros_like(blown), blown
-        # At a minimiser only the gradient may be NaN, as that of norm(r)**2 is.
-        reached = (self._progress(columns) <= start["target"]) & np.isfinite(columns["value"] + columns["xx"])
-        return reached & ~(columns["value"] > start["ceiling"]), blown
+    def _check(
+        self,
+        lanes: np.ndarray,
+        k: np.ndarray,
+        columns: Columns,
+        start: Columns,
+        alive: np.ndarray,
+        valid: np.ndarray,
+        points: Points,
+    ) -> Columns:
+        """Adds the verdicts on a chunk to the tallies, and returns the bounds to draw over its curves."""
+        steps, judged = self._judge(lanes, k, columns, start, alive, valid, points)
+        broken = self._broken(steps, columns)
+        for tally, judgements in zip(self._live, judged, strict=True):
+            tally.add(lanes, steps, judgements, valid, broken)
+        if (k[:, 0] == 0).any():
+            self._predict(lanes, steps)
+        for name, running in steps.__dict__.get("running", {}).items():
+            self._totals[name][lanes] = running[:, -1:]
+        return self._bounds(lanes, steps, judged)
 
     def _judge(
         self,
@@ -140,12 +132,13 @@ class Recorder:
         valid: np.ndarray,
         points: Points,
     ) -> tuple[Steps, list[list[Judgement]]]:
-        """Judges with estimated errors, then again with exact bounds at every step that looks suspect."""
+        """Judges with estimated errors, then again with errors measured at every step that looks suspect."""
 
-        def bound(flat: np.ndarray) -> np.ndarray:
-            return self._subject.errors(points(*np.unravel_index(flat, alive.shape)))
+        def at(flat: np.ndarray) -> np.ndarray:
+            return points(*np.unravel_index(flat, alive.shape))
 
-        errors = self._floor.estimate(columns, alive, bound)
+        noise = self._subject.noise
+        errors = self._floor.estimate(columns, alive, lambda flat: noise.estimates(at(flat)))
         columns["value_error"], columns["grad_error"] = errors
         exact = np.zeros_like(alive)
         totals = {name: total[lanes] for name, total in self._totals.items()}
@@ -163,7 +156,7 @@ class Recorder:
             ends[:, :-1] |= suspect & valid
             if not (needed := np.flatnonzero(ends & ~exact)).size:
                 return steps, judged
-            errors.reshape(2, -1)[:, needed] = bound(needed).T
+            errors.reshape(2, -1)[:, needed] = noise.errors(at(needed)).T
             exact |= ends
 
     def _broken(self, steps: Steps, columns: Columns) -> np.ndarray:
@@ -194,8 +187,8 @@ class Recorder:
 
     def _predict(self, lanes: np.ndarray, steps: Steps) -> None:
         """The first step at which the claims promise the tolerance, by narrowing a grid of candidates."""
-        every, target = np.arange(len(lanes)), self._start["target"][lanes]
-        if self._measure != "gap" or self._options.tolerance == 0:
+        every = np.arange(len(lanes))
+        if (target := self._stopping.gap_target(lanes)) is None:
             return
         k = np.tile(np.unique([2.0**j - less for j in range(50) for less in (0, 1)]), (len(lanes), 1))
         while (bound := self._gap_bound(lanes, steps, k)) is not None:
@@ -206,40 +199,30 @@ class Recorder:
                 return
             k = np.round(np.linspace(low, high, 128, axis=1))
 
-    def runs(self) -> dict[str, Any]:
-        """The columns of the runs table that the loop decides."""
-        facts, end, start = (
-            self._facts,
-            named(self._last),
-            {name: v[:, 0] for name, v in self._start.items()},
-        )
-        moved = self._rounding.eps * end["x_norm"]
-        noise = start["value_error"] + self._last_errors[0] + (end["grad_norm"] + (facts.beta or 0) * moved) * moved
-        promised = np.zeros_like(self._blown)
+    def _promised_gap(self) -> np.ndarray:
+        """What the claims that were not violated promise at each run's last step, as `Stopping.endings` takes it."""
+        kept = np.zeros(len(self.steps), bool)
+        confirmed = np.zeros(len(self.steps), bool)
         for tally in self._live:
             if tally.guarantee.rate is not None:
-                promised |= tally.applies & (tally.violated == 0)
-        rose = (end["value"] - start["value"] > MARGIN * noise) & ~promised
-        finite = np.isfinite(end["value"] + end["xx"])
-        cases = (
-            (~finite, "diverged", "the iterate or its value is not finite"),
-            (np.isnan(end["gg"]) & ~self._reached, "diverged", "the loss has a NaN gradient where its value is finite"),
-            (self._blown & ~self._reached, "diverged", "the value blew up"),
-            (rose, "diverged", "it ended above its start"),
-            (self._reached, "converged", ""),
-        )
-        status, reason = np.full(len(finite), "budget", object), np.full(len(finite), "", object)
-        for where, word, why in reversed(cases):
-            status[where], reason[where] = word, why
+                unbroken = tally.applies & (tally.violated == 0)
+                kept |= unbroken
+                confirmed |= unbroken & ((tally.held > 0) | (tally.checked == 0))
+        between_bounds = np.isnan(self._last_bound) & confirmed
+        return np.where(between_bounds, np.inf, np.where(kept, self._last_bound, np.nan))
+
+    def runs(self) -> dict[str, Any]:
+        """The columns of the runs table that the loop decides."""
+        end = named(self._last)
+        endings = self._stopping.endings(end, self.solutions, self._stops, self._promised_gap())
         return {
-            "status": status,
-            "reason": reason,
+            **endings._asdict(),
             "steps": self.steps,
             "value_evals": end["value_evals"].astype(np.int64),
             "grad_evals": end["grad_evals"].astype(np.int64),
             "value": end["value"],
             "grad_norm": end["grad_norm"],
-            "start_value": start["value"],
-            "progress": np.where(start["progress"] > 0, self._progress(end) / start["progress"], 0),
+            "start_value": self._start["value"][:, 0],
+            "lowest": self._lowest,
             "predicted_steps": self._predicted,
         }

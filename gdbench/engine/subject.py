@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdbench.engine.fingerprint import fingerprint
-from gdbench.engine.rounding import Cell, error_bounds, exact_cells
+from gdbench.engine.noise import Noise
 from gdbench.errors import InputError
 from gdbench.facts import Facts, best_pl
 from gdbench.guarantee import MARGIN
 from gdbench.lazy import lazy
 from gdbench.precision import DType, working
 from gdbench.problem import Problem, take_rows
-from gdbench.program import Program, Traced, intermediates, kept, operations
+from gdbench.program import Program, Traced, in_groups, intermediates, kept, operations
 
 Shared = Callable[[Any, Callable[[], Any]], Any]
 
@@ -43,9 +43,8 @@ class Subject:
         self.arithmetic = operations(objective.evaluate.jaxpr)
         self.x_star = None if problem.x_star is None else objective.layout.flatten(problem.x_star, np).astype(dtype)
         self.fraction = 1.0 if self.sample is None else problem.batch_size / problem.rows  # type: ignore[operator]
-        # Points that are bounded together share a pass over the data, and each needs room for what the loss computes.
-        self._group = int(np.clip(2**24 // (intermediates(objective.evaluate.jaxpr) + problem.dim), 1, 8))
-        self._check_start()
+        self.start_value, start_gradient = objective(problem.start_at(0))
+        self._check_start(self.start_value, start_gradient)
 
     def lowered(self, key: Hashable, build: Callable[[], Any]) -> Any:
         """A program made from the loss, lowered once in the process for all problems of this shape."""
@@ -82,14 +81,13 @@ class Subject:
 
         return self.objective.trace(every, self.objective.vector) if self.problem.monitors else None
 
-    def _check_start(self) -> None:
+    def _check_start(self, value: float, gradient: np.ndarray) -> None:
         problem, start = self.problem, self.problem.start_at(0)
-        value, gradient = self.objective(start)
         if not (math.isfinite(value) and np.isfinite(gradient).all()):
             raise InputError(f"{problem.name}: the loss or its gradient is not finite at x0 in {self.dtype}.")
         if problem.f_star is not None and problem.f_star > value:
-            error = self.errors(start[None])[0, 0] + self.objective.eps * abs(value)
-            if problem.f_star > value + 2 * MARGIN * error:
+            error = self.noise.errors(start[None])[0, 0] + self.objective.eps * abs(value)
+            if problem.f_star - self.declared.f_star_uncertainty > value + 2 * MARGIN * error:
                 raise InputError(
                     f"{problem.name}: f_star = {problem.f_star:.12g} is above f(x0) = {value:.12g}, "
                     "so it cannot be the minimum."
@@ -106,51 +104,25 @@ class Subject:
                     "Correct it or leave it out."
                 )
 
-    def _in_groups(self, program: Program, arrays: list[Any], points: np.ndarray, group: int) -> np.ndarray:
-        """A program for `group` points, run on any number of them."""
-        padded = points.astype(self.dtype, copy=False)[
-            np.minimum(np.arange(-(-len(points) // group) * group), len(points) - 1)
-        ]
-        with working():
-            results = [program(arrays, padded[start : start + group]) for start in range(0, len(padded), group)]
-        return np.concatenate(results)[: len(points)]
-
-    def _pointwise(self, function: Callable[..., Any], arrays: list[Any], group: int) -> Program:
-        with working():
-            example = jax.ShapeDtypeStruct((group, self.problem.dim), self.dtype)
-            return Program.of(jax.vmap(function, (None, 0)), arrays, example)
-
     @property
-    def _cells(self) -> list[Cell]:
-        return self.shared((self, "cells"), lambda: exact_cells(self.arrays))
-
-    @lazy
-    def _bounds(self) -> tuple[Program, set[str]]:
-        def build() -> tuple[Program, set[str]]:
-            unbounded: set[str] = set()
-            function = partial(error_bounds, self.objective.evaluate, unbounded=unbounded)
-            return self._pointwise(function, self._cells, self._group), unbounded
-
-        return self.lowered(("bounds", self._group), build)
-
-    @property
-    def unbounded(self) -> str:
-        """The operations in the loss whose rounding cannot be bounded, if any."""
-        return ", ".join(sorted(self._bounds[1]))
-
-    def errors(self, points: np.ndarray) -> np.ndarray:
-        """For each point, bounds on the rounding error of the value and of the gradient."""
-        return self._in_groups(self._bounds[0], self._cells, points, self._group)
+    def noise(self) -> Noise:
+        return self.shared((self, "noise"), lambda: Noise(self.objective, self.lowered))
 
     def _mapped(self, name: str, traced: Traced, points: np.ndarray) -> np.ndarray:
         """The first result of a traced function at each point."""
+        room = intermediates(traced.jaxpr) + self.problem.dim
+        group = 8 * int(np.clip(2**24 // room, 1, 8))
 
         def first(arrays: list[jax.Array], x: jax.Array) -> jax.Array:
             return jax.tree.leaves(traced(arrays, x))[0]
 
-        group = 8 * self._group
-        program = self.lowered((name, group), lambda: self._pointwise(first, traced.arrays, group))
-        return self._in_groups(program, traced.arrays, points, group)
+        def build() -> Program:
+            with working():
+                example = jax.ShapeDtypeStruct((group, self.problem.dim), self.dtype)
+                return Program.of(jax.vmap(first, (None, 0)), traced.arrays, example)
+
+        program = self.lowered((name, group), build)
+        return in_groups(partial(program, traced.arrays), points.astype(self.dtype, copy=False), group)
 
     def values(self, points: np.ndarray) -> np.ndarray:
         return self._mapped("values", self.objective.evaluate, points)
@@ -165,7 +137,7 @@ class Subject:
         """The value, the gradient's length, and their errors."""
         assert self.x_star is not None
         value, gradient = self.objective(self.x_star)
-        value_error, grad_error = self.errors(self.x_star[None])[0]
+        value_error, grad_error = self.noise.errors(self.x_star[None])[0]
         return value, float(np.linalg.norm(gradient)), float(value_error), float(grad_error)
 
     @lazy
@@ -175,6 +147,7 @@ class Subject:
         f_star = problem.f_star
         if f_star is None and self.x_star is not None:
             f_star = self.objective(self.x_star)[0]
+        uncertainty = getattr(f_star, "uncertainty", 0.0)
         return Facts(
             dim=problem.dim,
             beta=problem.beta,
@@ -192,7 +165,8 @@ class Subject:
             * math.sqrt(problem.dim)
             * self.objective.eps
             * (problem.beta or problem.mu or problem.pl or 0),
-            f_star_error=self.objective.eps * abs(f_star or 0),
+            f_star_error=self.objective.eps * abs(f_star or 0) + uncertainty,
+            f_star_uncertainty=uncertainty,
         )
 
     @lazy

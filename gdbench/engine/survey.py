@@ -1,15 +1,17 @@
 """Looks at a problem apart from any run: its curvature, for the active audit, and its shape, for the report."""
 
 import math
+import sys
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gdbench.constants import CONSTANTS
 from gdbench.engine.subject import Subject
+from gdbench.errors import one_line
 from gdbench.guarantee import MARGIN
 from gdbench.lanczos import Ritz, lanczos
-from gdbench.problem import CONSTANTS
 
 PROBE = "curvature_probe"
 PROBE_STATEMENT = "m ≤ e·d/‖d‖² ≤ β along the Hessian's extreme eigenvectors, found by Lanczos at x_0, 0 and x*"
@@ -17,9 +19,44 @@ _SHOWN_EIGENVALUES = 200
 _GRID = 48
 
 
+class _Refutation(NamedTuple):
+    constant: str
+    evidence: str
+    error: float  # As a share of the constant.
+
+
 def survey(subject: Subject) -> dict[str, Any]:
     """Everything that the results keep about a problem, as JSON values."""
     problem, facts = subject.problem, subject.declared
+    constants = {name: getattr(problem, name) for name in CONSTANTS} | {"f_star": facts.f_star}
+    declared = {
+        "dim": problem.dim,
+        **{name: None if value is None else float(value) for name, value in constants.items()},
+        **{
+            f"{name}_source": getattr(value, "source", value if value is None else "declared")
+            for name, value in constants.items()
+        },
+        "f_star_uncertainty": facts.f_star_uncertainty,
+        "quadratic": problem.quadratic,
+        "stochastic": facts.stochastic,
+        "family": problem.family,
+        "parameters": dict(problem.parameters),
+    }
+    try:
+        return declared | _measured(subject)
+    except Exception as error:  # It evaluates the loss where no run goes, and the user's code may raise there.
+        return declared | {
+            "start_curvature": 0.0,
+            "local_mu": None,
+            "local_beta": None,
+            "spectrum": [],
+            "surface": None,
+            "probe": {"verdict": "unresolved", "reason": f"the probe could not be made: {one_line(error)}"},
+        }
+
+
+def _measured(subject: Subject) -> dict[str, Any]:
+    problem = subject.problem
     start = problem.start_at(0)
     centre = start if subject.x_star is None else subject.x_star.astype(float)
     # A quadratic has one Hessian. The origin is where the losses of linear models curve most.
@@ -34,19 +71,7 @@ def survey(subject: Subject) -> dict[str, Any]:
     local = spectra[0].values if problem.spectrum is None else np.sort(problem.spectrum)
     at_minimiser = (subject.x_star is not None or problem.quadratic) and bool(np.isfinite(local).all())
     shown = local[np.unique(np.linspace(0, len(local) - 1, _SHOWN_EIGENVALUES).round().astype(int))]
-    constants = {name: getattr(problem, name) for name in CONSTANTS} | {"f_star": facts.f_star}
     return {
-        "dim": problem.dim,
-        **{name: None if value is None else float(value) for name, value in constants.items()},
-        **{
-            f"{name}_source": getattr(value, "source", value if value is None else "declared")
-            for name, value in constants.items()
-        },
-        "f_star_excess": subject.facts.f_star_excess,
-        "quadratic": problem.quadratic,
-        "stochastic": facts.stochastic,
-        "family": problem.family,
-        "parameters": dict(problem.parameters),
         "start_curvature": float(np.nan_to_num(np.abs(spectra[0 if problem.quadratic else 1].values).max())),
         "local_mu": float(local[0]) if at_minimiser else None,
         "local_beta": float(local[-1]) if at_minimiser else None,
@@ -64,7 +89,7 @@ def _secant(subject: Subject, base: np.ndarray, direction: np.ndarray, sign: int
     lengths = (1 + np.linalg.norm(base)) * np.array([0, 1, -1, 1e-2, -1e-2, 1e-4, 1e-6, 1e-9])
     points = (base + lengths[:, None] * direction).astype(subject.dtype).astype(float)
     gradients = np.array([subject.objective(point)[1] for point in points])
-    errors = subject.errors(points)[:, 1]
+    errors = subject.noise.errors(points)[:, 1]
     moves = points[1:] - points[0]
     distance = np.linalg.norm(moves, axis=1)
     seen = np.vecdot(gradients[1:] - gradients[0], moves) / distance**2
@@ -80,7 +105,9 @@ def _jump(subject: Subject, start: np.ndarray) -> float:
         [start, start + distance * np.random.default_rng(0).standard_normal(len(start)) / len(start) ** 0.5]
     )
     change = float(np.linalg.norm(subject.objective(points[1])[1] - subject.objective(points[0])[1]))
-    sudden = change > 1e6 * subject.problem.beta * distance and change > MARGIN * subject.errors(points)[:, 1].sum()
+    sudden = (
+        change > 1e6 * subject.problem.beta * distance and change > MARGIN * subject.noise.errors(points)[:, 1].sum()
+    )
     return change if sudden else 0.0
 
 
@@ -96,7 +123,7 @@ def _probe(subject: Subject, bases: list[np.ndarray], spectra: list[Ritz]) -> di
     failures = []
     if facts.beta is not None and (jump := _jump(subject, subject.problem.start_at(0))):
         cause = "so the loss has a kink there or autodiff is wrong, as it is for a softplus written with abs"
-        failures.append(("beta", f"the gradient jumps by {jump:.3g} at x0, {cause}"))
+        failures.append(_Refutation("beta", f"the gradient jumps by {jump:.3g} at x0, {cause}", math.inf))
     for sign, limit, hypothesis in limits:
         assert limit is not None
         extremes = np.array([sign * ritz.values[-1 if sign > 0 else 0] for ritz in spectra])
@@ -106,17 +133,24 @@ def _probe(subject: Subject, bases: list[np.ndarray], spectra: list[Ritz]) -> di
             with np.errstate(all="ignore"):
                 seen, allowance = _secant(subject, bases[worst], direction, sign)
             if sign * (seen - limit) > allowance:
-                failures.append((facts.constants([hypothesis])[0], f"curvature {seen:.12g} was seen"))
+                error = (abs(seen - limit) + allowance) / abs(limit) if limit else math.inf
+                name = facts.constants([hypothesis])[0]
+                failures.append(_Refutation(name, f"curvature {seen:.12g} was seen", error))
     if not failures:
         return {
             "verdict": "held",
             "reason": "not refuted where it looked, which does not confirm the constants",
         }
-    name, evidence = min(failures, key=lambda failure: facts.doubt([failure[0]], ""))
-    if doubt := facts.doubt([name], subject.unbounded):
-        return {"verdict": "unresolved", "reason": f"{doubt}, so this is no accusation: {evidence}"}
-    reason = "found by probing the loss, apart from any run"
-    return {"verdict": "violated", "reason": reason, "constants": name, "evidence": evidence}
+    name, evidence, error = min(failures, key=lambda each: (each.constant in facts.estimated, -each.error))
+    if name in facts.estimated:
+        return {"verdict": "unresolved", "reason": f"{name} is only an estimate, so this is no accusation: {evidence}"}
+    return {
+        "verdict": "violated",
+        "reason": "found by probing the loss, apart from any run",
+        "constants": name,
+        "evidence": evidence,
+        "curvature_error": min(error, sys.float_info.max),  # JSON has no infinity.
+    }
 
 
 def _surface(subject: Subject, start: np.ndarray, centre: np.ndarray) -> dict[str, Any]:

@@ -4,17 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from gdbench.facts import Facts
-from gdbench.guarantee import Guarantee, Judgement
+from gdbench.blame import ConstantErrors
+from gdbench.guarantee import MARGIN, Guarantee, Judgement, judge
 from gdbench.trace import Constants, Steps
 
 NOT_REFUTED = "not refuted along this path, which does not confirm the constants"
+# A failure on an estimated constant counts against `ok` once it exceeds this share of what was promised.
+_GROSS = 1e-3
+# The error that is supposed in the constants, to find how a violation depends on it.
+_SUPPOSED = 1e-3
 
 
 def check_rows(runs: int, guarantee: str, kind: str, verdict: Any, reason: Any, **more: Any) -> dict[str, Any]:
     """One row for each run. A single value stands for all of them."""
     blank = {"held": 0, "unresolved": 0, "violated": 0, "constants": "", "evidence": ""}
-    missing = dict.fromkeys(("first_violation", "tightness", "left", "right", "factor"), np.nan)
+    missing = dict.fromkeys(
+        ("first_violation", "tightness", "left", "right", "factor", *ConstantErrors._fields), np.nan
+    )
     columns: dict[str, Any] = (
         {"guarantee": guarantee, "kind": kind, "verdict": verdict, "reason": reason} | blank | missing | more
     )
@@ -40,6 +46,10 @@ class Tally:
             lacking = f"needs {guarantee.when[0]}"
             self.applies &= np.broadcast_to(guarantee.when[1](constants), (runs, 1))[:, 0]
         self._lacking = lacking
+        self._constants = facts.constants(guarantee.needs)
+        self._estimate = facts.estimate_among(self._constants)
+        self._gross = np.zeros(runs, bool)
+        self._errors = ConstantErrors(np.zeros(runs), np.zeros(runs))
         self._factor = guarantee.factor(constants) if guarantee.factor and self.applies.any() else np.nan
         self.held, self.violated, self.checked = (np.zeros(runs, np.int64) for _ in range(3))
         self.tightness = np.zeros(runs)
@@ -67,6 +77,39 @@ class Tally:
         if violated.any():
             self.violated[lanes] += _count(violated)
             self._note_first(lanes, steps, judgements, violated)
+            self._note_sizes(lanes, steps, judgements, active, _count(lost) > 0)
+
+    def _note_sizes(
+        self, lanes: np.ndarray, steps: Steps, judgements: list[Judgement], active: np.ndarray, lost: np.ndarray
+    ) -> None:
+        """Notes whether the violations are gross, and how wrong the constants would have to be to cause them."""
+        failed = [judgement.violated & judgement.where & active for judgement in judgements]
+        self._gross[lanes] |= lost
+        for judgement, where in zip(judgements, failed, strict=True):
+            far_beyond = judgement.excess > judgement.allowance + _GROSS * np.abs(judgement.effect)
+            self._gross[lanes] |= (far_beyond & where).any(axis=1)
+
+        def least_error(supposed: Steps, amount: float) -> np.ndarray:
+            largest = np.where(lost, np.inf, 0)
+            loosened = judge(self.guarantee, supposed, active.shape)
+            for plain, loose, where in zip(judgements, loosened, failed, strict=True):
+                needed = amount * self._multiple_needed(plain, loose)
+                largest = np.maximum(largest, needed.max(axis=1, where=where, initial=0))
+            return largest
+
+        curvature = least_error(steps.supposing(curvature_error=_SUPPOSED), _SUPPOSED)
+        self._errors.curvature_error[lanes] = np.maximum(self._errors.curvature_error[lanes], curvature)
+        if "f_star" in self._constants:
+            amount = _SUPPOSED * float(np.abs(steps.start.gap.value).max())
+            f_star = least_error(steps.supposing(f_star_error=amount), amount)
+            self._errors.f_star_error[lanes] = np.maximum(self._errors.f_star_error[lanes], f_star)
+
+    def _multiple_needed(self, plain: Judgement, loose: Judgement) -> np.ndarray:
+        """How many times the supposed error would cover the excess. Every doubt goes in the method's favour."""
+        covered = (loose.allowance - plain.allowance) / MARGIN
+        if self.kind == "audit":
+            return np.where(covered > 0, (plain.excess + plain.allowance) / covered, np.inf)
+        return np.where(covered > 0, (plain.excess - plain.allowance) / covered, 0)
 
     def _note_first(self, lanes: np.ndarray, steps: Steps, judgements: list[Judgement], violated: np.ndarray) -> None:
         rows = np.flatnonzero(violated.any(axis=1) & np.isnan(self.first[lanes]))
@@ -89,9 +132,18 @@ class Tally:
             f"side {right:.{digits}g}, where rounding explains at most {self.allowance[run]:.2g}"
         )
 
-    def rows(self, facts: Facts, unbounded: str) -> dict[str, Any]:
-        runs, constants = len(self.held), facts.constants(self.guarantee.needs)
-        doubt = facts.doubt(constants, unbounded)
+    def _reason(self, run: int) -> str:
+        if self._estimate is None:
+            return self._failure(run)
+        if self.kind == "claim" and self._gross[run]:
+            return (
+                f"{self._estimate} is only an estimate, so either it or the method is wrong "
+                f"(declare a true {self._estimate} to tell which): {self._failure(run)}"
+            )
+        return f"{self._estimate} is only an estimate, so this is no accusation: {self._failure(run)}"
+
+    def rows(self) -> dict[str, Any]:
+        runs, doubt = len(self.held), self._estimate is not None
         failed, resolved = self.violated > 0, self.held > 0
         verdict, reason, evidence = (np.full(runs, "", object) for _ in range(3))
         cases = (
@@ -104,7 +156,7 @@ class Tally:
         for where, word, why in cases:
             verdict[where], reason[where] = word, why
         for run in np.flatnonzero(failed).tolist():
-            reason[run] = f"{doubt}, so this is no accusation: {self._failure(run)}" if doubt else self._failure(run)
+            reason[run] = self._reason(run)
             if self.guarantee.seen is not None:
                 evidence[run] = f"{self.guarantee.seen[0]} {self.seen[run]:.12g} was seen"
         violated = 0 * self.violated if doubt else self.violated
@@ -117,11 +169,12 @@ class Tally:
             held=self.held,
             unresolved=self.checked - self.held - violated,
             violated=violated,
-            first_violation=np.where(violated > 0, self.first, np.nan),
+            first_violation=np.where((violated > 0) | (self._gross & (self.kind == "claim")), self.first, np.nan),
             tightness=np.where((resolved | failed) & ~(failed & np.isnan(self.left)), self.tightness, np.nan),
             left=self.left,
             right=self.right,
             factor=np.where(self.applies, np.ravel(self._factor), np.nan),
-            constants=", ".join(constants),
+            constants=", ".join(self._constants),
+            **self._errors._asdict(),
             evidence=evidence,
         )

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
+from gdbench.constants import Constant
 from gdbench.families.base import Common, family, with_options
 from gdbench.families.quadratics import quadratic
-from gdbench.problem import Constant, Problem
+from gdbench.problem import Problem
 from gdbench.validation import Count, Positive, Real
 
 

@@ -5,16 +5,21 @@ import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal, ParamSpec, TypedDict, Unpack
+from typing import Annotated, Any, Literal, ParamSpec, TypedDict, Unpack
 
 import numpy as np
+from pydantic import WrapValidator
 
+from gdbench.constants import Constant
 from gdbench.data import Dataset
 from gdbench.errors import InputError
 from gdbench.problem import Problem, as_parameters
 from gdbench.validation import NonNegative, Positive, Real, checked_call
 
 P = ParamSpec("P")
+
+# Validation would turn `about(...)` into a plain float. The Problem checks it, and its form in a suite file.
+_keeping_digits = WrapValidator(lambda value, check: value if isinstance(value, Constant | dict) else check(value))
 
 FAMILIES: dict[str, Callable[..., Problem]] = {}
 
@@ -25,9 +30,9 @@ class Common(TypedDict, total=False):
     name: str
     x0: Any
     noise: NonNegative
-    beta: Positive | Literal["estimate"] | None
-    mu: NonNegative | None
-    f_star: Real | None
+    beta: Annotated[Positive | Literal["estimate"] | None, _keeping_digits]
+    mu: Annotated[NonNegative | None, _keeping_digits]
+    f_star: Annotated[Real | None, _keeping_digits]
 
 
 def family(build: Callable[P, Problem]) -> Callable[P, Problem]:

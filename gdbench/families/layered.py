@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
+from gdbench.constants import Constant
 from gdbench.errors import InputError
 from gdbench.families import terms
 from gdbench.families.arguments import Source
@@ -16,7 +17,7 @@ from gdbench.families.examples import OnData, one_hot, problem_options, read, ro
 from gdbench.families.operators import as_features
 from gdbench.families.spectra import shaped
 from gdbench.families.terms import Examples
-from gdbench.problem import Constant, Problem
+from gdbench.problem import Problem
 from gdbench.validation import Count, Dimension, NonNegative, Real, Seed, require_memory
 
 

@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from gdbench.constants import Constant
 from gdbench.errors import InputError
 from gdbench.families import least_squares, terms
 from gdbench.families.arguments import Source
@@ -15,7 +16,7 @@ from gdbench.families.newton import Minimum, minimise
 from gdbench.families.operators import as_features
 from gdbench.families.quadratics import centred
 from gdbench.families.terms import Examples, Term
-from gdbench.problem import Constant, Problem
+from gdbench.problem import Problem
 from gdbench.validation import NonNegative, Positive
 
 _MAX_PAIRWISE_ROWS = 5000

@@ -10,8 +10,9 @@ from typing import Any, Literal, NamedTuple, Unpack
 import jax.numpy as jnp
 import numpy as np
 
+from gdbench.constants import Constant, about
 from gdbench.families.base import Common, family, with_options
-from gdbench.problem import Constant, Problem
+from gdbench.problem import Problem
 
 Name = Literal[
     "rosenbrock", "freudenstein_roth", "powell_badly_scaled", "brown_badly_scaled", "beale",
@@ -157,11 +158,15 @@ def _sum_of_squares(residuals: Callable[..., list[Any]], x: Any, table: tuple[An
 def mgh(problem: Name = "rosenbrock", **options: Unpack[Common]) -> Problem:
     """The Moré-Garbow-Hillstrom test problems, from their standard starts. None has a beta."""
     entry = _PROBLEMS[problem]
+    if entry.root:
+        f_star = Constant(0.0, "exact")
+    else:
+        f_star = Constant(entry.published, "estimated", about(entry.published).uncertainty)
     built = Problem(
         partial(_sum_of_squares, entry.residuals),
         list(entry.x0),
         data=tuple(np.array(column, dtype=float) for column in entry.table),
-        f_star=Constant(0.0, "exact") if entry.root else Constant(entry.published, "estimated"),
+        f_star=f_star,
         x_star=list(entry.root) if entry.root else None,
     )
     return with_options(built, **options)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Unpack
 import jax.numpy as jnp
 import numpy as np
 
+from gdbench.constants import Constant
 from gdbench.families.base import Common, family, gaussian_start, with_options
-from gdbench.problem import Constant, Problem
+from gdbench.problem import Problem
 from gdbench.validation import Dimension, require_memory
 
 

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from gdbench.ball import Ball, maximum, minimum
 from gdbench.guarantee import Guarantee, Inequality, shrinks
 from gdbench.trace import Constants, Point, Steps
@@ -52,6 +54,7 @@ descent_lemma = Guarantee(
     "descent_lemma",
     lambda s: Inequality(gain(s) * s.before.grad_squared, s.decrease),
     needs=("smooth",),
+    when=("a fixed step", lambda c: np.isfinite(c.step)),
     statement="η(1 − ηβ/2)‖g_k‖² ≤ f_k − f_{k+1}",
     tight_on="βx²/2",
 )

@@ -30,8 +30,8 @@ def ranking_figure(found: Findings) -> Figure | None:
         layer("ranking", "point", shared | {"x": x, "shape": shape, "tooltip": field("score")}, size=90),
     ]
     caption = (
-        "Further left is better. A point is the geometric mean over the problems that any method solved, with an "
-        f"unsolved one charged {PENALTY}× its budget or its dearest solution, whichever is more."
+        "Further left is better. A point is the geometric mean over the problems that it ran on and any method solved, "
+        f"with an unsolved one charged {PENALTY}× its budget or its dearest solution, whichever is more."
     ) + " Bars are 95% bootstrap intervals over problems and seeds." * bool(ranking["low"].notna().any())
     spec = chart(*layers, width=470, height=max(25 * len(ranking), 90))
     return Figure("ranking", "Scores", caption, spec, {"ranking": ranking[["method", "score", "low", "high"]]})
@@ -65,7 +65,8 @@ def profiles(found: Findings) -> Row | None:
         "Performance profile",
         "Cost relative to the cheapest method on each problem",
         "Higher is better. The left edge shows how often a method is the cheapest, and the right edge how many "
-        "problems it solves at all. A problem on which it failed or was skipped stays unsolved.",
+        "problems it solves at all. A problem on which it failed stays unsolved, and one on which it was skipped "
+        "is left out.",
     )
     data = _profile(
         found,

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gdbench.analysis.cost import SOUND
 from gdbench.analysis.history import ULPS, History
+from gdbench.outcomes import SOUND
 
 # A failed run is followed this far above its start, and then leaves the chart.
 _HIGHEST_FAILURE = 1e3

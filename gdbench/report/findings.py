@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from gdbench import analysis
-from gdbench.analysis.cost import PAIR
+from gdbench.analysis.cost import OBSTACLES, PAIR, chosen_runs
+from gdbench.outcomes import SOUND
 from gdbench.report.document import Card, Paragraph, Table
 from gdbench.report.text import MISSING, counted, number, some
 from gdbench.report.theme import Palette
@@ -15,9 +16,13 @@ from gdbench.store.tables import Tables, remembered
 
 VERDICTS = ["held", "violated", "unresolved", "not_applicable"]
 HANDED = "†"
+_HEALTH = "Did anything break?"
+_OUT_OF_STEPS = "out of steps"
 _WHY_UNSOLVED = {
-    "budget": "out of steps",
-    "converged": "stranded",
+    "budget": _OUT_OF_STEPS,
+    "over_budget": "over budget",
+    "rounded": "stopped by rounding",
+    "stranded": "stranded",
     "diverged": "diverged",
     "skipped": "skipped",
     "error": "crashed",
@@ -27,7 +32,19 @@ _WHY_UNSOLVED = {
 
 def outcome(pair: Any) -> str:
     """Why a row of `chosen_settings` is unsolved, or "" if it is solved."""
-    return "" if pair.solved else _WHY_UNSOLVED[pair.status]
+    if pair.solved:
+        return ""
+    if pair.status not in SOUND:
+        return _WHY_UNSOLVED[pair.status]
+    obstacle = max(OBSTACLES, key=lambda name: getattr(pair, name))
+    is_usual = 2 * getattr(pair, obstacle) >= pair.seeds - pair.solved_seeds
+    return _WHY_UNSOLVED[obstacle] if is_usual else _OUT_OF_STEPS
+
+
+def _at_fault(blame: str) -> str:
+    if blame.startswith("method"):
+        return "the " + blame.replace(" or ", " or the estimated ")
+    return f"the declared {blame}"
 
 
 class Findings:
@@ -77,29 +94,44 @@ class Findings:
 
     @cached_property
     def failures(self) -> pd.DataFrame:
-        """A row for each crash and each violated guarantee of a method on a problem, refuted constants first."""
+        """A row for each crash and each failed guarantee of a method on a problem, refuted constants first."""
         runs, checks = self.tables.runs, self.tables.checks
-        crashed = runs[runs["status"] == "error"].assign(guarantee="", kind="crash", blame="method")
-        columns = [*PAIR, "guarantee", "kind", "blame", "reason"]
-        rows = pd.concat([checks.loc[checks["verdict"] == "violated", columns], crashed[columns]])
-        groups = rows.sort_values("kind", kind="stable").groupby(columns[:4], sort=False)
-        return groups.agg(blame=("blame", "first"), reason=("reason", "first"), runs=("reason", "size")).reset_index()
+        crashed = runs[runs["status"] == "error"].assign(guarantee="", kind="crash", blame="method", verdict="")
+        columns = [*PAIR, "guarantee", "kind", "verdict", "blame", "reason"]
+        rows = pd.concat([checks.loc[checks["blame"] != "", columns], crashed[columns]])
+        groups = rows.sort_values("kind", kind="stable").groupby(columns[:-1], sort=False)
+        return groups.agg(reason=("reason", "first"), runs=("reason", "size")).reset_index()
+
+    @property
+    def _breakage(self) -> Card:
+        failures = self.failures
+        claims = failures[failures["kind"] == "claim"]
+        violated = claims["verdict"] == "violated"
+        audits = failures[failures["kind"] == "audit"]
+        counts = (
+            (claims.loc[violated, "guarantee"].nunique(), "guarantee", "violated"),
+            (claims.loc[~violated, "guarantee"].nunique(), "guarantee", "failed on an estimate"),
+            (len(audits[["problem", "blame"]].drop_duplicates()), "constant", "refuted"),
+            (int(failures.loc[failures["kind"] == "crash", "runs"].sum()), "run", "crashed"),
+        )
+        parts = [f"{counted(count, noun)} {verb}" for count, noun, verb in counts if count]
+        causes = []
+        if len(refuted := failures[~failures["blame"].str.startswith("method")]):
+            causes.append(f"The declared {some(refuted['blame'])} of {some(refuted['problem'])} is refuted.")
+        if len(own := failures[failures["blame"] == "method"]):
+            causes.append(f"At fault: {some(own['method'])}, on {some(own['problem'])}.")
+        if len(either := claims[~violated]):
+            causes.append(
+                f"Either {some(either['method'])} or an estimated constant of {some(either['problem'])} is wrong."
+            )
+        return Card(_HEALTH, f"Yes: {', '.join(parts)}", " ".join(causes), "bad")
 
     @property
     def health(self) -> Card:
-        question, failures = "Did anything break?", self.failures
-        if len(failures):
-            crashes = int(failures.loc[failures["kind"] == "crash", "runs"].sum())
-            broken = failures.loc[failures["kind"] == "claim", "guarantee"].nunique()
-            wrong = len(failures.loc[failures["kind"] == "audit", ["problem", "blame"]].drop_duplicates())
-            counts = ((broken, "guarantee", "violated"), (wrong, "constant", "refuted"), (crashes, "run", "crashed"))
-            parts = [f"{counted(count, noun)} {verb}" for count, noun, verb in counts if count]
-            own = failures[failures["blame"] == "method"]
-            refuted = failures[failures["blame"] != "method"]
-            causes = [f"The declared {some(refuted['blame'])} of {some(refuted['problem'])} is refuted."]
-            causes = causes * bool(len(refuted))
-            causes += [f"At fault: {some(own['method'])}, on {some(own['problem'])}."] * bool(len(own))
-            return Card(question, f"Yes: {', '.join(parts)}", " ".join(causes), "bad")
+        if len(self.failures):
+            return self._breakage
+        if self.tables.nothing_ran:
+            return Card(_HEALTH, "Nothing ran", "Every method was skipped on every problem.", "bad")
         claims = self.verdicts[(self.verdicts["kind"] == "claim") & (self.verdicts["held"] > 0)]
         held = f"In {claims['steps'].sum():,} checks of a step, these held: {some(claims['guarantee'])}."
         detail = held if len(claims) else "No guarantee could be checked."
@@ -107,13 +139,15 @@ class Findings:
             where = self.pairs[self.pairs["diverged"] > 0]
             detail += f" But {counted(diverged, 'run')} diverged: {some(where['method'])}."
         calm = self.tables.manifest["complete"] and not diverged
-        return Card(question, "No violation, no crash", detail, "good" if calm else "warning")
+        return Card(_HEALTH, "No violation, no crash", detail, "good" if calm else "warning")
 
     @property
     def winner(self) -> Card:
         leaders, best = self.ranking[self.ranking["rank"] == 1], self.ranking.iloc[0]
         question, names = "Which method won?", some(leaders["method"])
-        solved = f"{best.solved} of {counted(best.problems, 'problem')} to {number(self.target)}"
+        solved = f"{best.solved} of {counted(best.ran, 'problem')} to {number(self.target)}"
+        if best.ran < best.problems:
+            solved += f" (it was skipped on the other {best.problems - best.ran:,})"
         if np.isinf(best.reached) and not best.solved:
             return Card(question, "None", f"No method solved a problem to {number(self.target)}.", "warning")
         if len(self.methods) == 1:
@@ -143,6 +177,8 @@ class Findings:
         ours, theirs = (self.pairs.loc[self.pairs["method"] == row.method, "cost"].to_numpy() for row in (best, rival))
         both = np.isfinite(ours + theirs) & (ours > 0)
         ratio = np.exp(np.log(theirs[both] / ours[both]).mean()) if both.any() else 0
+        if np.isnan(rival.score):
+            return Card(question, "No comparison", f"No other method ran on a problem that {best.method} solved.")
         if ratio <= 1:
             scores = f"{number(best.score)} against {number(rival.score)}"
             solved = f"{best.solved} solved against {rival.solved}"
@@ -177,6 +213,11 @@ class Findings:
     def caveats(self) -> list[str]:
         """What a reader needs to know to judge whether the comparison is fair."""
         pairs, found = self.pairs, []
+        runs = chosen_runs(self.tables)
+        if len(stood_in := runs[(runs["solved_by"] == "lowest") & (runs["status"] != "skipped")]):
+            found.append(
+                f"f* is not known on {some(stood_in['problem'], 2)}: the lowest value that any run found stands in."
+            )
         if self.handed:
             known = sorted({name for names in pairs["knows"] for name in names.split(", ") if name})
             found.append(f"{HANDED} Was handed constants of the problem ({', '.join(known)}).")
@@ -185,9 +226,13 @@ class Findings:
         unsolved = [name for name, solved in pairs.groupby("problem", sort=False)["solved"] if not solved.any()]
         if 0 < len(unsolved) < len(self.problems) and len(self.methods) > 1:
             found.append(f"Solved by no method, and so not in the score: {some(unsolved, 2)}.")
-        if len(stranded := pairs[(pairs["stranded"] > 0) & ~pairs["solved"]]):
-            where = some(stranded["method"] + " on " + stranded["problem"], 2)
-            found.append(f"Stranded, with a small gradient at a higher f than another method found: {where}.")
+        for obstacle, words in (
+            ("over_budget", "Over budget, with more passes than a method that ran out of steps had"),
+            ("rounded", "Stopped short of the tolerance by rounding"),
+            ("stranded", "Stranded, with a small gradient above the minimum"),
+        ):
+            if len(rows := pairs[(pairs[obstacle] > 0) & ~pairs["solved"]]):
+                found.append(f"{words}: {some(rows['method'] + ' on ' + rows['problem'], 2)}.")
         for reason, rows in pairs[pairs["status"] == "skipped"].groupby("reason", sort=False):
             found.append(f"Skipped, as it {reason}: {some(rows['method'], 2)} on {some(rows['problem'], 2)}.")
         notes = pairs.assign(note=pairs["note"].map(lambda note: note.split("; "))).explode("note")
@@ -203,15 +248,19 @@ class Findings:
             index=ranking["method"], columns=list(_WHY_UNSOLVED.values()), fill_value=0
         )
         frame = pd.DataFrame({"#": ranking["rank"], "Method": ranking["method"].map(self.marked)})
-        frame["Solved"] = [f"{row.solved}/{row.problems}" for row in ranking.itertuples()]
+        frame["Solved"] = [f"{row.solved}/{row.ran}" for row in ranking.itertuples()]
         caption = f"A problem is solved when the median seed reaches {number(self.target)}."
+        if (ranking["ran"] < ranking["problems"]).any():
+            caption += " A method is counted and scored on the problems that it ran on."
         if len(self.problems) == 1 and ranking["solved"].any():
             frame["Passes"] = ranking["method"].map(pairs.set_index("method")["cost"]).replace(np.inf, np.nan)
         if ranking["solved"].any() and len(self.methods) > 1:
             frame["Score"] = ranking["score"]
             caption += " The score is the cost in passes over that of the cheapest method, so 1 is best."
             if ranking["low"].notna().any():
-                frame["95% interval"] = [f"{number(r.low)}–{number(r.high)}" for r in ranking.itertuples()]
+                frame["95% interval"] = [
+                    f"{number(row.low)}–{number(row.high)}" if row.low > 0 else MISSING for row in ranking.itertuples()
+                ]
         if len(self.problems) == 1 or not ranking["solved"].any():
             frame["Reached"] = ranking["reached"].replace(np.inf, np.nan)
         if not pairs["solved"].all():
@@ -234,9 +283,7 @@ class Findings:
                 "Method": rows["method"],
                 "What broke": rows["guarantee"].where(rows["kind"] != "crash", "the run crashed"),
                 "Runs": rows["runs"],
-                "At fault": rows["blame"].map(
-                    lambda name: "the method" if name == "method" else f"the declared {name}"
-                ),
+                "At fault": rows["blame"].map(_at_fault),
                 "Evidence": rows["reason"],
             }
         )
@@ -252,18 +299,19 @@ class Findings:
         totals = applied.groupby("method").agg(how).reindex(self.methods, fill_value=0)
         totals.columns = ["Guarantees", "Held", "Violated", "Unresolved", "Not applicable"]
         reasons = np.where(totals.index.isin(claims["method"]), "none applies here", "claims none")
+        failed = totals.index.isin(self.failures.loc[self.failures["kind"] == "claim", "method"])
         verdict = np.select(
-            [totals[name] > 0 for name in ("Violated", "Held", "Unresolved")],
-            ["violated", "held", "unresolved"],
+            [totals["Violated"] > 0, failed, totals["Held"] > 0, totals["Unresolved"] > 0],
+            ["violated", "failed on an estimate", "held", "unresolved"],
             reasons,
         )
         frame = totals.reset_index(names="Method")
         frame.insert(1, "Verdict", verdict)
-        tones = frame[["Verdict"]].map(lambda word: {"held": "good", "violated": "bad"}.get(word, "muted"))
+        tones = pd.DataFrame({"Verdict": np.select([failed, verdict == "held"], ["bad", "good"], "muted")})
         caption = (
             "Every step of every run is checked against the guarantees that its method claims, and each run counts "
-            "once for each guarantee. Unresolved means that rounding was too large to tell; not applicable, that a "
-            "hypothesis is missing."
+            "once for each guarantee. Unresolved means that rounding or an estimated constant leaves it open; not "
+            "applicable, that a hypothesis is missing."
         )
         return Table("verdicts", "Verdicts by method", caption, frame, tones=tones, colours=self.colours)
 

@@ -12,6 +12,7 @@ from gdbench import analysis
 from gdbench.analysis.cost import PAIR, chosen_runs, settings_text
 from gdbench.analysis.history import gap_resolution, histories
 from gdbench.analysis.rates import MOST_SEEDS
+from gdbench.outcomes import STRANDED
 from gdbench.report import curves
 from gdbench.report.curves import Run, Window
 from gdbench.report.document import Block, Figure, Paragraph, Row, Section, Table, Tabs
@@ -70,7 +71,9 @@ class ProblemView:
         self._pairs = found.pairs[found.pairs["problem"] == name]
         self._on_gap = bool(len(runs)) and (runs["measure"] == "gap").all()
         # A gap to an estimate plunges to zero as a run passes that estimate, whether or not it has converged.
-        self._measure = "gap" if self._on_gap and self._about["f_star_source"] != "estimated" else "gradient"
+        is_guess = self._about["f_star_source"] == "estimated" and not self._about.get("f_star_uncertainty")
+        self._measure = "gap" if self._on_gap and not is_guess else "gradient"
+        self._by_lowest = (runs["solved_by"] == "lowest").any()
         if self._on_gap and self._measure == "gradient":
             runs = runs.assign(tolerance=0.0)
         rows = {row.run: row for row in runs.itertuples()}
@@ -329,8 +332,8 @@ class ProblemView:
             failed = pair.diverged + pair.error
             remarks = [
                 f"{counted(failed, 'seed')} of {pair.seeds} failed" if 0 < failed < pair.seeds else "",
-                pair.reason,
-                f"{counted(pair.stranded, 'seed')} stopped at a higher f than another method found"
+                "" if pair.reason == STRANDED else pair.reason,
+                f"{counted(pair.stranded, 'seed')} ended with a small gradient above the minimum"
                 if pair.stranded
                 else "",
                 "" if self._shared_note else pair.note,
@@ -356,9 +359,12 @@ class ProblemView:
             )
             tones.append(("bad" if failed else "" if pair.solved else "muted", "bad" if broken else ""))
         frame = pd.DataFrame(rows).replace(math.inf, math.nan).dropna(axis=1, how="all")
+        goal = "gap" if self._on_gap else "gradient norm"
+        if self._by_lowest:
+            goal = "gap to the lowest value that any run found"
         caption = (
-            f"The median cost of reaching a relative {'gap' if self._on_gap else 'gradient norm'} of "
-            f"{number(found.target)}, cheapest first. Reached is the median of that measure at the end."
+            f"The median passes until the relative {goal} is {number(found.target)}, cheapest first. "
+            "Reached is the median of that measure at the end of the budget."
         )
         return Table(
             f"{self._name}-results",

@@ -6,6 +6,7 @@ from html import escape
 from rich.cells import cell_len
 
 from gdbench.errors import printable
+from gdbench.outcomes import failure_words
 from gdbench.report.document import Card, Table
 from gdbench.report.findings import Findings, findings
 from gdbench.store.tables import Tables
@@ -13,7 +14,7 @@ from gdbench.store.tables import Tables
 _WIDTH = 80
 _TABLE_WIDTH = 100
 _NAME_WIDTH = 24
-_MOST_LINES = 5
+_MOST_LINES = 6
 
 
 def _sentence(card: Card) -> str:
@@ -29,11 +30,11 @@ def _few(lines: list[str]) -> list[str]:
 def _failures(found: Findings) -> list[str]:
     """A line for each fault. A refuted constant gets one only, since all that follows from it says the same."""
     rows = found.failures
-    rows = rows[(rows["blame"] == "method") | ~rows.duplicated(["problem", "blame"])]
+    rows = rows[rows["blame"].str.startswith("method") | ~rows.duplicated(["problem", "blame"])]
     return _few(
         [
             f"{row.method} on {row.problem}"
-            + (" crashed" if row.kind == "crash" else f": {row.guarantee} is violated")
+            + (" crashed" if row.kind == "crash" else f": {row.guarantee} {failure_words(row.verdict)}")
             + f": {row.reason}"
             for row in rows.itertuples()
         ]

@@ -16,11 +16,12 @@ from gdbench.engine.appeal import APPEAL, APPEAL_STATEMENT
 from gdbench.engine.batch import Engine
 from gdbench.engine.curves import kept_rows
 from gdbench.engine.fingerprint import fingerprint
-from gdbench.engine.options import Measure, Options
+from gdbench.engine.options import Options
 from gdbench.engine.subject import Subject
 from gdbench.engine.survey import PROBE, PROBE_STATEMENT, survey
 from gdbench.errors import InputError
 from gdbench.guarantees import AUDITS, GUARANTEES, HEADLINE
+from gdbench.measures import Measure
 from gdbench.method import Method
 from gdbench.precision import DType
 from gdbench.problem import Problem
@@ -62,7 +63,7 @@ def run(
         methods: A name, a `Method`, or an optax transformation or factory, or several.
         steps: The most steps that a run may take.
         tolerance: A run stops when its measure falls to this. 0 never stops early.
-        measure: "gap" is (f − f*)/(f₀ − f*) and "gradient" is ‖g‖/‖g₀‖. By default, the gap where it is meaningful.
+        measure: "gap" is (f − f*)/(f₀ − f*) and "gradient" is ‖g‖/‖g₀‖. By default, the gap where f* is known.
         seeds: How many. A seed picks the start and any noise, and is the same for every method.
         out: A folder to save to as the work finishes. An existing results folder is continued.
         executor: Runs the batches elsewhere, such as on a dask cluster.
@@ -109,7 +110,7 @@ def carry_out(
     ):
         subjects = list(pool.map(lambda problem: engine.subject(problem, options.dtype), problems))
         for subject in subjects:
-            options.measure_on(subject.declared, subject.problem.name)
+            options.goal_on(subject)
         names, alone = {problem.name for problem in problems}, len(problems) * len(methods) == 1
         shapes = Counter(subject.shape for subject in subjects)
         session = Session(engine, Store(), options, seeds, executor, pool, advance, timing, names, shapes, alone)

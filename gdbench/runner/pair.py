@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from gdbench.analysis import scoring
 from gdbench.engine.batch import Batch, Engine, batch_size, failed, tile_width
 from gdbench.engine.fingerprint import fingerprint
 from gdbench.engine.options import Options
+from gdbench.engine.step_size import step_sizes
 from gdbench.engine.timing import bare_run, seconds
 from gdbench.errors import InputError
 from gdbench.method import Method, Settings
@@ -28,7 +30,7 @@ from gdbench.store.part import Part
 # Runs that are to be made: the settings of each, and the columns that identify it.
 Plan = list[tuple[Settings, Row]]
 
-_OUTCOME = ["settings", "seed", "role", "status", "steps", "start_value", "value", "value_evals", "grad_evals"]
+_OUTCOME = ["run", "settings", "seed", "role", *scoring.COLUMNS]
 
 
 def _key(row: Row) -> tuple[str, int, str]:
@@ -110,7 +112,9 @@ class Pair:
         first = max(session.seeds, 1000)  # Trials use seeds that are never reported.
         trial_seeds = range(first, first + tuning.TRIAL_SEEDS)
 
-        def attempt(rates: list[float], role: str = "tuning", note: str = "", rounds: int = 1) -> list[list[Row]]:
+        def attempt(
+            rates: list[float], role: str = "tuning", note: str = "", rounds: int = 1
+        ) -> list[list[tuning.Trial]]:
             found = {}
             for variant in variants(session.engine, self._template, [settings | {name: rate} for rate in rates]):
                 variant = variant._replace(places=[(index, label) for _, label in variant.places])
@@ -120,16 +124,15 @@ class Pair:
                 runs = tuning.LATER_ROUND * len(self._seeds(variant, trial_seeds))
                 keep = trials.append if role == "tuning" else session.store.add
                 rows = self._obtain(variant, seeds, role, share, keep, note, runs)
+                tried = [tuning.Trial(row, partial(row["part"].steps_of, row["run"])) for row in rows]
                 for place, each in enumerate(variant.batch.settings):
-                    found[each[name]] = rows[place * len(seeds) : (place + 1) * len(seeds)]
+                    found[each[name]] = tried[place * len(seeds) : (place + 1) * len(seeds)]
             return [found[rate] for rate in rates]
 
         if variants(session.engine, self._template, [settings | {name: rates[0]}])[0].failure:
             attempt(rates[:1], "final", rounds=tuning.ROUNDS + 1)
         else:
-            facts = self._subject.declared
-            plateaus = not (facts.has("convex") or facts.has("pl"))
-            best, at_edge = tuning.tune(rates, attempt, session.options.tolerance if plateaus else None)
+            best, at_edge = tuning.tune(rates, attempt, self._subject.declared, session.options.target)
             if trials:
                 session.store.add(Part.joined(trials))
             attempt([best], "final", f"the best {name} is at the edge of those tried" if at_edge else "")
@@ -212,11 +215,12 @@ class Pair:
         if variant.failure:
             record = failed(len(piece), *variant.failure)
         else:
+            batch = replace(batch, step_sizes=step_sizes(session.engine, batch))
             record = workers.execute(batch, session.engine, session.executor)
         probe = session.described.result()[self.problem.name]["probe"]
         part = as_part(session.engine, batch, record, rows, self._read | variant.read, note, probe)
         part.keep(missing)
-        self._stored.update((_key(row), row) for row in part.read("runs").select(_OUTCOME).to_pylist())
+        self._stored.update((_key(row), row | {"part": part}) for row in part.read("runs").select(_OUTCOME).to_pylist())
         keep(part)
 
     def timings(self) -> Iterator[tuple[str, float]]:

@@ -27,7 +27,7 @@ def as_part(
         "problem": batch.problem.name,
         "method": method.name,
         "note": "; ".join(filter(None, [note, method.note and method.note(batch.problem)])),
-        "measure": options.measure_on(subject.declared, batch.problem.name),
+        **options.goal_on(subject)._asdict(),
         "claims": ", ".join(claim.name for claim in batch.claims),
         "knows": ", ".join(name for name in _HANDED if name in read and record.checks),
         "dtype": options.dtype,
@@ -49,7 +49,10 @@ def _checks(batch: Batch, record: Record, read: set[str], probe: Row) -> Iterato
     claimed, count = [claim.name for claim in batch.claims], len(batch.seeds)
     for block in record.checks[: len(claimed)]:  # A claim also rests on whatever the method was told.
         constants = ", ".join(dict.fromkeys([*block["constants"][0].split(", "), *sorted(read)]))
-        yield block | {"constants": np.full(count, constants, object)}
+        block = block | {"constants": np.full(count, constants, object)}
+        if read & {"f_star", "x_star"}:  # Nothing says how much a method makes of an error in these.
+            block["f_star_error"] = np.zeros(count)
+        yield block
     if not record.checks:
         for name in claimed:
             yield check_rows(count, name, "claim", "not_applicable", f"it did not run: {record.runs['reason'][0]}")

@@ -1,13 +1,18 @@
 """Fair tuning: the same range and the same number of trials for every method."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
-from gdbench.analysis.cost import is_stranded
+from gdbench.analysis import scoring
 from gdbench.engine.subject import Subject
+from gdbench.facts import Facts
+from gdbench.measures import passes
 from gdbench.runner.rows import Row
+from gdbench.trace import Columns
 
 FIRST_ROUND, LATER_ROUND, ROUNDS = 8, 4, 3
 TRIALS, TRIAL_SEEDS = FIRST_ROUND + LATER_ROUND * (ROUNDS - 1), 3
@@ -31,42 +36,66 @@ def _rounded(rate: float) -> float:
     return float(f"{rate:.3g}")
 
 
-def scores(trials: dict[float, list[Row]], tolerance: float | None) -> dict[float, tuple[int, float]]:
-    """For each rate, the median over seeds: the cost of converging, else the value reached. Failures are the worst.
+class Trial(NamedTuple):
+    """A trial's row of the runs table, and a function that reads its steps."""
 
-    With a `tolerance`, a run that met it on a plateau, well above where another rate got to, has not converged.
-    """
-    sound = ("converged", "budget")
-    lowest = [
-        min((row["value"] for row in rows if row["status"] in sound), default=math.inf)
-        for rows in zip(*trials.values(), strict=True)
-    ]
+    row: Row
+    steps: Callable[[], Columns]
 
-    def one(row: Row, best: float) -> tuple[int, float]:
-        if row["status"] not in sound:
-            return 2, 0
-        if row["status"] == "budget" or (tolerance and is_stranded(row["value"], row["start_value"], best, tolerance)):
-            return 1, row["value"]
-        return 0, max(row["value_evals"], row["grad_evals"])
 
-    return {rate: sorted(map(one, rows, lowest))[len(rows) // 2] for rate, rows in trials.items()}
+class Merit(NamedTuple):
+    """Sorts the best first: solved by their cost, then unsolved by the value reached, then failed."""
+
+    outcome: int
+    amount: float
+
+
+SOLVED, UNSOLVED, FAILED = range(3)
+
+
+def merits(trials: dict[float, list[Trial]], facts: Facts, target: float) -> dict[float, Merit]:
+    """For each rate, that of its median seed. The trials are scored against each other, as final runs are."""
+    every = [trial for seeds in trials.values() for trial in seeds]
+    stored = {name: [trial.row[name] for trial in every] for name in scoring.COLUMNS}
+    known = (facts.trusted("beta"), facts.trusted("pl"), facts.has("convex") or facts.has("pl"))
+    constants = scoring.Constants(*(np.full(len(every), each) for each in known))
+    together = np.zeros(len(every), int)
+    runs = scoring.as_runs(stored, constants, problems=together, contests=together)
+
+    def read(positions: np.ndarray) -> Iterator[scoring.Curves]:
+        for position in positions:
+            steps = every[position].steps()
+            cost = passes(steps["value_evals"], steps["grad_evals"], every[position].row["fraction"])
+            yield scoring.Curves(np.array([position]), np.zeros(1, int), steps | {"passes": cost})
+
+    scores = scoring.score(runs, [target], read)
+
+    def merit(position: int) -> Merit:
+        if not runs.sound[position]:
+            return Merit(FAILED, 0)
+        if (cost := scores.cost[position, 0]) < math.inf:
+            return Merit(SOLVED, cost)
+        return Merit(UNSOLVED, scores.value[position])
+
+    each = map(merit, range(len(every)))
+    return {rate: sorted(islice(each, len(seeds)))[len(seeds) // 2] for rate, seeds in trials.items()}
 
 
 def tune(
-    rates: list[float], attempt: Callable[[list[float]], list[list[Row]]], tolerance: float | None
+    rates: list[float], attempt: Callable[[list[float]], list[list[Trial]]], facts: Facts, target: float
 ) -> tuple[float, bool]:
     """The best rate, and whether it is still at the edge of those tried.
 
     Each later round goes outward if the best is at an edge, and otherwise looks between its neighbours.
     """
-    trials: dict[float, list[Row]] = {}
+    trials: dict[float, list[Trial]] = {}
     stride = max(rates[1] / rates[0], 10)
     for _ in range(ROUNDS):
         trials |= zip(rates, attempt(rates), strict=True)
-        score = scores(trials, tolerance)
+        score = merits(trials, facts, target)
         tried = sorted(score)
         place = min(range(len(tried)), key=lambda i: score[tried[i]])
-        if score[tried[place]] == score[tried[-1]] and score[tried[place]][0] == 1:
+        if score[tried[place]] == score[tried[-1]] and score[tried[place]].outcome == UNSOLVED:
             place = len(tried) - 1  # Every step so far was too small to change the value.
         best, at_edge = tried[place], place in (0, len(tried) - 1)
         if at_edge:

@@ -104,7 +104,8 @@ class Store:
             return [pair for pair, parts in self._by_pair.items() if parts]
 
     def rows(self, pair: tuple[str, str]) -> list[dict[str, Any]]:
-        return [row for part in self._by_pair.get(pair, ()) for row in part.read("runs").to_pylist()]
+        """A pair's stored runs, each with the `part` that holds it."""
+        return [row | {"part": part} for part in self._by_pair.get(pair, ()) for row in part.read("runs").to_pylist()]
 
     def add(self, part: Part) -> None:
         """Takes the runs of one method on one problem."""

@@ -17,17 +17,20 @@ def _schema(**groups: str) -> pa.Schema:
 
 
 RUNS = _schema(
-    string="problem method settings role status reason note measure claims knows dtype fingerprint code",
+    string="problem method settings role status reason note measure claims knows dtype fingerprint code solved_by",
     int64="run seed steps value_evals grad_evals budget order",
-    float64="value grad_norm start_value progress predicted_steps learning_rate tolerance f_star fraction",
+    float64="value grad_norm start_value progress predicted_steps learning_rate tolerance f_star fraction "
+    "lowest gap_error",
     bool="tuned",
 )
 CHECKS = _schema(
     string="guarantee kind verdict reason constants evidence",
     int64="run held unresolved violated",
-    float64="first_violation tightness left right factor",
+    float64="first_violation tightness left right factor curvature_error f_star_error",
 )
 STEPS = _schema(int64="run step value_evals grad_evals", float64="value grad_norm")
+# Columns that the first release did not write. They are read as empty.
+_OPTIONAL = {"solved_by", "lowest", "gap_error", "curvature_error", "f_star_error"}
 # Written in this order. The runs file is the last, and a part exists only once that is in place.
 KINDS = ("steps", "solutions", "checks", "runs")
 
@@ -97,10 +100,19 @@ class Part:
             raise InputError(
                 f"The results are damaged: {self.path(kind)} cannot be read ({one_line(error)})."
             ) from None
-        needed = {"runs": RUNS.names, "checks": CHECKS.names, "steps": STEPS.names}.get(kind, ["run", "x"])
-        if missing := set(needed) - set(table.column_names):
+        schema = {"runs": RUNS, "checks": CHECKS, "steps": STEPS}.get(kind)
+        absent = set(["run", "x"] if schema is None else schema.names) - set(table.column_names)
+        if missing := absent - _OPTIONAL:
             raise InputError(f"The results are damaged: {self.path(kind)} has no column {min(missing)!r}.")
-        return table
+        if schema is None or not absent:
+            return table
+        return pa.concat_tables([schema.empty_table(), table], promote_options="default")
+
+    def steps_of(self, run: int) -> dict[str, np.ndarray]:
+        """One run's columns of the steps table, which is in the order of the runs."""
+        table = self.read("steps")
+        first, end = np.searchsorted(table["run"].to_numpy(), [run, run + 1])
+        return {name: table[name][first:end].to_numpy() for name in STEPS.names}
 
     def save(self, kinds: Sequence[str] = KINDS) -> None:
         for kind in kinds:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gdbench.errors import InputError
+from gdbench.measures import passes
 from gdbench.store.blame import blamed
 from gdbench.store.folder import Store
 from gdbench.store.part import CHECKS, RUNS, STEPS, renumbered
@@ -20,7 +21,8 @@ R = TypeVar("R")
 _PROBLEMS = "dim beta mu f_star pl min_curvature local_mu local_beta"
 _DESCRIBED = "beta_source mu_source f_star_source quadratic stochastic family"
 _RUNS = """run problem method settings seed role status reason steps value_evals grad_evals passes value gap grad_norm
-    start_value measure progress predicted_steps seconds learning_rate tuned claims knows note budget tolerance dtype"""
+    start_value measure progress predicted_steps seconds learning_rate tuned claims knows note budget tolerance dtype
+    solved_by lowest"""
 _CHECKS = """run problem method guarantee verdict reason first_violation tightness held unresolved violated
     kind blame left right factor"""
 _STEPS = "run step value gap grad_norm grad_evals value_evals passes gap_bound grad_bound"
@@ -42,6 +44,10 @@ class Tables:
         requested = self.manifest.get("requested") if self.folder and self.manifest["complete"] else None
         return 0 if requested is None else len(self.runs) - requested
 
+    @property
+    def nothing_ran(self) -> bool:
+        return bool((self.runs["status"] == "skipped").all())
+
     @cached_property
     def problems(self) -> pd.DataFrame:
         described = self.manifest["problems"]
@@ -50,7 +56,7 @@ class Tables:
         return table.astype(dict.fromkeys(_PROBLEMS.split()[1:], float))
 
     @cached_property
-    def _stored(self) -> pd.DataFrame:
+    def stored(self) -> pd.DataFrame:
         """The runs in their final order, each with its part and its number there."""
         tables = [part.read("runs") for part in self._parts]
         runs = pa.concat_tables([RUNS.empty_table(), *tables]).to_pandas()
@@ -59,28 +65,37 @@ class Tables:
             runs[f"{column}_order"] = runs[column].map({name: i for i, name in enumerate(self.manifest[column + "s"])})
             if runs[f"{column}_order"].isna().any():
                 raise InputError(f"The results are damaged: some runs belong to a {column} that is not listed.")
+        # The first release stored none of these columns.
+        excess = {name: problem.get("f_star_excess", 0.0) for name, problem in self.manifest["problems"].items()}
+        runs = runs.fillna(
+            {
+                "solved_by": runs["measure"].where(runs["f_star"].notna(), "lowest"),
+                "lowest": runs["value"],
+                "gap_error": runs["problem"].map(excess).astype(float),
+            }
+        )
         keys = ["problem_order", "method_order", "role", "budget", "order", "settings", "seed"]
         return runs.sort_values(keys, ignore_index=True).rename(columns={"run": "local"})
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        runs = self._stored.fillna({"steps": 0, "value_evals": 0, "grad_evals": 0})
+        runs = self.stored.fillna({"steps": 0, "value_evals": 0, "grad_evals": 0})
         runs = runs.astype(dict.fromkeys(("steps", "value_evals", "grad_evals"), "int64"))
         return runs.assign(
             run=runs.index,
             gap=runs["value"] - runs["f_star"],
-            passes=np.maximum(runs["value_evals"], runs["grad_evals"]) * runs["fraction"],
+            passes=passes(runs["value_evals"], runs["grad_evals"], runs["fraction"]),
             seconds=runs["fingerprint"].map(self.manifest["seconds"]).astype(float),
         )[_RUNS.split()]
 
-    def _rows(self, kind: str, runs: Iterable[int] | None = None, verdict: str | None = None) -> list[pa.Table]:
+    def _rows(self, kind: str, runs: Iterable[int] | None = None, failed_only: bool = False) -> list[pa.Table]:
         """Each part's table for the chosen runs, under their final numbers, with each run's rows together."""
-        chosen = self._stored if runs is None else self._stored.loc[sorted(set(runs))]
+        chosen = self.stored if runs is None else self.stored.loc[sorted(set(runs))]
         numbers, locals_ = chosen.index.to_numpy(), chosen["local"].to_numpy()
         found = []
         for part, positions in chosen.groupby("part", sort=False).indices.items():
             table = self._store.table(self._parts[part], kind)
-            table = table if verdict is None else table.filter(pc.equal(table["verdict"], verdict))
+            table = table.filter(_has_failed(table)) if failed_only else table
             local = table["run"].to_numpy()
             final = np.full(max(local.max(initial=0), locals_[positions].max()) + 1, -1)
             final[locals_[positions]] = numbers[positions]
@@ -89,32 +104,39 @@ class Tables:
         return found
 
     def _frame(
-        self, kind: str, schema: pa.Schema, runs: Iterable[int] | None = None, verdict: str | None = None
+        self, kind: str, schema: pa.Schema, runs: Iterable[int] | None = None, failed_only: bool = False
     ) -> pd.DataFrame:
-        table = pa.concat_tables([schema.empty_table(), *self._rows(kind, runs, verdict)], promote_options="default")
+        table = pa.concat_tables(
+            [schema.empty_table(), *self._rows(kind, runs, failed_only)], promote_options="default"
+        )
         run = table["run"].to_numpy()
         return (table if (run[1:] >= run[:-1]).all() else table.take(np.argsort(run, kind="stable"))).to_pandas()
 
     @cached_property
     def checks(self) -> pd.DataFrame:
-        return self._checks(None)
+        return self._checks(failed_only=False)
+
+    @cached_property
+    def failed_checks(self) -> pd.DataFrame:
+        """The rows of `checks` that have a `blame`, found without holding the rest."""
+        return self._checks(failed_only=True)
 
     @cached_property
     def violations(self) -> pd.DataFrame:
-        """The rows of `checks` that are violated, found without holding the rest."""
-        return self._checks("violated")
+        """The rows of `checks` that are violated."""
+        return self.failed_checks[self.failed_checks["verdict"] == "violated"].reset_index(drop=True)
 
-    def _checks(self, verdict: str | None) -> pd.DataFrame:
-        checks = self._frame("checks", CHECKS, verdict=verdict)
-        named = self._stored[["problem", "method"]].take(checks["run"]).reset_index(drop=True)
+    def _checks(self, failed_only: bool) -> pd.DataFrame:
+        checks = self._frame("checks", CHECKS, failed_only=failed_only)
+        named = self.stored[["problem", "method"]].take(checks["run"]).reset_index(drop=True)
         return blamed(checks.join(named), self.manifest["problems"])[_CHECKS.split()]
 
     def steps_of(self, runs: Iterable[int] | None) -> pd.DataFrame:
         """The rows of `steps` for some runs. It reads only their files, so it suits results too large for memory."""
         steps = self._frame("steps", STEPS, runs)
-        f_star, fraction = (self._stored[name].to_numpy(float)[steps["run"]] for name in ("f_star", "fraction"))
+        f_star, fraction = (self.stored[name].to_numpy(float)[steps["run"]] for name in ("f_star", "fraction"))
         steps["gap"] = steps["value"] - f_star
-        steps["passes"] = np.maximum(steps["value_evals"], steps["grad_evals"]) * fraction
+        steps["passes"] = passes(steps["value_evals"], steps["grad_evals"], fraction)
         return steps.reindex(columns=list(dict.fromkeys([*_STEPS.split(), *sorted(steps.columns)])))
 
     @cached_property
@@ -123,9 +145,14 @@ class Tables:
 
     def solution(self, run: int) -> np.ndarray:
         """A run's last iterate, as a flat vector. `problem.layout.unflatten` gives it the problem's shapes."""
-        if run not in self._stored.index or not (table := self._rows("solutions", [run])[0]).num_rows:
+        if run not in self.stored.index or not (table := self._rows("solutions", [run])[0]).num_rows:
             raise InputError(f"There is no run {run} that took a step.")
         return np.array(table["x"][0].values)
+
+
+def _has_failed(checks: pa.Table) -> pa.Array:
+    """Marks the violations, and the claims that failed grossly on an estimated constant."""
+    return pc.or_kleene(pc.equal(checks["verdict"], "violated"), pc.is_finite(checks["first_violation"]))
 
 
 def remembered(function: Callable[Concatenate[Tables, P], R]) -> Callable[Concatenate[Tables, P], R]:

@@ -27,7 +27,7 @@ def run(problem, method, gaps, status=None, *, evals=1, settings=None, checks=No
     row = dict.fromkeys(["reason", "note", "claims", "knows", "fingerprint", "code"], "") | {
         **{"problem": problem, "method": method, "settings": json.dumps(settings), "seed": 0, "role": "final"},
         **{"measure": "gap", "dtype": "float64", "budget": 1000, "tolerance": TOLERANCE, "order": 0},
-        **{"f_star": 0.0, "fraction": 1.0, "tuned": False, "run": 0},
+        **{"f_star": 0.0, "fraction": 1.0, "tuned": False, "run": 0, "gap_error": 0.0},
         "learning_rate": settings.get("learning_rate"),
         "status": status or ("converged" if gaps[-1] <= TOLERANCE else "budget"),
     }

@@ -37,7 +37,7 @@ def test_the_bound_covers_the_true_error(name):
     points = np.random.default_rng(1).standard_normal((40, 6)).astype(np.float32)
     pairs = [(coarse.objective(x), fine.objective(x)) for x in points]
     true = np.array([[abs(a[0] - b[0]), np.linalg.norm(a[1] - b[1])] for a, b in pairs])
-    ratios = true / coarse.errors(points)
+    ratios = true / coarse.noise.errors(points)
     assert coarse.unbounded == ""
     assert ratios.max() <= 1
     assert ratios.max(axis=0).min() > 1e-4
