@@ -194,5 +194,13 @@ class Engine:
 
 def identity(settings: Settings) -> Hashable:
     """Tells settings apart by value where they have one, and otherwise as objects."""
-    plain = (bool, int, float, str, tuple, type(None))
-    return tuple((name, repr(value) if isinstance(value, plain) else id(value)) for name, value in settings.items())
+
+    def of(value: Any) -> Hashable:
+        if type(value) is tuple:
+            return tuple(map(of, value))
+        # Only these types have a text that leaves nothing out.
+        if type(value) in (bool, int, float, str, type(None)):
+            return repr(value)
+        return id(value)
+
+    return tuple((name, of(value)) for name, value in settings.items())

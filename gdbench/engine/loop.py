@@ -10,13 +10,13 @@ import numpy as np
 from jax import lax
 
 from gdbench.engine.counted import Counted
-from gdbench.engine.fingerprint import fingerprint, structure
+from gdbench.engine.fingerprint import program_fingerprint
 from gdbench.engine.subject import Subject
 from gdbench.flow import loop_sources, sources
 from gdbench.lazy import lazy
 from gdbench.method import Method, Settings
 from gdbench.oracle import Evaluation, Oracle
-from gdbench.precision import DType, equations, has_callback, is_key, working
+from gdbench.precision import DType, equations, is_key, working
 from gdbench.program import Program, trace
 from gdbench.trace import PRODUCTS, Columns, product_terms
 
@@ -249,11 +249,8 @@ class Stepper:
 
     @lazy
     def fingerprint(self) -> str:
-        """Identifies `init` and `step` at any width. "" if they have a callback, whose work no program shows."""
-        programs = (self._init.traced, self._step.traced)
-        if any(has_callback(program.jaxpr) for program in programs):
-            return ""
-        return fingerprint([list(structure(program.jaxpr)) for program in programs], self.arrays)
+        """Identifies `init` and `step` at any width. "" if they do work that no program shows, as a callback does."""
+        return program_fingerprint([self._init.traced.jaxpr, self._step.traced.jaxpr], self.arrays)
 
     def start(self, starts: np.ndarray, settings: Sequence[Settings], seeds: Sequence[int]) -> Lane:
         """Lanes before their first step, on the host."""

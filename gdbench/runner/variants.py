@@ -84,7 +84,7 @@ def code(engine: Engine, variant: Variant) -> str:
     if variant.failure:
         return ""
     subject, stepper = engine.subject(batch.problem, batch.options.dtype), engine.stepper(batch)
-    # What a callback or a user's own guarantee does is in no program text.
+    # What a callback, a batching rule or a user's own guarantee does is in no program text.
     if subject.opaque or not stepper.fingerprint or any(GUARANTEES.get(c.name) is not c for c in batch.claims):
         return ""
     claims = ([claim.name for claim in batch.claims], batch.textbook)
