@@ -31,9 +31,32 @@ def is_transformation(value: Any) -> bool:
     return callable(getattr(value, "init", None)) and callable(getattr(value, "update", None))
 
 
-def _find(state: Any, kinds: Any) -> Any:
+def _find_all(state: Any, kinds: Any) -> list[Any]:
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kinds))
-    return next((node for node in nodes if isinstance(node, kinds)), None)
+    return [node for node in nodes if isinstance(node, kinds)]
+
+
+def _find(state: Any, kinds: Any) -> Any:
+    return next(iter(_find_all(state, kinds)), None)
+
+
+def _is_made_by(function: Any, factory: Callable[..., Any]) -> bool:
+    """Whether the function is one of those that `factory` defines in its body."""
+    code = getattr(function, "__code__", None)
+    return code is not None and any(code is constant for constant in inspect.unwrap(factory).__code__.co_consts)
+
+
+def _final_search(update: Any, state: Any) -> Any:
+    """The state of the optax line search that has the last word on the step, or None if there may be none.
+
+    Only then is the next iterate the point where the search ended. A chain hands each member the parameters and the
+    loss unchanged. Any other wrapper may alter those, or the search's step.
+    """
+    if _is_made_by(update, optax.chain):
+        members = inspect.getclosurevars(update).nonlocals.get("update_fns")
+        return _final_search(members[-1], state[-1]) if members else None
+    searches = (optax.scale_by_zoom_linesearch, optax.scale_by_backtracking_linesearch)
+    return state if any(_is_made_by(update, search) for search in searches) else None
 
 
 @dataclass(frozen=True)
@@ -47,9 +70,11 @@ class _Adapter:
         return self.factory(**({"key": f.key} if self.takes_key else {}) | settings)
 
     def init(self, x0: Array, f: Oracle, **settings: Any) -> Any:
-        state = self._build(f, settings).init(f.layout.unflatten(x0))
-        if isinstance(state, optax.LookaheadState):
-            return state, optax.LookaheadParams(x0, x0)
+        transformation = self._build(f, settings)
+        params = f.layout.unflatten(x0)
+        state = transformation.init(params)
+        if _find(state, optax.LookaheadState) is not None:
+            return _lookahead_state(transformation, state, params, f), optax.LookaheadParams(x0, x0)
         apart = _find(state, optax.contrib.ScheduleFreeState) is not None or bool(f.claims & _ABOUT_X)
         return state, x0 if apart else None
 
@@ -59,32 +84,65 @@ class _Adapter:
         transformation = self._build(f, settings)
         if isinstance(held, optax.LookaheadParams):
             params = optax.LookaheadParams(*map(unflatten, held))
-            updates, state = transformation.update(unflatten(f.grad(held.fast)), state, params)
+            value, gradient = f.value_and_grad(held.fast)
+            updates, state = _update(transformation, unflatten(gradient), state, params, value, f)
             held = optax.LookaheadParams(*map(flatten, optax.apply_updates(params, updates)))
             return held.slow, (state, held)
 
         point = x if held is None else held
         params = unflatten(point)
-        value, gradient = _evaluate(point, state, f)
+        value, gradient = _evaluate(point, _final_search(transformation.update, state), f)
         updates, state = _update(transformation, unflatten(gradient), state, params, value, f)
         params = optax.apply_updates(params, updates)
         if held is None:
             return flatten(params), (state, None)
-        if (averaging := _find(state, optax.contrib.ScheduleFreeState)) is not None:
-            return flatten(optax.contrib.schedule_free_eval_params(averaging, params)), (
-                state,
-                flatten(params),
-            )
+        if _find(state, optax.contrib.ScheduleFreeState) is not None:
+            return flatten(_averaged(params, state)), (state, flatten(params))
         return point - gradient / f.beta if f.has("smooth") else flatten(params), (state, flatten(params))
 
 
-def _evaluate(point: Array, state: Any, f: Oracle) -> tuple[Array, Array]:
-    """The value and gradient, taken from a line search that has just computed them if there is one."""
-    search = _find(state, _LINE_SEARCHES)
+def _lookahead_state(transformation: Any, state: Any, params: Any, f: Oracle) -> Any:
+    """The first state of a transformation with a lookahead in it, given its `state` for the plain parameters.
+
+    What follows a lookahead in a chain works on fast and slow parameters together, and what precedes it on one set.
+    """
+    paired = optax.LookaheadParams(params, params)
+    value = jnp.zeros((), f.layout.flatten(params).dtype)
+    try:
+        jax.eval_shape(lambda: _update(transformation, params, state, paired, value, f))
+    except (TypeError, ValueError):
+        return transformation.init(paired)
+    return state
+
+
+def _averaged(params: Any, state: Any) -> Any:
+    """The parameters, with each that a schedule-free optimiser is in charge of replaced by its average."""
+
+    def is_masked(node: Any) -> bool:
+        return isinstance(node, optax.MaskedNode)
+
+    tree: Any = jax.tree.structure(params)
+    leaves = jax.tree.leaves(params)
+    for averaging in _find_all(state, optax.contrib.ScheduleFreeState):
+        z_leaves, z_tree = jax.tree.flatten(averaging.z, is_leaf=is_masked)
+        if tree != z_tree:  # A wrapper has rearranged the parameters, and only it knows how.
+            continue
+        for index, z in enumerate(z_leaves):
+            if not is_masked(z) and z.shape == leaves[index].shape:
+                leaves[index] = optax.contrib.schedule_free_eval_params(averaging._replace(z=z), leaves[index])
+    return tree.unflatten(leaves)
+
+
+def _evaluate(point: Array, search: Any, f: Oracle) -> tuple[Array, Array]:
+    """The value and gradient, taken from the state of a line search that ended at `point` if there is one."""
     if search is None or search.grad is None or not f.has("exact_gradients"):
         return f.value_and_grad(point)
+    is_known = jnp.isfinite(search.value)
+    if isinstance(search, optax.ScaleByBacktrackingLinesearchState):
+        # After an infinite error it stays where it was, yet stores the value and gradient of its last trial.
+        is_known &= jnp.isfinite(search.info.decrease_error)
     known = search.value.astype(point.dtype), f.layout.flatten(search.grad)
-    return jax.lax.cond(jnp.isfinite(search.value), lambda: known, lambda: f.value_and_grad(point))
+    return jax.lax.cond(is_known, lambda: known, lambda: f.value_and_grad(point))
 
 
 def _update(transformation: Any, gradient: Any, state: Any, params: Any, value: Array, f: Oracle) -> tuple[Any, Any]:
