@@ -44,10 +44,18 @@ def gd(step: Lengths = TEXTBOOK_STEP, *, name: str = "") -> Method:
     return Method(step=_gd_step, name=name, settings={"step": step}, claims=claims)
 
 
+def _armijo_init(x0: Array, f: Oracle, **_: Array) -> Array:
+    """The state is the value at the iterate, which is only of use with exact gradients."""
+    return f(x0) if f.has("exact_gradients") else jnp.zeros((), x0.dtype)
+
+
 def _armijo_step(
     x: Array, value: Array, f: Oracle, initial_step: Array, shrink: Array, c: Array
 ) -> tuple[Array, Array]:
-    gradient = f.grad(x)
+    if f.has("exact_gradients"):
+        gradient = f.grad(x)
+    else:  # The last step's value may be that of another minibatch.
+        value, gradient = f.value_and_grad(x)
 
     def trial(step: Array) -> tuple[Array, Array]:
         return step, f(x - step * gradient)
@@ -72,7 +80,7 @@ def armijo(
 ) -> Method:
     """Backtracking: the first step η of η₀, tη₀, t²η₀, … that lowers f by c·η‖g‖². It needs no constant."""
     return Method(
-        lambda x0, f, **_: f(x0),
+        _armijo_init,
         _armijo_step,
         name=name,
         settings={"initial_step": initial_step, "shrink": shrink, "c": c},
