@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from gdbench import families
+from gdbench import families, naming
 from gdbench.errors import InputError, one_line, unknown
 from gdbench.guarantee import Guarantee
 from gdbench.guarantees import GUARANTEES
@@ -176,24 +176,13 @@ def named_problems(problems: Sequence[Problem]) -> list[Problem]:
 
 
 def named_methods(methods: Sequence[Method]) -> list[Method]:
-    """Refuses a name given twice. Unnamed methods that share a label are told apart by their settings."""
-    labels = Counter(method.name or method.label for method in methods)
-    named: dict[str, Method] = {}
-    for method in methods:
-        name = method.name or method.label
-        if not method.name and labels[name] > 1:
-            shown = (
-                f"{key}={value}" for key, value in method.settings.items() if isinstance(value, int | float | list)
-            )
-            name = f"{name}({words})" if (words := ", ".join(shown)) else name
-            if name in named and not method.settings and not method.tuned and name not in BUILT_IN:
-                name = f"{name} #{sum(other.startswith(name) for other in named) + 1}"
-        if name in named:
-            raise InputError(f"Two methods are named {name!r}. Give each its own `name`, or `label` in a suite.")
+    """Refuses a name given twice. Unnamed methods that share a label are named by what tells them apart."""
+    named = []
+    for method, name in zip(methods, naming.names(methods), strict=True):
         if method.tuned and method.claims:  # A claim is made at the textbook step, so there is nothing to tune.
             method = at_textbook_step(method)
-        named[name] = dataclasses.replace(method, name=name)
-    return list(named.values())
+        named.append(dataclasses.replace(method, name=name))
+    return named
 
 
 def at_textbook_step(method: Method) -> Method:

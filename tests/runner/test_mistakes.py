@@ -77,5 +77,10 @@ def test_an_executor_that_would_hang_is_refused():
 def test_unnamed_methods_and_problems_are_told_apart():
     problems = [gb.Problem(square, [1.0], beta=2), gb.Problem(square, [2.0], beta=2)]
     runs = gb.run(problems, ["gd", gb.methods.gd(0.1), optax.adam(0.1), optax.adam(0.2)], steps=2).runs
-    assert runs["method"].unique().tolist() == ["gd", "gd(step=0.1)", "adam", "adam #2"]
+    assert runs["method"].unique().tolist() == [
+        "gd",
+        "gd(step=0.1)",
+        "adam(learning_rate=0.1)",
+        "adam(learning_rate=0.2)",
+    ]
     assert runs["problem"].unique().tolist() == ["square", "square #2"]
