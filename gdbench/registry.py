@@ -64,7 +64,7 @@ def load_spec(spec: str, base: Path = Path()) -> Any:
     return found[name]
 
 
-def _call(function: Any, what: str, **arguments: Any) -> Any:
+def _call(function: Any, what: str, /, **arguments: Any) -> Any:
     try:
         return function(**arguments)
     except InputError:
@@ -100,7 +100,7 @@ def as_problem(given: Any, base: Path = Path(), /, **arguments: Any) -> Problem:
 
 
 def as_method(given: Any, base: Path = Path(), /, claims: Claims | None = None, **settings: Any) -> Method:
-    """A Method from itself, a registered name, a SPEC, or an optax transformation or factory."""
+    """A Method from itself, a registered name, a SPEC, an optax transformation, or a factory of either kind."""
     if isinstance(given, str) and is_spec(given):
         method = _configured(load_spec(given, base), settings)
         method = dataclasses.replace(method, label=given.rpartition(":")[2])
@@ -127,14 +127,33 @@ def _configured(given: Any, settings: dict[str, Any]) -> Method:
                 else InputError(f"Unknown method {given!r}. Did you mean {short[near]!r}?")
             )
         return optax_catalogue.baseline(short[given], **settings)
-    if inspect.isfunction(given) and (not inspect.signature(given).parameters or _returns_method(given)):
-        built = _call(given, given.__name__, **settings)
-        return built if isinstance(built, Method) else dataclasses.replace(_configured(built, {}), label=given.__name__)
+    if callable(given) and not optax_adapter.is_transformation(given):
+        return _from_factory(given, settings)
     return optax_adapter.from_optax(given, **settings)
 
 
-def _returns_method(function: Any) -> bool:
-    return "Method" in str(inspect.signature(function).return_annotation)
+def _from_factory(factory: Any, settings: dict[str, Any]) -> Method:
+    """Calls a factory to see what it makes. One that makes optax transformations is called again for each run."""
+    from gdbench.methods import optax_adapter
+
+    function = getattr(factory, "func", factory)
+    label = getattr(function, "__name__", type(function).__name__)
+    takes_nothing = inspect.isfunction(factory) and not inspect.signature(factory).parameters
+    try:
+        built = _call(factory, label, **settings)
+    except InputError as failure:
+        if takes_nothing:
+            raise
+        # An optax factory may lack its learning rate, or have been given a whole grid.
+        try:
+            return optax_adapter.from_optax(factory, **settings)
+        except optax_adapter.ReturnsMethod:
+            raise failure from failure.__cause__
+    if isinstance(built, Method):
+        return built
+    if takes_nothing:
+        return dataclasses.replace(_configured(built, {}), label=label)
+    return optax_adapter.from_optax(factory, **settings)
 
 
 def claims_of(method: Method) -> tuple[tuple[Guarantee, ...], bool]:

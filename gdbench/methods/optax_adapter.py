@@ -27,6 +27,10 @@ _ABOUT_X = {
 }
 
 
+class ReturnsMethod(InputError):
+    """A factory that was taken for one of optax transformations makes a `Method`."""
+
+
 def is_transformation(value: Any) -> bool:
     return callable(getattr(value, "init", None)) and callable(getattr(value, "update", None))
 
@@ -192,7 +196,8 @@ def _tried(factory: Callable[..., Any], label: str, settings: dict[str, Any]) ->
         place = f" at {Path(frame.filename).name} line {frame.lineno}" if frame else ""
         raise InputError(f"{label} fails{place}: {one_line(error)}") from error
     if not is_transformation(built):
-        raise InputError(f"{label} must return an optax transformation, and it returned {type(built).__name__}.")
+        mistake = ReturnsMethod if isinstance(built, Method) else InputError
+        raise mistake(f"{label} must return an optax transformation, and it returned {type(built).__name__}.")
     return built
 
 
