@@ -48,8 +48,13 @@ def pythons(session: nox.Session) -> None:
 
 @nox.session
 def stress(session: nox.Session) -> None:
-    """The whole rounding grid, and every planted bug."""
-    files = ("tests/engine/test_stress.py", "tests/verification/test_planted_bugs.py")
+    """Both stress grids, every planted bug, and every "solved" in two bundled suites."""
+    files = (
+        "tests/engine/test_stress.py",
+        "tests/engine/test_wrong_methods.py",
+        "tests/verification/test_planted_bugs.py",
+        "tests/test_solved_suites.py",
+    )
     module(session, "pytest", "-q", "--full", *files, *session.posargs)
 
 

@@ -52,10 +52,6 @@ def equations(jaxpr: Any) -> Iterator[Any]:
             yield from equations(inner)
 
 
-def has_callback(jaxpr: Any) -> bool:
-    return any("callback" in equation.primitive.name for equation in equations(jaxpr))
-
-
 def held_arrays(closed: Any) -> list[Any]:
     """The constants of a program and of the jitted functions that it calls."""
     inner = [equation.params.get("jaxpr") for equation in equations(closed.jaxpr)]

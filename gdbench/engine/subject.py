@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdbench.engine.fingerprint import fingerprint
+from gdbench.engine.fingerprint import fingerprint, program_fingerprint
 from gdbench.engine.noise import Noise
 from gdbench.errors import InputError
 from gdbench.facts import Facts, best_pl
@@ -33,9 +33,12 @@ class Subject:
         self.sample = self._trace_sample()
         self.monitors = self._trace_monitors()
         programs = [objective.program, *(self._program(t, *e) for t, e in self._extra_programs())]
-        self.opaque = any(program.opaque for program in programs)
+        # Losses that lower alike can still differ under `vmap` or a second derivative, which their equations show.
+        equations = program_fingerprint([objective.evaluate.jaxpr, *(t.jaxpr for t, _ in self._extra_programs())], ())
+        self.opaque = not equations or any(program.opaque for program in programs)
         self.shape = (
             *(program.digest for program in programs),
+            equations,
             objective.layout,
             id(self) if self.opaque else 0,
         )

@@ -15,11 +15,10 @@ from pydantic import Field
 
 from gdbench.errors import InputError, one_line, unknown
 from gdbench.guarantees import accelerated
-from gdbench.method import Claims, Method, Oracle, grid, per_problem
+from gdbench.method import RATE_NAMES, Claims, Method, Oracle, grid, per_problem
 from gdbench.precision import working
 from gdbench.validation import checked
 
-_RATE_NAMES = ("learning_rate", "lr", "step_size")
 _LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 # These theorems are about x_k, and optax stores the gradient point y_k.
 _ABOUT_X = {
@@ -218,7 +217,7 @@ def _taken(settings: dict[str, Any], signature: Mapping[str, inspect.Parameter],
             # A suite file has no tuples, and betas = [0.9, 0.99] is no grid.
             nested = all(isinstance(item, list | tuple) for item in given)
             taken[key] = [tuple(item) for item in given] if nested else tuple(given)
-        for each in grid({key: given}) if key in _RATE_NAMES else ():
+        for each in grid({key: given}) if key in RATE_NAMES else ():
             if not (callable(each[key]) or isinstance(each[key], per_problem | None)):
                 checked(key, each[key], Annotated[float, Field(ge=0, strict=True)])
     return taken
@@ -246,7 +245,7 @@ def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, 
     signature = inspect.signature(optimizer).parameters
     settings = _taken(settings, signature, label)
     bound = getattr(optimizer, "keywords", {})
-    rate = next((key for key in _RATE_NAMES if key in signature and key not in bound), None)
+    rate = next((key for key in RATE_NAMES if key in signature and key not in bound), None)
     takes_key = "key" in signature and not {"key", "seed"} & settings.keys()
     stand_ins: dict[str, Any] = ({rate: 1.0} if rate else {}) | ({"key": jax.random.key(0)} if takes_key else {})
     for key, p in signature.items():
@@ -254,7 +253,7 @@ def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, 
             raise InputError(f"{label} needs a value for {key}: give it as a setting.")
     if _has_line_search(_tried(optimizer, label, stand_ins | settings)) and rate and rate not in settings:
         settings, rate = settings | ({rate: 1.0} if signature[rate].default is inspect.Parameter.empty else {}), None
-    untunable = not (is_optax or settings or bound or set(_RATE_NAMES) & signature.keys())
+    untunable = not (is_optax or settings or bound or set(RATE_NAMES) & signature.keys())
     note = (lambda _: "not tuned, since it takes no learning_rate") if untunable else None
     adapter = _Adapter(optimizer, takes_key)
     return Method(

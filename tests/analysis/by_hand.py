@@ -37,8 +37,10 @@ def run(problem, method, gaps, status=None, *, evals=1, settings=None, checks=No
         steps = {"run": 0 * k, "step": k, "value_evals": evals * k, "grad_evals": k}
         steps |= {"value": row["f_star"] + gaps, "grad_norm": np.sqrt(np.abs(gaps))}
         row |= {name: steps[name][-1] for name in ("value_evals", "grad_evals", "value", "grad_norm")}
-        row |= {"steps": k[-1], "start_value": steps["value"][0], "progress": gaps[-1] / gaps[0]}
-    blank = {field.name: [""] if field.type == "string" else [0] for field in CHECKS} | {"factor": [np.nan]}
+        row |= {"steps": k[-1], "start_value": steps["value"][0], "lowest": np.nanmin(steps["value"])}
+        row["progress"] = columns.get("progress", gaps[-1] / gaps[0])
+    blank = {field.name: [""] if field.type == "string" else [0] for field in CHECKS}
+    blank |= {"factor": [np.nan], "first_violation": [np.nan]}
     verdicts = [
         blank | {"guarantee": [name], "kind": ["claim"], "verdict": [verdict], "held": [int(verdict == "held")]}
         for name, verdict in (checks or {"descent_lemma": "not_applicable"}).items()

@@ -70,13 +70,13 @@ def test_minibatches_cost_their_share_of_a_pass():
 
 def test_every_analysis_counts_the_same_failures():
     found, expected = three_by_four(), {"a": 2, "b": 3, "c": 2}
-    costs = analysis.cost_to_tolerance(found, [1e-8])
+    costs, ran = analysis.cost_to_tolerance(found, [1e-8]), np.array([3, 4, 4])
     for counts in (
         analysis.ranking(found).set_index("method")["solved"],
         analysis.chosen_settings(found).groupby("method")["solved"].sum(),
         costs.groupby("method")["solved"].sum(),
-        analysis.performance_profile(found).groupby("method")["share"].max() * 4,
-        analysis.data_profile(found).groupby("method")["share"].max() * 4,
+        analysis.performance_profile(found).groupby("method")["share"].max() * ran,
+        analysis.data_profile(found).groupby("method")["share"].max() * ran,
     ):
         assert counts.to_dict() == expected
 
@@ -140,3 +140,46 @@ def test_changing_an_answer_does_not_change_the_next():
     first = analysis.chosen_settings(found)
     first.loc[0, "cost"] = -1
     assert analysis.chosen_settings(found)["cost"].tolist() == [10]
+
+
+def solved(found):
+    return analysis.chosen_settings(found).set_index("method")["solved"].to_dict()
+
+
+def unknown_minimum(method, values, status="budget", **columns):
+    part = run("p", method, values, status, measure="gradient", solved_by="lowest", **columns)
+    runs = part.tables["runs"]
+    part.tables["runs"] = runs.set_column(runs.schema.get_field_index("f_star"), "f_star", [[math.nan]])
+    return part
+
+
+def test_the_lowest_value_of_any_run_stands_in_for_an_unknown_minimum():
+    found = results(
+        unknown_minimum("best", [11, 2, 1 + 1e-6, 1 + 1e-8, 1]),
+        unknown_minimum("near", [11, 1 + 5e-8, 1 + 5e-8]),
+        unknown_minimum("plateau", [11, 1 + 2e-7], "converged"),
+        unknown_minimum("passing", [11, 1, 3]),
+        unknown_minimum("overflow", [11, -1e9, np.nan], "diverged"),
+    )
+    costs = analysis.chosen_settings(found).set_index("method")["cost"]
+    assert costs.to_dict() == {"best": 3, "near": 1} | dict.fromkeys(["plateau", "passing", "overflow"], math.inf)
+    assert "the lowest value that any run found stands in" in " ".join(str(found).split())
+
+
+def test_a_start_that_no_run_left_is_not_a_minimum():
+    assert solved(results(unknown_minimum("still", [5, 5, 5]))) == {"still": False}
+
+
+def test_no_method_gets_more_passes_than_one_that_ran_out_of_steps():
+    plain = run("p", "plain", np.geomspace(1, 1e-2, 1001))
+    found = results(plain, run("p", "within", 100, evals=10), run("p", "packed", 101, evals=10))
+    assert solved(found) == {"plain": False, "within": True, "packed": False}
+    assert "Over budget" in str(found)
+    assert solved(results(run("p", "packed", 101, evals=10))) == {"packed": True}
+
+
+def test_unsolved_methods_are_compared_at_equal_passes():
+    plain, packed = np.geomspace(1, 1e-2, 1001), np.geomspace(1, 1e-5, 1001)
+    ranking = analysis.ranking(results(run("p", "packed", packed, evals=10), run("p", "plain", plain)))
+    assert ranking["method"].tolist() == ["plain", "packed"]
+    assert ranking["reached"].tolist() == pytest.approx([1e-2, packed[100]])

@@ -14,7 +14,7 @@ def points(profile):
 def test_performance_profile_worked_out_by_hand():
     # The least costs are 10, 20 and 30, so the ratios are a: 1, 2; b: 2, 1, 1; c: 4, 1.
     assert points(analysis.performance_profile(three_by_four())) == {
-        "a": [(1, 0.25), (2, 0.5)],
+        "a": [(1, 1 / 3), (2, 2 / 3)],
         "b": [(1, 0.5), (2, 0.75)],
         "c": [(1, 0.25), (4, 0.5)],
     }
@@ -22,7 +22,7 @@ def test_performance_profile_worked_out_by_hand():
 
 def test_data_profile_worked_out_by_hand():
     assert points(analysis.data_profile(three_by_four())) == {
-        "a": [(0, 0), (10, 0.25), (40, 0.5)],
+        "a": [(0, 0), (10, 1 / 3), (40, 2 / 3)],
         "b": [(0, 0), (20, 0.5), (30, 0.75)],
         "c": [(0, 0), (30, 0.25), (40, 0.5)],
     }
@@ -32,8 +32,9 @@ def test_ranking_worked_out_by_hand():
     # No method solved p4, which is left out. A failure is charged twice the budget of 1,000.
     ranking = analysis.ranking(three_by_four())
     assert ranking["method"].tolist() == ["b", "a", "c"]
-    products = [2 * 1 * 1, 1 * 2 * 2000 / 30, 4 * 2000 / 20 * 1]
-    assert ranking["score"].tolist() == pytest.approx(np.cbrt(products))
+    # Nor is a scored on p3, where it was skipped.
+    assert ranking["score"].tolist() == pytest.approx([np.cbrt(2 * 1 * 1), np.sqrt(1 * 2), np.cbrt(4 * 2000 / 20 * 1)])
+    assert ranking["ran"].tolist() == [4, 3, 4]
     assert ranking["fastest"].tolist() == [2, 1, 1]
 
 
@@ -64,3 +65,8 @@ def test_where_nothing_is_solved_the_furthest_wins():
     ranking = analysis.ranking(results(run("p", "a", [1, 0.1]), run("p", "b", [1, 1e-3])))
     assert ranking["method"].tolist() == ["b", "a"]
     assert ranking["score"].isna().all()
+
+
+def test_a_method_that_ran_nowhere_is_ranked_last():
+    found = results(run("p", "a", [], "skipped", reason="needs a quadratic"), run("p", "b", 9), run("p", "c", [1, 0.5]))
+    assert analysis.ranking(found)["method"].tolist() == ["b", "c", "a"]

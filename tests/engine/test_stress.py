@@ -15,6 +15,7 @@ from jax import lax
 
 import gdbench as gb
 from gdbench.guarantees import GUARANTEES
+from tests.engine import written_losses
 
 
 def diagonal(x, d):
@@ -147,6 +148,13 @@ QUICK = {
 SHAPES = list(itertools.product(LOSSES, (1, 2, 12, 100), ("float64", "float32")))
 
 
+def share_resolved(problem, dtype):
+    """Of the descent lemma, over ten short steps."""
+    short = gb.methods.gd(gb.per_problem(lambda p: 0.1 / p.beta))
+    checks = gb.run(problem, short, steps=10, tolerance=0, dtype=dtype).checks
+    return checks.query("guarantee == 'descent_lemma'")["held"].item() / 10
+
+
 @pytest.mark.parametrize(("name", "dim", "dtype"), SHAPES)
 def test_true_constants_are_never_violated(name, dim, dtype, full, record_property):
     if not full and (name, dim, dtype) not in QUICK:
@@ -159,8 +167,27 @@ def test_true_constants_are_never_violated(name, dim, dtype, full, record_proper
     checks = results.checks
     assert not checks["reason"].str.contains("no accusation").any()
     assert checks["held"].sum() > 0
+    # With no offset and no far minimiser, rounding must leave most of the first steps resolved.
+    plain = problem(name, dim, dtype, 1e2 if dim > 1 else 1, 1.0, 0.0, 0)
+    assert share_resolved(plain, dtype) >= 0.5
     record_property("runs", int((results.runs["status"] != "skipped").sum()))
     record_property("verdicts", int(checks[["held", "unresolved"]].sum().sum()))
+
+
+QUICK_WRITTEN = {("tanh_scan_40", "float32"), ("solve_varying", "float64"), ("callback_log_cosh", "float64")}
+# One of each kind: fixed steps, momentum, a potential, two line searches, and a path for the audits alone.
+FEWER_METHODS = [METHODS[0], "chebyshev", "nesterov_strongly_convex", "armijo", "exact_line_search", METHODS[-3]]
+
+
+@pytest.mark.parametrize(("name", "dtype"), list(itertools.product(written_losses.LOSSES, ("float64", "float32"))))
+def test_no_way_to_write_a_loss_raises_a_false_alarm(name, dtype, full, record_property):
+    if not full and (name, dtype) not in QUICK_WRITTEN:
+        pytest.skip("part of the full grid")
+    written = written_losses.LOSSES[name]()
+    results = gb.run(written, FEWER_METHODS, steps=400, tolerance=0, dtype=dtype)
+    results.assert_ok()
+    assert share_resolved(written, dtype) >= 0.8
+    record_property("runs", int((results.runs["status"] != "skipped").sum()))
 
 
 def test_the_grid_reaches_every_guarantee():

@@ -9,6 +9,8 @@ import optax
 import pytest
 
 import gdbench as gb
+from gdbench.constants import Constant
+from gdbench.guarantees.descent import descent_lemma
 
 F = gb.families
 BOYD = {"eigenvalues": [1, 10], "rotate": False, "x0": [10, 1]}
@@ -102,12 +104,20 @@ def test_an_estimated_beta_never_yields_a_violation():
     problem = gb.Problem(lambda x: jnp.sum(jnp.sqrt(1 + x * x)), [3.0], beta="estimate", mu=0)
     assert (problem.beta, problem.beta.source) == (pytest.approx(10**-1.5), "estimated")
     results = gb.run(problem, "gd", steps=20)
-    assert results.ok
-    assert row(results, "descent_lemma")["verdict"] == "unresolved"
-    assert "beta is only an estimate" in row(results, "descent_lemma")["reason"]
+    assert results.violations.empty
+    assert row(results, "descent_lemma")[["verdict", "blame"]].tolist() == ["unresolved", "method or beta"]
+    assert not results.ok
+    assert "either it or the method is wrong" in " ".join(str(results).split())
 
 
-def test_a_suspect_step_through_a_callback_is_unresolved():
+def test_an_estimate_that_is_off_by_a_hair_or_is_not_relied_on_is_ok():
+    hair = gb.Problem(lambda x: x @ x / 2, [1.0], beta=Constant(1 - 1e-6, "estimated"))
+    assert gb.run(hair, "gd", steps=5).ok
+    far_off = gb.Problem(lambda x: jnp.sum(jnp.sqrt(1 + x * x)), [3.0], beta="estimate")
+    assert gb.run(far_off, optax.adam(0.5), steps=20).ok
+
+
+def test_a_wrong_beta_is_caught_through_a_callback():
     @jax.custom_vjp
     def loss(x):
         return jax.pure_callback(
@@ -117,9 +127,7 @@ def test_a_suspect_step_through_a_callback_is_unresolved():
     loss.defvjp(lambda x: (loss(x), x), lambda x, cotangent: (cotangent * x,))
     assert row(gb.run(gb.Problem(loss, [1.0], beta=2), "gd", steps=5), "descent_lemma")["verdict"] == "held"
     results = gb.run(gb.Problem(loss, [1.0], beta=0.6), "gd", steps=5)
-    assert results.ok
-    assert row(results, "descent_lemma")["verdict"] == "unresolved"
-    assert "pure_callback" in row(results, "descent_lemma")["reason"]
+    assert row(results, "descent_lemma")[["verdict", "blame"]].tolist() == ["violated", "beta"]
 
 
 def test_steps_below_rounding_are_counted_and_never_held():
@@ -253,3 +261,96 @@ def test_costs_at_looser_tolerances_allow_for_an_inexact_minimiser():
     results = gb.run(problem, "nesterov_strongly_convex", steps=3000)
     step = gb.analysis.cost_to_tolerance(results, [1e-6])["steps"].item()
     assert results.steps["value"][step] <= 1e-6 * results.runs["start_value"][0]
+
+
+@pytest.mark.parametrize("mean", [1e3, 1e5])
+def test_casting_data_to_float32_refutes_nothing_and_hides_no_climb(mean):
+    table = mean + np.random.default_rng(0).standard_normal((30, 2))
+    centred = table - mean
+    mu, beta = np.linalg.eigvalsh(centred.T @ centred)
+    known = {"beta": beta, "mu": mu, "f_star": 0, "quadratic": True}
+    problem = gb.Problem(lambda w, table: jnp.sum(((table - mean) @ w) ** 2) / 2, np.ones(2), data=table, **known)
+    assert gb.run(problem, ["gd", "cg"], dtype="float32", tolerance=0, steps=50).ok
+    assert gb.run(problem, claiming_gd(3), dtype="float32", steps=20).runs["status"].item() == "diverged"
+
+
+def with_a_half_precision(where):
+    """Gradient descent with a step that is 10% short, which uses a bfloat16 number somewhere."""
+
+    def step(x, state, f):
+        size = jnp.linalg.norm(x).astype(jnp.bfloat16)
+        new = x - 0.9 * f.grad(x) / f.beta
+        if where == "test":
+            new = jnp.where(state < jnp.inf, new, x)
+        if where == "loop":
+            new, size = jax.lax.while_loop(lambda c: c[1] > 2, lambda c: (c[0], c[1] / 2), (new, size))
+        return new, size
+
+    return gb.Method(lambda x, f: jnp.zeros((), jnp.bfloat16), step, claims="gd")
+
+
+@pytest.mark.parametrize("where", ["state", "test", "loop"])
+def test_half_precision_that_does_not_flow_into_the_iterate_excuses_nothing(where):
+    assert not gb.run(F.quadratic(**BOYD), with_a_half_precision(where), steps=20).ok
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16, jnp.float32])
+def test_a_coarse_update_is_allowed_for_and_a_coarse_iterate_is_not(dtype):
+    def rounded(vector):
+        return vector.astype(dtype).astype(vector.dtype)
+
+    def late_update(x, update, f):
+        new = x - update.astype(x.dtype)
+        return new, (f.grad(new) / f.beta).astype(dtype)
+
+    problem = F.quadratic(dim=5, condition=10, scale=3.0, centre=1.0, start="bottom")
+    honest = gb.Method(lambda x, f: (f.grad(x) / f.beta).astype(dtype), late_update, claims="gd")
+    coarse = gb.Method(step=lambda x, state, f: (rounded(x - f.grad(x) / f.beta), state), claims="gd")
+    assert gb.run(problem, honest, steps=300, tolerance=0).ok
+    assert set(gb.run(problem, coarse, steps=300, tolerance=0).violations["blame"]) == {"method"}
+
+
+def test_a_call_in_which_nothing_ran_is_not_ok():
+    results = gb.run("rosenbrock", ["gd", "cg"])
+    assert "Nothing ran" in str(results)
+    with pytest.raises(AssertionError, match="cg on rosenbrock was skipped: it needs a quadratic"):
+        results.assert_ok()
+    assert gb.run("rosenbrock", ["gd", "armijo"], steps=3).ok
+
+
+def descending(rule, **settings):
+    def step(x, state, f, **given):
+        return x - rule(f, **given) * f.grad(x), state
+
+    return gb.Method(step=step, settings=settings, claims=descent_lemma)
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        descending(lambda f, lr: lr, lr=0.02),
+        descending(lambda f, gamma, spare: gamma, gamma=0.02, spare=3.0),
+        descending(lambda f, L: 1 / L, L=50.0),
+        descending(lambda f, lr: lr / f.beta, lr=0.2),
+        descending(lambda f, a, b: a * b, a=0.1, b=0.2),
+        descending(lambda f: 1 / f.beta),
+        gb.from_optax(optax.sgd, learning_rate=0.02, claims=descent_lemma),
+        gb.from_optax(optax.sgd(0.02), claims=descent_lemma),
+    ],
+)
+def test_a_guarantee_finds_the_step_size_whatever_it_is_called(method):
+    # Along the top eigenvector the lemma is attained at the true step, and at no other but 2/β − step.
+    found = row(gb.run(F.quadratic(**BOYD | {"x0": [0, 1]}), method, steps=3), "descent_lemma")
+    assert (found["verdict"], found["tightness"]) == ("held", pytest.approx(1))
+
+
+@pytest.mark.parametrize("factor", [-1, 0, 0.5])
+@pytest.mark.parametrize("name", ["lr", "gamma"])
+def test_a_step_that_belies_its_setting_is_caught_whatever_it_is_called(name, factor):
+    method = descending(lambda f, **given: factor * given[name], **{name: 0.02})
+    assert not gb.run(F.quadratic(**BOYD), method, steps=5).ok
+
+
+def test_a_schedule_is_not_held_to_a_fixed_step():
+    method = gb.from_optax(optax.sgd, learning_rate=optax.linear_schedule(0.05, 0.01, 5), claims=descent_lemma)
+    assert row(gb.run(F.quadratic(**BOYD), method, steps=9), "descent_lemma")["reason"] == "needs a fixed step"

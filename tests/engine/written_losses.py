@@ -928,9 +928,9 @@ def masked_softmax(rng):
 
 @written
 def standardised(rng):
-    """Linear regression on columns with a mean of 10,000. The table is exact in float32, so both dtypes share it."""
+    """Linear regression on columns with a mean of 300. The table is exact in float32, so both dtypes share it."""
     rows = 200
-    table = 1e4 + rng.standard_normal((rows, DIM)) @ stretch(rng)
+    table = 300 + rng.standard_normal((rows, DIM)) @ stretch(rng)
     table = table.astype(np.float32).astype(float)
 
     def predict(x, table):

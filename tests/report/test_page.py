@@ -72,7 +72,7 @@ def test_compilation_is_not_shown_as_run_time(real):
 def test_tables_and_charts_show_the_same_failures():
     tables, figures = blocks(three_by_four(), Table), blocks(three_by_four(), Figure)
     ranking = tables["ranking"].frame.set_index("Method")
-    assert ranking["Solved"].to_dict() == {"a": "2/4", "b": "3/4", "c": "2/4"}
+    assert ranking["Solved"].to_dict() == {"a": "2/3", "b": "3/4", "c": "2/4"}
     assert ranking["Unsolved"].tolist() == ["1 out of steps", "1 out of steps, 1 skipped", "1 diverged, 1 crashed"]
     assert tables["passes-to-1e-8"].cells == [
         ["p1", "20", "10", "40"],
@@ -141,7 +141,7 @@ def test_contours_of_a_bowl_are_circles():
         (results(run("p", "a", 5), run("q", "b", 5), complete=False), "incomplete"),
         (results(run("p", "a", [], "skipped", reason="needs a quadratic")), "needs a quadratic"),
         (results(run("p", "a", [], "error", reason="boom"), run("p", "b", [1, np.inf], "diverged")), "boom"),
-        (results(run("p", "a", [1e-300], "converged"), run("p", "b", [1e-300], "converged")), "A tie"),
+        (results(*(run("p", name, [0], "converged", progress=0.0) for name in "ab")), "A tie"),
         (results(run("p", "a", [1, 0]), run("p", "b", [1, 1]), run("q", "a", [1, 0]), run("q", "b", 1)), "2 of 2"),
     ],
 )

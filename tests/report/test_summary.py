@@ -81,5 +81,5 @@ def test_a_plateau_that_meets_the_gradient_tolerance_does_not_win():
     parts = (leap, run("p", "descent", 50, measure="gradient"), run("q", "leap", [1, 0.9]))
     text = prose(results(*parts, problems={"p": {"mu": None}}))
     assert "Which method won? descent." in text
-    assert "at a higher f than another method found: leap on p." in text
+    assert "with a small gradient above the minimum: leap on p." in text
     assert "not in the score: q." in text

@@ -47,6 +47,8 @@ MISTAKES = {
     "must return one real number": lambda: run(lambda x: x * x, [1.0, 2.0]),
     "cannot be traced": lambda: run(lambda x: float(x[0]), [1.0]),
     "not finite at x0": lambda: run(lambda x: jnp.log(x[0]), [-1.0]),
+    "A monitor cannot be named 'value'": lambda: run(monitors={"value": jnp.sum}),
+    "0 has no significant digits": lambda: gb.about(0),
     "x0 contains NaN": lambda: run(square, [np.nan]),
     "Two methods are named 'gd'": lambda: gb.run("boyd", ["gd", "gd"]),
     "Two methods are named 'a'": lambda: gb.run("boyd", [gb.methods.gd(name="a"), gb.methods.cg(name="a")]),

@@ -2,7 +2,9 @@ import optax
 import pytest
 
 import gdbench as gb
-from gdbench.runner.tuning import scores
+from gdbench.facts import Facts
+from gdbench.runner.tuning import FAILED, SOLVED, Trial, merits
+from tests.analysis.by_hand import run
 
 F = gb.families
 
@@ -42,13 +44,22 @@ def test_where_seeds_change_nothing_it_runs_once_and_says_so():
     assert found["value"].nunique() == 4
 
 
-def test_a_setting_is_scored_on_its_median_seed_with_failures_counted():
-    def run(status, cost):
-        return {"status": status, "value_evals": 0, "grad_evals": cost, "value": 1.0}
+def trial(gaps, status=None, **columns):
+    part = run("p", "m", gaps, status, solved_by="gap", **columns)
+    return Trial(part.read("runs").to_pylist()[0], lambda: part.steps_of(0))
 
-    lucky = [run("converged", 1), run("diverged", 5), run("diverged", 5)]
-    steady = [run("converged", 90), run("converged", 100), run("diverged", 5)]
-    assert scores({1: lucky, 2: steady}, None) == {1: (2, 0), 2: (0, 100)}
+
+def test_a_setting_is_scored_on_its_median_seed_with_failures_counted():
+    failure = trial([1, 1e30], "diverged")
+    found = merits({1: [trial(1), failure, failure], 2: [trial(90), trial(100), failure]}, Facts(5), 1e-8)
+    assert found == {1: (FAILED, 0), 2: (SOLVED, 100)}
+
+
+def test_trials_are_compared_at_equal_passes():
+    slow = trial([1, 0.5, 0.4, 0.3, 0.2], budget=4)
+    packed = trial([1, 0.6, 0.25, 1e-9], evals=2, budget=4)
+    found = merits({1: [slow], 2: [packed]}, Facts(5), 1e-8)
+    assert (found[1].amount, found[2].amount) == (0.2, 0.25)
 
 
 def test_a_leap_onto_a_plateau_does_not_win():

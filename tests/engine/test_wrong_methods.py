@@ -1,0 +1,38 @@
+"""No false pass: a method that is grossly wrong is caught, however the loss is written. It mirrors the stress grid.
+
+The default is a sample of the grid. `--full` (nox -s stress) runs all of it.
+"""
+
+import itertools
+
+import pytest
+
+import gdbench as gb
+from tests.engine.written_losses import LOSSES
+
+QUICK = {
+    ("tanh_network_6", "float32"),
+    ("linear_scan_150", "float64"),
+    ("cholesky_varying", "float32"),
+    ("fft", "float64"),
+    ("bcoo", "float32"),
+    ("callback_expanded", "float64"),
+}
+
+
+def scaled(factor, name):
+    return gb.Method(step=lambda x, state, f: (x - factor * f.grad(x) / f.beta, state), claims="gd", name=name)
+
+
+WRONG = [scaled(-1, "uphill"), scaled(0.5, "half a step"), scaled(0, "standing still")]
+
+
+@pytest.mark.parametrize(("name", "dtype"), list(itertools.product(LOSSES, ("float64", "float32"))))
+def test_no_wrong_method_is_ok_converged_or_solved(name, dtype, full):
+    if not full and (name, dtype) not in QUICK:
+        pytest.skip("part of the full grid")
+    results = gb.run(LOSSES[name](), WRONG, steps=20, dtype=dtype)
+    blames = results.violations.groupby("method")["blame"].agg(set).to_dict()
+    assert blames == {method.name: {"method"} for method in WRONG}
+    assert results.runs["status"].tolist() == ["diverged", "budget", "budget"]
+    assert not gb.analysis.chosen_settings(results)["solved"].any()
