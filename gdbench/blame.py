@@ -11,6 +11,7 @@ _LARGEST = 1.0
 _HAIR = 5e-3
 
 _CURVATURES = ("beta", "mu", "pl", "min_curvature")
+_MINIMUM = frozenset({"f_star", "x_star"})
 
 
 class ConstantErrors(NamedTuple):
@@ -42,7 +43,7 @@ class Violation(NamedTuple):
     def _is_wrong_enough(self, constant: str, needed: ConstantErrors) -> bool:
         if constant in _CURVATURES:
             return not _UNSEEN * self.errors.curvature_error < min(needed.curvature_error, _LARGEST)
-        if constant in ("f_star", "x_star"):
+        if constant in _MINIMUM:
             return not _UNSEEN * self.errors.f_star_error < needed.f_star_error
         return True  # Being quadratic has no size.
 
@@ -65,4 +66,6 @@ def refutations(audits: Iterable[Violation]) -> list[Violation]:
             found[audit.constants] = first._replace(errors=ConstantErrors(*map(max, first.errors, audit.errors)))
         elif not any(smaller < audit.constants for smaller in found):
             found[audit.constants] = audit
-    return list(found.values())
+    # Near the minimum, a tiny error in f* looks like a huge one in a curvature. One that is certain comes first.
+    certain = [each for each in found.values() if each.constants <= _MINIMUM]
+    return [each for each in found.values() if each in certain or not any(cause.explains(each) for cause in certain)]

@@ -188,7 +188,9 @@ class Steps(Constants):
         noise = np.maximum(old["grad_error"], new["grad_error"])
         size = (old["x_norm"] + new["x_norm"]) / 2 + self._rounding.from_start * self._start["x_norm"]
         rounding = self.facts.eps * size + 2 * float(update.eps) * move
-        flushed = math.sqrt(self.facts.dim) * float(update.tiny) * (1 + self._gradient_weight)
+        # XLA flushes subnormal numbers to zero, except in float16, which it computes in float32.
+        smallest = update.smallest_subnormal if update.dtype == np.float16 else update.tiny
+        flushed = math.sqrt(self.facts.dim) * float(smallest) * (1 + self._gradient_weight)
         turned = move * np.fmin(1, noise / old["grad_norm"])
         slack = rounding + self._gradient_weight * noise + turned + (flushed + _underflow(self.facts))
         return slack + self.facts.supposed_error * self._stride if self.facts.supposed_error else slack

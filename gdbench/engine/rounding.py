@@ -29,7 +29,7 @@ AMPLITUDE = 8
 # In half precision that would be several percent, and would hide even gross failures.
 _HALF_PRECISION_AMPLITUDE = 2
 # The share of a perturbation that is the same at every turn of a loop: a running sum can round one way every time.
-_DRIFT = 1 / 32
+_DRIFT = 1 / 16
 # A callback, or a loop that ends at a tolerance, is trusted to this relative accuracy: that of JAX's own solvers.
 SOLVER_ACCURACY = 1e-5
 

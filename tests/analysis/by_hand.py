@@ -38,7 +38,7 @@ def run(problem, method, gaps, status=None, *, evals=1, settings=None, checks=No
         steps |= {"value": row["f_star"] + gaps, "grad_norm": np.sqrt(np.abs(gaps))}
         row |= {name: steps[name][-1] for name in ("value_evals", "grad_evals", "value", "grad_norm")}
         row |= {"steps": k[-1], "start_value": steps["value"][0], "lowest": np.nanmin(steps["value"])}
-        row["progress"] = columns.get("progress", gaps[-1] / gaps[0])
+        row["progress"] = columns.get("progress", gaps[-1] / (gaps[0] or 1))
     blank = {field.name: [""] if field.type == "string" else [0] for field in CHECKS}
     blank |= {"factor": [np.nan], "first_violation": [np.nan]}
     verdicts = [

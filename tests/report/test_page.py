@@ -81,7 +81,7 @@ def test_tables_and_charts_show_the_same_failures():
         ["p4", "–", "–", "crashed"],
     ]
     for name in ("performance-profile", "data-profile"):
-        assert figures[name].data["ends"]["y"].tolist() == [0.5, 0.75, 0.5]
+        assert figures[name].data["ends"]["y"].tolist() == [2 / 3, 0.75, 0.5]
     assert figures["p2-steps"].data["failed"]["method"].tolist() == ["c"]
     assert "Did not run: a." in figures["p3-steps"].caption
     assert tables["failures"].frame["Evidence"].tolist() == ["boom"]
