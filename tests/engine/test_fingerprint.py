@@ -142,3 +142,14 @@ def test_another_process_reuses_the_runs(tmp_path):
         subprocess.run([sys.executable, "-c", code], check=True)
         files.append(set(tmp_path.glob("parts/*")))
     assert files[0] == files[1]
+
+
+def test_losses_that_differ_in_a_batching_rule_get_their_own_iterates():
+    def problem(factor):
+        def value_and_grad(x):
+            return x @ x, batched(factor)(2 * x)
+
+        return gb.Problem(lambda x: x @ x, np.ones(1), value_and_grad=value_and_grad, name=f"{factor}")
+
+    runs = gb.run([problem(1.0), problem(2.0)], gb.methods.gd(0.125), steps=1).runs
+    assert runs["value"].tolist() == pytest.approx([0.75**2, 0.5**2])
