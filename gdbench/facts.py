@@ -35,6 +35,8 @@ class Facts:
     f_star_uncertainty: float = 0.0
     # A relative error supposed in every curvature constant, to see whether it would explain a violation.
     supposed_error: float = 0.0
+    # The same for the steps of a method that was handed those constants.
+    supposed_step_error: float = 0.0
 
     @property
     def lower(self) -> float | None:

@@ -46,6 +46,7 @@ class Guarantee:
         source: Who proved it.
         rate: `rate(constants, start, k)` bounds the gap after k steps, for charts and predictions.
         factor: The per-step factor by which the gap shrinks, if there is one.
+        any_step: It holds for any fixed step, so a wrong constant can only excuse what it changes in the formula.
         seen: Makes it an audit of the problem's constants: (words, function of `Steps`) for what refutes them.
     """
 
@@ -59,6 +60,7 @@ class Guarantee:
     source: str = ""
     rate: Callable[[Constants, Any, Any], Any] | None = None
     factor: Callable[[Constants], Any] | None = None
+    any_step: bool = False
     seen: tuple[str, Callable[[Steps], Any]] | None = None
 
     def __post_init__(self) -> None:

@@ -83,6 +83,14 @@ def in_groups(program: Callable[[np.ndarray], Any], points: np.ndarray, group: i
     return np.concatenate(results)[: len(points)]
 
 
+def for_each(function: Callable[..., Any], *batches: Any) -> Any:
+    """`jax.vmap(function)(*batches)`, or one row after another if an operation in it cannot be batched."""
+    try:
+        return jax.vmap(function)(*batches)
+    except Exception:  # Each primitive that lacks a rule fails in its own way. Any other error recurs below.
+        return jax.lax.map(lambda rows: function(*rows), batches)
+
+
 def kept(key: Hashable, build: Callable[[], Any]) -> Any:
     """What this process built for an equal key, if it still has it."""
     if (found := _kept.get(key)) is None:

@@ -156,17 +156,19 @@ class Steps(Constants):
         self.reached = Point(self.facts, self._new)
         self.grad_evals = self._new["grad_evals"]
 
-    def supposing(self, curvature_error: float = 0.0, f_star_error: float = 0.0) -> "Steps":
-        """The same steps, if the curvature constants may be off by that share, and f* by that amount.
-
-        A method that was handed such constants takes steps that are off by the same share.
-        """
-        facts = replace(self.facts, supposed_error=curvature_error, f_star_error=self.facts.f_star_error + f_star_error)
+    def supposing(self, curvature_error: float = 0.0, step_error: float = 0.0, f_star_error: float = 0.0) -> "Steps":
+        """The same steps, if the curvature constants and the steps may be off by those shares, and f* by that much."""
+        facts = replace(
+            self.facts,
+            supposed_error=curvature_error,
+            supposed_step_error=step_error,
+            f_star_error=self.facts.f_star_error + f_star_error,
+        )
         totals = dict(self._totals)
         for name in ("drift", "slack", "slack_before"):
-            totals[name] = totals[name] + curvature_error * totals["path"]
+            totals[name] = totals[name] + step_error * totals["path"]
         decrease = np.abs(self._start["value"] - self._old["value"][:, :1])
-        totals["lost"] = totals["lost"] + curvature_error * 4 * decrease
+        totals["lost"] = totals["lost"] + step_error * 4 * decrease
         constants = Constants(facts, self.settings, self.horizon)
         return Steps(constants, self._rounding, self.k, self._columns, self._start, totals)
 
@@ -193,7 +195,7 @@ class Steps(Constants):
         flushed = math.sqrt(self.facts.dim) * float(smallest) * (1 + self._gradient_weight)
         turned = move * np.fmin(1, noise / old["grad_norm"])
         slack = rounding + self._gradient_weight * noise + turned + (flushed + _underflow(self.facts))
-        return slack + self.facts.supposed_error * self._stride if self.facts.supposed_error else slack
+        return slack + self.facts.supposed_step_error * self._stride if self.facts.supposed_step_error else slack
 
     @lazy
     def after(self) -> Point:

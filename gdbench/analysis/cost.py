@@ -73,9 +73,9 @@ def scored(tables: Tables, role: str = "final", alone: bool = False) -> pd.DataF
         cost=scores.cost[:, 0],
         solved_at=scores.steps[:, 0],
         reached=np.maximum(scores.reached, runs["resolution"]).fillna(np.inf),
-        stranded=unsolved & (scores.stranded | (runs["reason"] == STRANDED)),
+        stranded=unsolved & ~scores.rounded & (scores.stranded | (runs["reason"] == STRANDED)),
         over_budget=scores.over_budget,
-        rounded=unsolved & runs["reason"].str.startswith(STOPPED_BY_ROUNDING).astype(bool),
+        rounded=unsolved & (scores.rounded | runs["reason"].str.startswith(STOPPED_BY_ROUNDING).astype(bool)),
     )
 
 

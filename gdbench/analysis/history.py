@@ -19,12 +19,13 @@ _ROWS_AT_ONCE = 1_000_000
 ULPS = 16
 
 
-def constants_of(problem: dict[str, Any]) -> tuple[float, float, bool]:
+def constants_of(problem: dict[str, Any]) -> tuple[float, float, bool, float]:
     """The fields of `scoring.Constants`, from a problem's entry in the manifest."""
     estimated = frozenset(name for name in ("beta", "mu", "pl") if problem.get(f"{name}_source") == "estimated")
     pl = best_pl(problem["pl"], problem["mu"])
     facts = Facts(problem["dim"], beta=problem["beta"], mu=problem["mu"], pl=pl, estimated=estimated)
-    return facts.trusted("beta"), facts.trusted("pl"), facts.has("convex") or facts.has("pl")
+    convex = facts.has("convex") or facts.has("pl")
+    return facts.trusted("beta"), facts.trusted("pl"), convex, problem.get("f_star_uncertainty", 0.0)
 
 
 @remembered
@@ -32,11 +33,11 @@ def scoring_runs(tables: Tables) -> scoring.Runs:
     """Every run, in order. A problem's final runs compete with each other, and a method's trials with each other."""
     stored = tables.stored
     problems = stored["problem_order"].to_numpy(int)
-    each = np.reshape([constants_of(problem) for problem in tables.manifest["problems"].values()], (-1, 3))
-    beta, pl, convex = each[problems].T
+    each = np.reshape([constants_of(problem) for problem in tables.manifest["problems"].values()], (-1, 4))
+    beta, pl, convex, uncertainty = each[problems].T
     rivals = np.where(stored["role"] == "final", 0, stored["method_order"] + 1).astype(int)
     contests = problems * (len(tables.manifest["methods"]) + 1) + rivals
-    return scoring.as_runs(stored, scoring.Constants(beta, pl, convex > 0), problems, contests)
+    return scoring.as_runs(stored, scoring.Constants(beta, pl, convex > 0, uncertainty), problems, contests)
 
 
 def curves_of(tables: Tables, runs: np.ndarray, positions: np.ndarray) -> Iterator[scoring.Curves]:

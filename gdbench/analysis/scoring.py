@@ -6,6 +6,9 @@ within the budget of passes that all runs share. Its cost is the passes that it 
 Where f* is known, the gap decides. Where it is not, the lowest value that any run found stands in for it, as in
 Moré and Wild's benchmarks. If the gradient was asked for as the measure, it sets the cost. In these last two cases
 nothing stopped the run when it was near the minimum, so it must also end there.
+
+The lowest value is itself rounded, and luck decides which run has it. So a value counts as near it only with the
+noise in f added. Where that noise hides the tolerance, a small gradient decides among the runs within the noise.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -19,14 +22,17 @@ from gdbench.outcomes import SOUND
 # The columns of the stored runs table that scoring reads.
 COLUMNS = [
     *("status", "measure", "solved_by", "tolerance", "budget", "fraction", "steps", "value_evals", "grad_evals"),
-    *("value", "start_value", "lowest", "progress", "f_star", "gap_error"),
+    *("value", "start_value", "lowest", "progress", "f_star", "gap_error", "grad_norm"),
 ]
 # A decrease within this many times the noise in f is no evidence of a minimum.
 _NOISE_WIDTH = 8
 
 
 class Runs(NamedTuple):
-    """An entry for each run. `minimum` is f* or its stand-in, and `allowed` is the budget in passes."""
+    """An entry for each run. `minimum` is f* or its stand-in, and `allowed` is the budget in passes.
+
+    `gap_error` is how far f − f* can be off, and `noise` is the part of that which is in f.
+    """
 
     sound: np.ndarray
     converged: np.ndarray
@@ -40,6 +46,8 @@ class Runs(NamedTuple):
     progress: np.ndarray
     f_star: np.ndarray
     gap_error: np.ndarray
+    noise: np.ndarray
+    grad_norm: np.ndarray
     beta: np.ndarray
     pl: np.ndarray
     minimum: np.ndarray
@@ -60,6 +68,7 @@ class Constants(NamedTuple):
     beta: np.ndarray
     pl: np.ndarray
     convex: np.ndarray
+    f_star_uncertainty: np.ndarray
 
 
 class Curves(NamedTuple):
@@ -76,8 +85,9 @@ class Curves(NamedTuple):
 class Scores(NamedTuple):
     """`cost` and `steps` are (runs, tolerances), and infinite where unsolved. The rest have an entry for each run.
 
-    `reached` and `value` are the relative distance from the goal, and f, at the end of the budget. `over_budget`
-    and `stranded` mark runs that would have met the last tolerance with more passes, or at a lower value.
+    `reached` and `value` are the relative distance from the goal, and f, at the end of the budget. `over_budget`,
+    `stranded` and `rounded` mark runs that would have met the last tolerance with more passes, at a lower value, or
+    with less noise in f.
     """
 
     cost: np.ndarray
@@ -86,6 +96,7 @@ class Scores(NamedTuple):
     value: np.ndarray
     over_budget: np.ndarray
     stranded: np.ndarray
+    rounded: np.ndarray
 
 
 def _least_of_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -109,9 +120,10 @@ def as_runs(stored: Mapping[str, Any], constants: Constants, problems: np.ndarra
     allowed = np.maximum(cut_short_at, numbers["budget"] * numbers["fraction"])
 
     f_star, gap_error = numbers["f_star"], numbers["gap_error"]
+    noise = np.maximum(gap_error - constants.f_star_uncertainty, 0)
     lowest = _least_of_group(np.where(sound, numbers["lowest"], np.inf), problems)
     # If no run got below this one's start, it may be a saddle as well as a minimum.
-    is_evidence = (numbers["start_value"] - lowest > _NOISE_WIDTH * gap_error) | (constants.convex & converged)
+    is_evidence = (numbers["start_value"] - lowest > _NOISE_WIDTH * noise) | (constants.convex & converged)
     stand_in = np.fmin(np.where(is_evidence, lowest, np.nan), f_star + gap_error)
     return Runs(
         sound=sound,
@@ -123,6 +135,7 @@ def as_runs(stored: Mapping[str, Any], constants: Constants, problems: np.ndarra
         pl=constants.pl,
         minimum=np.where(np.isnan(f_star) | (words["solved_by"] == "lowest"), stand_in, f_star),
         allowed=allowed,
+        noise=noise,
         **{name: numbers[name] for name in numbers.keys() & set(Runs._fields)},
     )
 
@@ -150,13 +163,27 @@ def _height(value: np.ndarray, start: np.ndarray, minimum: np.ndarray) -> np.nda
     return np.where(np.isnan(minimum), 1.0, height)
 
 
+def _highest(runs: Runs, value: np.ndarray, grad_norm: np.ndarray) -> np.ndarray:
+    """The most that the height can be: by the value with its noise, or by gap ≤ ‖g‖²/(2·pl)."""
+    with np.errstate(all="ignore"):
+        ceiling = np.fmin(np.maximum(value - runs.minimum, 0) + runs.noise, grad_norm**2 / (2 * runs.pl))
+        height = np.where(ceiling == 0, 0.0, ceiling / np.maximum(runs.start_value - runs.minimum, 0))
+    return np.where(np.isnan(runs.minimum), 1.0, height)
+
+
 def _distance_along(runs: Runs, curves: Curves) -> np.ndarray:
     """At each step, what has to fall to the tolerance."""
     chosen = runs.take(curves.positions)
     by_lowest = chosen.solved_by == "lowest"
     if not by_lowest.any():
         return measure_along(runs, curves)
-    height = _height(curves.columns["value"], curves.repeated(chosen.start_value), curves.repeated(chosen.minimum))
+    at_each_step = chosen._replace(
+        minimum=curves.repeated(chosen.minimum),
+        noise=curves.repeated(chosen.noise),
+        pl=curves.repeated(chosen.pl),
+        start_value=curves.repeated(chosen.start_value),
+    )
+    height = _highest(at_each_step, curves.columns["value"], curves.columns["grad_norm"])
     return height if by_lowest.all() else np.where(curves.repeated(by_lowest), height, measure_along(runs, curves))
 
 
@@ -164,14 +191,14 @@ def score(runs: Runs, tolerances: Sequence[float], read: Callable[[np.ndarray], 
     """`read(positions)` gives the steps of the runs whose last row does not settle their score."""
     levels = np.array(tolerances, float)
     by_lowest = runs.solved_by == "lowest"
-    arrived = (runs.converged & ~by_lowest)[:, None] & (runs.progress[:, None] <= levels)
+    arrived = runs.converged[:, None] & (runs.progress[:, None] <= levels)
     cost = np.where(arrived, runs.passes[:, None], np.inf)
     steps = np.where(arrived, runs.steps[:, None], np.inf)
-    reached = np.where(by_lowest, _height(runs.value, runs.start_value, runs.minimum), runs.progress)
+    reached = np.where(by_lowest, _highest(runs, runs.value, runs.grad_norm), runs.progress)
     value = runs.value.copy()
 
     # A gradient that has met the tolerance vouches for a value within noise of the minimum.
-    surely = runs.value - np.where(by_lowest, 0, runs.gap_error)
+    surely = runs.value - np.where(by_lowest, _NOISE_WIDTH * runs.noise, runs.gap_error)
     ends_near = (runs.solved_by == "gap")[:, None] | (
         _height(surely, runs.start_value, runs.minimum)[:, None] <= levels
     )
@@ -199,4 +226,5 @@ def score(runs: Runs, tolerances: Sequence[float], read: Callable[[np.ndarray], 
         value=np.where(runs.sound, value, np.inf),
         over_budget=(met & ends_near & ~solved)[:, -1],
         stranded=stranded,
+        rounded=by_lowest & runs.sound & (ends_near & ~met)[:, -1],
     )

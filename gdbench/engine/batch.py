@@ -154,6 +154,7 @@ class Engine:
                 {} if batch.textbook else settings,
                 Rounding(stepper.update_type, from_start=not batch.method.built_in),
                 batch.seeds,
+                stepper.random,
             )
             try:
                 for still in self._chunks(batch, recorder):

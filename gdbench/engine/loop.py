@@ -17,7 +17,7 @@ from gdbench.lazy import lazy
 from gdbench.method import Method, Settings
 from gdbench.oracle import Evaluation, Oracle
 from gdbench.precision import DType, equations, is_key, working
-from gdbench.program import Program, trace
+from gdbench.program import Program, for_each, trace
 from gdbench.trace import PRODUCTS, Columns, product_terms
 
 RECORDED = ("value", *PRODUCTS, "value_evals", "grad_evals")
@@ -203,8 +203,8 @@ class Stepper:
 
         def visit(j: Any, lanes: Lane) -> tuple[Lane, jax.Array]:
             k = jnp.minimum(first + j, shared.horizon).astype(self._index)  # A run may be carried past its end.
-            each = jax.vmap(self._visit, (None, None, None, None if self.in_unison else 0, 0))
-            return each(arrays, shared, x_star, k[0] if self.in_unison else k, lanes)
+            one = partial(self._visit, arrays, shared, x_star)
+            return for_each(partial(one, k[0]), lanes) if self.in_unison else for_each(one, k, lanes)
 
         def bare(j: Any, lanes: Lane) -> Lane:
             """With nothing to read them, XLA drops the recorder's evaluations."""
@@ -219,7 +219,7 @@ class Stepper:
             return following._replace(last_x=lanes.last_x), Log(_put(log.rows, row, j), iterates)
 
         if self._filling is None:
-            begin = partial(jax.vmap(self._begin, (None, None, 0, 0)), arrays, shared, first)
+            begin = partial(for_each, partial(self._begin, arrays, shared), first)
             lanes = lax.cond(first[0] == 0, begin, lambda lanes: lanes, lanes)
         if log is None:
             return lax.fori_loop(0, count, bare, lanes), None

@@ -91,5 +91,5 @@ class Noise:
 
         try:
             return self._lowered(("noise", self._group), build)
-        except NotImplementedError:
+        except Exception:  # Each such operation fails in its own way.
             return None

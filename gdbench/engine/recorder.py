@@ -32,6 +32,7 @@ class Recorder:
         settings: Columns,
         rounding: Rounding,
         seeds: Sequence[int],
+        random: bool,
     ) -> None:
         self._subject, self._options, self._settings, self._rounding = subject, options, settings, rounding
         self._facts = subject.facts
@@ -45,7 +46,7 @@ class Recorder:
         self._last = np.full((len(RECORDED), runs), np.nan)
         self._last[_COUNTS] = 0
         self._start = {name: np.full((runs, 1), np.nan) for name in (*named(self._last), *_ERRORS)}
-        self._stopping = Stopping(subject, options, self._seeds, self._start)
+        self._stopping = Stopping(subject, options, self._seeds, self._start, random)
         self._stops = Stops(reached=np.zeros(runs, bool), blown=np.zeros(runs, bool))
         self._lowest = np.full(runs, np.inf)
         self._last_bound = np.full(runs, np.nan)

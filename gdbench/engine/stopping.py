@@ -45,7 +45,7 @@ class Endings(NamedTuple):
 class Stopping:
     """`start` holds the recorded columns at each run's x₀, as (runs, 1). The recorder fills it in as runs begin."""
 
-    def __init__(self, subject: Subject, options: Options, seeds: np.ndarray, start: Columns) -> None:
+    def __init__(self, subject: Subject, options: Options, seeds: np.ndarray, start: Columns, random: bool) -> None:
         self._subject = subject
         self._options = options
         self._seeds = seeds
@@ -53,6 +53,8 @@ class Stopping:
         self._facts = subject.facts
         self._goal = options.goal_on(subject)
         self._f_star = math.nan if self._facts.f_star is None else self._facts.f_star
+        # Noise can carry a run away from a start with no gradient, which may be a saddle.
+        self._may_escape = random and not (self._facts.has("convex") or self._facts.has("pl"))
         self._noise_floor = NoiseFloor()
         # Of the value and the gradient, where a run first seems to have arrived, or else at its end.
         self._noise = np.full((2, len(seeds)), np.nan)
@@ -118,7 +120,7 @@ class Stopping:
             gap = target * np.fmax(np.abs(start.gap), known.least(start))
             seems = (np.abs(reading.gap) <= gap) | (reading.grad_norm <= np.sqrt(2 * known.pl * gap))
         else:
-            seems = reading.grad_norm <= target * start.grad_norm
+            seems = (reading.grad_norm <= target * start.grad_norm) & ~(self._may_escape & (start.grad_norm == 0))
         if self._goal.solved_by == "lowest":  # An f* with too few digits still tells a saddle from the minimum.
             seems &= ~(reading.gap > known.error + target * start.gap)
         return seems | self._starts_at_minimiser[lanes, None] | (start.grad_norm == 0) & (self._goal.measure == "gap")

@@ -18,7 +18,7 @@ from gdbench.guarantee import MARGIN
 from gdbench.lazy import lazy
 from gdbench.precision import DType, working
 from gdbench.problem import Problem, take_rows
-from gdbench.program import Program, Traced, in_groups, intermediates, kept, operations
+from gdbench.program import Program, Traced, for_each, in_groups, intermediates, kept, operations
 
 Shared = Callable[[Any, Callable[[], Any]], Any]
 
@@ -116,13 +116,13 @@ class Subject:
         room = intermediates(traced.jaxpr) + self.problem.dim
         group = 8 * int(np.clip(2**24 // room, 1, 8))
 
-        def first(arrays: list[jax.Array], x: jax.Array) -> jax.Array:
-            return jax.tree.leaves(traced(arrays, x))[0]
+        def first_results(arrays: list[jax.Array], points: jax.Array) -> jax.Array:
+            return for_each(lambda x: jax.tree.leaves(traced(arrays, x))[0], points)
 
         def build() -> Program:
             with working():
                 example = jax.ShapeDtypeStruct((group, self.problem.dim), self.dtype)
-                return Program.of(jax.vmap(first, (None, 0)), traced.arrays, example)
+                return Program.of(first_results, traced.arrays, example)
 
         program = self.lowered((name, group), build)
         return in_groups(partial(program, traced.arrays), points.astype(self.dtype, copy=False), group)

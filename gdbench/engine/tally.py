@@ -97,7 +97,9 @@ class Tally:
                 largest = np.maximum(largest, needed.max(axis=1, where=where, initial=0))
             return largest
 
-        curvature = least_error(steps.supposing(curvature_error=_SUPPOSED), _SUPPOSED)
+        # A method that was handed a wrong constant takes steps that the theorem may not cover.
+        step_error = 0.0 if self.guarantee.any_step else _SUPPOSED
+        curvature = least_error(steps.supposing(_SUPPOSED, step_error), _SUPPOSED)
         self._errors.curvature_error[lanes] = np.maximum(self._errors.curvature_error[lanes], curvature)
         if "f_star" in self._constants:
             amount = _SUPPOSED * float(np.abs(steps.start.gap.value).max())

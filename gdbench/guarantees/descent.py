@@ -57,6 +57,7 @@ descent_lemma = Guarantee(
     when=("a fixed step", lambda c: np.isfinite(c.step)),
     statement="η(1 − ηβ/2)‖g_k‖² ≤ f_k − f_{k+1}",
     tight_on="βx²/2",
+    any_step=True,
 )
 
 stationarity = Guarantee(
@@ -66,6 +67,7 @@ stationarity = Guarantee(
     when=_BELOW_TWO,
     statement="min_{j<k} ‖g_j‖² ≤ (f_0 − f_k)/(kη(1 − ηβ/2))",
     tight_on="βx²/2, at k = 1",
+    any_step=True,
 )
 
 
@@ -91,6 +93,7 @@ contraction = gap_contraction(
     when=_BELOW_TWO,
     statement="gap_{k+1} ≤ (1 − 2μη(1 − ηβ/2))·gap_k, which is (1 − μ/β)·gap_k at η = 1/β",
     tight_on="βx²/2 with μ = β",
+    any_step=True,
 )
 
 tight_contraction = gap_contraction(

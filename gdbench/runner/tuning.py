@@ -57,7 +57,12 @@ def merits(trials: dict[float, list[Trial]], facts: Facts, target: float) -> dic
     """For each rate, that of its median seed. The trials are scored against each other, as final runs are."""
     every = [trial for seeds in trials.values() for trial in seeds]
     stored = {name: [trial.row[name] for trial in every] for name in scoring.COLUMNS}
-    known = (facts.trusted("beta"), facts.trusted("pl"), facts.has("convex") or facts.has("pl"))
+    known = (
+        facts.trusted("beta"),
+        facts.trusted("pl"),
+        facts.has("convex") or facts.has("pl"),
+        facts.f_star_uncertainty,
+    )
     constants = scoring.Constants(*(np.full(len(every), each) for each in known))
     together = np.zeros(len(every), int)
     runs = scoring.as_runs(stored, constants, problems=together, contests=together)

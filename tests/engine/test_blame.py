@@ -73,3 +73,9 @@ def test_families_and_suites_take_a_few_digits(tmp_path):
     suite = tmp_path / "suite.toml"
     suite.write_text('methods = ["gd"]\n[[problems]]\nfamily = "sine"\nbeta = { about = 8, digits = 3 }\n')
     assert gb.run_suite(suite, steps=1).problems["beta"].item() == pytest.approx(8.01)
+
+
+@pytest.mark.parametrize("factor", [-0.01, 0])
+def test_a_beta_that_is_a_tenth_low_does_not_excuse_making_no_progress(factor):
+    results = gb.run(problem(beta=0.9), scaled(factor), steps=3)
+    assert results.violations.query("guarantee == 'descent_lemma'")["blame"].tolist() == ["method"]

@@ -136,3 +136,33 @@ def test_a_method_may_evaluate_in_a_while_loop_under_vmap():
     # On x²/2 a step of at most 2 is taken: 24 is halved four times.
     results = gb.run(F.quadratic(eigenvalues=[1], x0=[1]), gb.Method(step=step), steps=1)
     assert results.solution(0).tolist() == [-0.5]
+
+
+def test_noise_may_carry_a_run_away_from_a_start_on_a_saddle():
+    saddle = gb.Problem(lambda x: (x[0] * x[1] - 1) ** 2, [0.0, 0.0], noise=0.01)
+    assert gb.run(saddle, gb.methods.gd(0.05)).runs["value"].item() < 1e-3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_luck_in_rounding_the_lowest_value_does_not_decide_who_solved(seed):
+    random = np.random.default_rng(seed)
+    signed = random.standard_normal((200, 6)) + 0.3
+
+    def loss(w, xp=jnp):
+        return xp.mean(xp.logaddexp(0, -signed @ w)) + 0.05 * w @ w
+
+    problem = gb.Problem(loss, np.ones(6), beta=np.linalg.norm(signed, 2) ** 2 / 800 + 0.1, mu=0.1)
+    minimum = gb.run(problem, "gd", tolerance=1e-13).runs["value"].item()
+    results = gb.run(problem, ["gd", "armijo"], dtype="float32")
+    solved = gb.analysis.chosen_settings(results)["solved"].tolist()
+    gaps = [(loss(results.solution(run), np) - minimum) / (loss(np.ones(6), np) - minimum) for run in (0, 1)]
+    assert solved[0]
+    assert gaps[0] < 1e-8
+    assert gaps[1] < 1e-8 or not solved[1]
+
+
+def test_converged_runs_within_the_noise_of_the_lowest_value_have_solved():
+    warm = gb.Problem(lambda x: np.array([1, 0.3]) @ (x - 0.7) ** 2 / 2 + jnp.cos(x[0] - 0.7) / 7, [0.700001, 0.700002])
+    results = gb.run(warm, [gb.methods.gd(1.0), gb.as_method("gd", step=0.5, name="half")])
+    assert results.runs["status"].tolist() == ["converged"] * 2
+    assert gb.analysis.chosen_settings(results)["solved"].all()

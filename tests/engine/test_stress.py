@@ -145,6 +145,9 @@ QUICK = {
     ("branching", 1, "float64"),
     ("naive_logistic", 12, "float64"),
 }
+# These cancel three or four digits on purpose. Float32 then cannot resolve a short step to 1%, only a gross failure.
+CANCELLING = ("hidden_offset", "scanned", "branching")
+STANDING_STILL = gb.Method(step=lambda x, state, f: (x, state), claims="gd")
 SHAPES = list(itertools.product(LOSSES, (1, 2, 12, 100), ("float64", "float32")))
 
 
@@ -169,7 +172,10 @@ def test_true_constants_are_never_violated(name, dim, dtype, full, record_proper
     assert checks["held"].sum() > 0
     # With no offset and no far minimiser, rounding must leave most of the first steps resolved.
     plain = problem(name, dim, dtype, 1e2 if dim > 1 else 1, 1.0, 0.0, 0)
-    assert share_resolved(plain, dtype) >= 0.5
+    if dtype == "float32" and name in CANCELLING:
+        assert not gb.run(plain, STANDING_STILL, steps=3, dtype=dtype).ok
+    else:
+        assert share_resolved(plain, dtype) >= 0.5
     record_property("runs", int((results.runs["status"] != "skipped").sum()))
     record_property("verdicts", int(checks[["held", "unresolved"]].sum().sum()))
 
