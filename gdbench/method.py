@@ -74,6 +74,8 @@ class Method:
     note: Callable[[Problem], str] | None = None
     # What the method is called when it has no name. Unlike a name, it gives way if two methods share it.
     label: str = ""
+    # Set by `@built_in`. It holds the function, so that a copy with another `step` is no longer built in.
+    registered_step: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.step):
@@ -92,7 +94,8 @@ class Method:
 
     @property
     def built_in(self) -> bool:
-        return getattr(self.step, "__module__", "") in ("gdbench.methods.descent", "gdbench.methods.accelerated")
+        """Whether its step is gdbench's own, which is known never to build an iterate from x₀."""
+        return self.step is self.registered_step
 
     @property
     def tuned(self) -> bool:

@@ -18,7 +18,8 @@ def built_in(build: Callable[P, Method]) -> Callable[P, Method]:
 
     @functools.wraps(build)
     def labelled(*args: P.args, **kwargs: P.kwargs) -> Method:
-        return dataclasses.replace(build(*args, **kwargs), label=build.__name__)
+        method = build(*args, **kwargs)
+        return dataclasses.replace(method, label=build.__name__, registered_step=method.step)
 
     BUILT_IN[build.__name__] = validated(labelled)
     return BUILT_IN[build.__name__]

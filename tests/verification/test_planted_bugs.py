@@ -61,7 +61,7 @@ def planted(method, right, wrong):
     module = descent if hasattr(descent, method) else accelerated
     source = inspect.getsource(module).replace("@built_in\n", "")
     assert source.count(right) == 1
-    namespace = {"__name__": module.__name__}
+    namespace = {"__name__": __name__}
     exec(source.replace(right, wrong), namespace)
     return namespace[method](name="planted")
 
