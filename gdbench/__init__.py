@@ -7,16 +7,16 @@ from gdbench.errors import InputError
 
 if TYPE_CHECKING:
     from gdbench import analysis, families, guarantees, learning, methods
-    from gdbench.constants import about
-    from gdbench.guarantee import Guarantee, Inequality
-    from gdbench.method import Method, Oracle, per_problem
+    from gdbench._core.constants import about
+    from gdbench._core.guarantee import Guarantee, Inequality
+    from gdbench._core.method import Method, Oracle, per_problem
+    from gdbench._core.problem import Problem
+    from gdbench._runner.api import run
+    from gdbench._runner.resolve import as_method
+    from gdbench._verification.api import verify
     from gdbench.methods.optax_adapter import from_optax
-    from gdbench.problem import Problem
-    from gdbench.registry import as_method
     from gdbench.results import Results, load
-    from gdbench.runner import run
     from gdbench.suite import run_suite
-    from gdbench.verification import verify
 
 __version__ = "0.1.0"
 
@@ -45,20 +45,20 @@ __all__ = [
 
 # Names load on first use, so that `gdbench --help` and `gb.load` never import JAX.
 _HOMES = {
-    "Guarantee": "guarantee",
-    "Inequality": "guarantee",
-    "Method": "method",
-    "Oracle": "method",
-    "Problem": "problem",
+    "Guarantee": "_core.guarantee",
+    "Inequality": "_core.guarantee",
+    "Method": "_core.method",
+    "Oracle": "_core.method",
+    "Problem": "_core.problem",
     "Results": "results",
-    "about": "constants",
-    "as_method": "registry",
+    "about": "_core.constants",
+    "as_method": "_runner.resolve",
     "from_optax": "methods.optax_adapter",
     "load": "results",
-    "per_problem": "method",
-    "run": "runner",
+    "per_problem": "_core.method",
+    "run": "_runner.api",
     "run_suite": "suite",
-    "verify": "verification",
+    "verify": "_verification.api",
 }
 
 

@@ -3,10 +3,10 @@
 import textwrap
 from typing import Any
 
+from gdbench._runner.resolve import claims_of, instances
 from gdbench.families import FAMILIES
 from gdbench.guarantees import GUARANTEES
 from gdbench.methods import BUILT_IN
-from gdbench.registry import claims_of, instances
 from gdbench.suite import Suite, bundled_suites
 
 Sections = dict[str, dict[str, str]]

@@ -14,8 +14,8 @@ from typing import Annotated, Any
 import typer
 
 import gdbench as gb
+from gdbench._support.process import take_over
 from gdbench.errors import InputError, one_line, printable_lines
-from gdbench.process import take_over
 
 app = typer.Typer(
     help="Benchmark first-order optimisers in JAX, and check every step against the theory.\n\n"
@@ -110,7 +110,7 @@ def run(
     folder = out or _new_folder(Path(suite).stem)
     options = _given(steps=steps, tolerance=tolerance, seeds=seeds, timing=timing or None)
     if report:
-        from gdbench.report.document import scripts
+        from gdbench._report.document import scripts
 
         scripts()
     with ExitStack() as stack:

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from gdbench.outcomes import failure_words
-from gdbench.store.folder import Store
-from gdbench.store.tables import Tables
+from gdbench._core.outcomes import failure_words
+from gdbench._store.folder import Store
+from gdbench._store.tables import Tables
 
 
 class Results(Tables):
@@ -40,23 +40,23 @@ class Results(Tables):
 
     def report(self, path: str | os.PathLike[str] = "report.html") -> Path:
         """Writes one HTML file that works offline."""
-        from gdbench.report.page import write_report
+        from gdbench._report.page import write_report
 
         return write_report(self, Path(path))
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
         """Writes the report's figures as PDF and SVG, and its tables as LaTeX, Markdown and CSV."""
-        from gdbench.report.export import export
+        from gdbench._report.export import export
 
         return export(self, Path(folder))
 
     def __repr__(self) -> str:
-        from gdbench.report.summary import as_text
+        from gdbench._report.summary import as_text
 
         return as_text(self)
 
     def _repr_html_(self) -> str:
-        from gdbench.report.summary import as_html
+        from gdbench._report.summary import as_html
 
         return as_html(self)
 

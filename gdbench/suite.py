@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from gdbench import families
+from gdbench._core.method import Method
+from gdbench._core.problem import Problem
+from gdbench._runner.api import run
+from gdbench._runner.resolve import BUNDLED, as_method, as_problem, claims_of, instances, is_spec, listed
+from gdbench._support.validation import annotations, checked
 from gdbench.errors import InputError, unknown
-from gdbench.method import Method
-from gdbench.problem import Problem
-from gdbench.registry import BUNDLED, as_method, as_problem, claims_of, instances, is_spec, listed
 from gdbench.results import Results
-from gdbench.runner import run
-from gdbench.validation import annotations, checked
 
 MAX_PROBLEMS = 10_000
 MAX_BYTES = 2**24

@@ -24,7 +24,7 @@ def _commands_keep_their_programs_out_of_the_home_folder(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _a_command_does_not_leave_its_cache_on(monkeypatch):
-    monkeypatch.setattr("gdbench.cache.folder", None)
+    monkeypatch.setattr("gdbench._support.cache.folder", None)
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from sklearn import datasets
 
-from gdbench import cache
+from gdbench._support import cache
 from gdbench.data import load_dataset
 
 

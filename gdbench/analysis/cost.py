@@ -11,12 +11,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from gdbench._core.measures import DEFAULT_TARGET
+from gdbench._core.outcomes import SOUND, STATUSES, STOPPED_BY_ROUNDING, STRANDED
+from gdbench._store.tables import Tables, remembered
 from gdbench.analysis import scoring
 from gdbench.analysis.history import curves_of, resolution, scoring_runs
 from gdbench.errors import InputError
-from gdbench.measures import DEFAULT_TARGET
-from gdbench.outcomes import SOUND, STATUSES, STOPPED_BY_ROUNDING, STRANDED
-from gdbench.store.tables import Tables, remembered
 
 PAIR = ["problem", "method"]
 SETTING = [*PAIR, "settings"]

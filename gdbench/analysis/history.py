@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gdbench._core.facts import Facts, best_pl
+from gdbench._core.measures import GapKnowledge, Reading
+from gdbench._core.outcomes import SOUND
+from gdbench._store.tables import Tables, remembered
 from gdbench.analysis import scoring
-from gdbench.facts import Facts, best_pl
-from gdbench.measures import GapKnowledge, Reading
-from gdbench.outcomes import SOUND
-from gdbench.store.tables import Tables, remembered
 
 History = dict[str, np.ndarray]
 

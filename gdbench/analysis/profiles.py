@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from gdbench._store.tables import Tables
 from gdbench.analysis.cost import PAIR, chosen_runs, chosen_settings, cost_to_tolerance, run_costs, target
-from gdbench.store.tables import Tables
 
 # An unsolved problem is charged this many times its budget, or its dearest solution if that is more.
 PENALTY = 2

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gdbench._core.outcomes import SOUND
+from gdbench._store.tables import Tables, remembered
 from gdbench.analysis.cost import PAIR, chosen_runs, target
 from gdbench.analysis.history import History, histories
-from gdbench.outcomes import SOUND
-from gdbench.store.tables import Tables, remembered
 
 # Rates and curves are taken over this many seeds at most, so that reading them is quick however many were run.
 MOST_SEEDS = 32

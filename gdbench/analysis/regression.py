@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gdbench._core.outcomes import SOUND, STATUSES
+from gdbench._store.part import write_atomically
+from gdbench._store.tables import Tables
 from gdbench.analysis.cost import PAIR, SETTING, scored, settings_text, target
 from gdbench.analysis.spreadsheet import as_csv, unguarded
 from gdbench.errors import InputError, one_line
-from gdbench.outcomes import SOUND, STATUSES
-from gdbench.store.part import write_atomically
-from gdbench.store.tables import Tables
 
 _RUN = [*SETTING, "seed"]
 _COUNTS = ["seed", "value_evals", "grad_evals", "budget"]

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbench.measures import GapKnowledge, Reading, gap_progress, gradient_progress, passes
-from gdbench.outcomes import SOUND
+from gdbench._core.measures import GapKnowledge, Reading, gap_progress, gradient_progress, passes
+from gdbench._core.outcomes import SOUND
 
 # The columns of the stored runs table that scoring reads.
 COLUMNS = [

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from gdbench._store.tables import Tables, remembered
 from gdbench.analysis.cost import PAIR, best_settings, chosen_runs, scored
-from gdbench.store.tables import Tables, remembered
 
 
 def _searched(tables: Tables) -> pd.DataFrame:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from gdbench._support.validation import require_memory
 from gdbench.errors import InputError
-from gdbench.validation import require_memory
 
 MAX_FILE_BYTES = 4 * 2**30
 # Real data compresses about tenfold. The ratio stops a runaway archive long before the size limit would.

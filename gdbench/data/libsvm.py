@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from gdbench._support.validation import MAX_DIMENSION
 from gdbench.data.arrays import Origin, as_target
 from gdbench.data.cells import MISSING_NUMBER, shown
 from gdbench.data.files import first_unreadable
 from gdbench.errors import InputError
-from gdbench.validation import MAX_DIMENSION
 
 _ROW = re.compile(r"\s*[^\s;]+\s+(qid|-?\d+):[^\s,;:]*(\s+\S*:|\s*$)")
 _MISSING = re.compile(rf":({'|'.join(map(re.escape, MISSING_NUMBER))})(?!\S)", re.IGNORECASE)

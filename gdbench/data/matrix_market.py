@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from gdbench._support.validation import MAX_DIMENSION, require_memory
 from gdbench.data.cells import shown
 from gdbench.data.files import first_unreadable
 from gdbench.errors import InputError
-from gdbench.validation import MAX_DIMENSION, require_memory
 
 
 def read_matrix_market(text: str, source: str) -> Any:

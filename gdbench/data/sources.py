@@ -10,14 +10,14 @@ from typing import Annotated, Any, Literal, TypedDict
 import numpy as np
 from pydantic import BeforeValidator
 
-from gdbench.cache import from_library
+from gdbench._support.cache import from_library
+from gdbench._support.validation import checked_call, require_memory, validated
 from gdbench.data.arrays import Column, Origin, as_floats, as_target, complete_rows, is_sparse, position
 from gdbench.data.dataset import Dataset
 from gdbench.data.files import read_text
 from gdbench.data.libsvm import is_libsvm, read_libsvm
 from gdbench.data.synthetic import generator
 from gdbench.errors import InputError, unknown
-from gdbench.validation import checked_call, require_memory, validated
 
 BUNDLED = tuple(f"sklearn:{name}" for name in ("breast_cancer", "diabetes", "digits", "wine", "iris"))
 

@@ -2,7 +2,6 @@
 
 from gdbench.families.adversarial import huber_valley, lessard, nesterov_chain, sawtooth
 from gdbench.families.base import FAMILIES
-from gdbench.families.layered import matrix_factorization, network
 from gdbench.families.linear import (
     cauchy,
     geman_mcclure,
@@ -17,8 +16,9 @@ from gdbench.families.linear import (
     welsch,
 )
 from gdbench.families.more_garbow_hillstrom import mgh
+from gdbench.families.networks import matrix_factorization, network
+from gdbench.families.nonconvex import rastrigin, sine
 from gdbench.families.quadratics import quadratic
-from gdbench.families.ripples import rastrigin, sine
 
 __all__ = [
     "FAMILIES",

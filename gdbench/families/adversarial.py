@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from pydantic import Field
 
-from gdbench.constants import Constant
+from gdbench._core.constants import Constant
+from gdbench._core.problem import Problem
+from gdbench._support.validation import Count, Positive, Real
 from gdbench.families.base import Common, family, with_options
 from gdbench.families.quadratics import quadratic
-from gdbench.problem import Problem
-from gdbench.validation import Count, Positive, Real
 
 
 def _on_the_line(loss: Any, x0: float, data: Any, **constants: float) -> Problem:

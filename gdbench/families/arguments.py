@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator
 
+from gdbench._core.problem import as_parameters
+from gdbench._support.validation import Real
 from gdbench.errors import InputError
-from gdbench.problem import as_parameters
-from gdbench.validation import Real
 
 
 def _single(source: Any) -> Any:

@@ -10,11 +10,11 @@ from typing import Annotated, Any, Literal, ParamSpec, TypedDict, Unpack
 import numpy as np
 from pydantic import WrapValidator
 
-from gdbench.constants import Constant
+from gdbench._core.constants import Constant
+from gdbench._core.problem import Problem, as_parameters
+from gdbench._support.validation import NonNegative, Positive, Real, checked_call
 from gdbench.data import Dataset
 from gdbench.errors import InputError
-from gdbench.problem import Problem, as_parameters
-from gdbench.validation import NonNegative, Positive, Real, checked_call
 
 P = ParamSpec("P")
 

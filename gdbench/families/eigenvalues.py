@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbench.constants import Constant
+from gdbench._core.constants import Constant
 
 EPS = float(np.finfo(float).eps)
 DENSE_LIMIT = 2500

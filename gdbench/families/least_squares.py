@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from gdbench.constants import Constant
+from gdbench._core.constants import Constant
 from gdbench.families.eigenvalues import DENSE_LIMIT, EPS, Ends, dense, symmetric_ends
+from gdbench.families.losses import SQUARE, Examples
 from gdbench.families.newton import Minimum
 from gdbench.families.quadratics import Centred
-from gdbench.families.terms import SQUARE, Examples
 
 # Forming XᵀX costs the loss about eps·kappa of relative accuracy.
 _MAX_NORMAL_CONDITION = 1e6

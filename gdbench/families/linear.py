@@ -5,19 +5,20 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from gdbench.constants import Constant
+from gdbench._core.constants import Constant
+from gdbench._core.problem import Problem
+from gdbench._support.validation import NonNegative, Positive
 from gdbench.errors import InputError
-from gdbench.families import least_squares, terms
+from gdbench.families import least_squares
+from gdbench.families import losses as terms
 from gdbench.families.arguments import Source
 from gdbench.families.base import family, gaussian_start, with_options
+from gdbench.families.data_options import OnData, one_hot, problem_options, read, row_size
 from gdbench.families.eigenvalues import EPS, dense, gram_ends
-from gdbench.families.examples import OnData, one_hot, problem_options, read, row_size
+from gdbench.families.losses import Examples, Term
 from gdbench.families.newton import Minimum, minimise
 from gdbench.families.operators import as_features
 from gdbench.families.quadratics import centred
-from gdbench.families.terms import Examples, Term
-from gdbench.problem import Problem
-from gdbench.validation import NonNegative, Positive
 
 _MAX_PAIRWISE_ROWS = 5000
 

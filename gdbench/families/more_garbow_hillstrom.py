@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple, Unpack
 import jax.numpy as jnp
 import numpy as np
 
-from gdbench.constants import Constant, about
+from gdbench._core.constants import Constant, about
+from gdbench._core.problem import Problem
 from gdbench.families.base import Common, family, with_options
-from gdbench.problem import Problem
 
 Name = Literal[
     "rosenbrock", "freudenstein_roth", "powell_badly_scaled", "brown_badly_scaled", "beale",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbench.families.eigenvalues import DENSE_LIMIT, EPS, dense
-from gdbench.families.terms import Examples, Product, Term
+from gdbench.families.losses import Examples, Product, Term
 
 _NEWTON_STEPS = 200
 _CG_STEPS = 1000

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Unpack
 import numpy as np
 from pydantic import Field
 
-from gdbench.constants import Constant
+from gdbench._core.constants import Constant
+from gdbench._core.problem import Problem
+from gdbench._support.validation import Dimension, Positive, Real, Seed, require_memory
 from gdbench.data import load_matrix
 from gdbench.errors import InputError
 from gdbench.families.arguments import Source, Vector, as_vector
@@ -14,8 +16,6 @@ from gdbench.families.base import Common, family, gaussian_start, with_options
 from gdbench.families.eigenvalues import EPS, Ends, dense, known_ends, symmetric_ends
 from gdbench.families.operators import as_operator
 from gdbench.families.spectra import Shape, rotated, shaped
-from gdbench.problem import Problem
-from gdbench.validation import Dimension, Positive, Real, Seed, require_memory
 
 # Beyond this, rounding the entries of a matrix that is not diagonal moves its smallest eigenvalue by over 1%.
 MAX_CONDITION = 0.01 / EPS

@@ -1,6 +1,6 @@
 """The catalogue of guarantees. A `Guarantee` defined in one of these modules is registered by being there."""
 
-from gdbench.guarantee import Guarantee
+from gdbench._core.guarantee import Guarantee
 from gdbench.guarantees import accelerated, audits, descent, line_search
 
 GUARANTEES = {

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from gdbench.ball import Ball
-from gdbench.guarantee import Guarantee, Inequality, shrinks
-from gdbench.trace import Constants, Point, Steps
+from gdbench._core.ball import Ball
+from gdbench._core.guarantee import Guarantee, Inequality, shrinks
+from gdbench._core.steps import Constants, Point, Steps
 
 _CONVEX = ("smooth", "convex", "minimiser", "minimum")
 _QUADRATIC = ("quadratic", "smooth", "strongly_convex")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gdbench.ball import Ball
-from gdbench.guarantee import Guarantee, Inequality
-from gdbench.trace import Steps
+from gdbench._core.ball import Ball
+from gdbench._core.guarantee import Guarantee, Inequality
+from gdbench._core.steps import Steps
 
 
 def _secant_curvature(s: Steps) -> Any:

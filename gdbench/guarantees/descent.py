@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gdbench.ball import Ball, maximum, minimum
-from gdbench.guarantee import Guarantee, Inequality, shrinks
-from gdbench.trace import Constants, Point, Steps
+from gdbench._core.ball import Ball, maximum, minimum
+from gdbench._core.guarantee import Guarantee, Inequality, shrinks
+from gdbench._core.steps import Constants, Point, Steps
 
 _ROUNDED = 1 + 1e-14  # (1/β)·β can come out just above 1.
 _UP_TO_ONE = ("a step of at most 1/beta", lambda c: c.h.value <= _ROUNDED)

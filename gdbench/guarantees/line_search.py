@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gdbench.ball import Ball, minimum
-from gdbench.guarantee import Guarantee, Inequality
+from gdbench._core.ball import Ball, minimum
+from gdbench._core.guarantee import Guarantee, Inequality
+from gdbench._core.steps import Constants, Steps
 from gdbench.guarantees.descent import gap_contraction
-from gdbench.trace import Constants, Steps
 
 ARMIJO = {"initial_step": 1.0, "shrink": 0.5, "c": 1e-4}
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from gdbench.learning.bounds import (
+from gdbench.learning.theory.bounds import (
     barron_error,
     barron_gaussian,
     barron_units,
@@ -26,18 +26,18 @@ from gdbench.learning.bounds import (
     vc_dimension,
     vc_gap,
 )
-from gdbench.learning.evidence import contradicts
-from gdbench.learning.shattering import separate, shatter
+from gdbench.learning.theory.evidence import contradicts
+from gdbench.learning.theory.shattering import separate, shatter
 
 if TYPE_CHECKING:
-    from gdbench.learning.barron import barron_constant, barron_network, gaussian_network
     from gdbench.learning.curves import learning_curves
     from gdbench.learning.decomposition import Decomposition, decompose
-    from gdbench.learning.networks import Network, relu_network, threshold_network
     from gdbench.learning.samples import split
-    from gdbench.learning.selection import erm, select_degree, srm
     from gdbench.learning.studies import Study, study
-    from gdbench.learning.svm import svm_bounds
+    from gdbench.learning.theory.barron import barron_constant, barron_network, gaussian_network
+    from gdbench.learning.theory.networks import Network, relu_network, threshold_network
+    from gdbench.learning.theory.selection import erm, select_degree, srm
+    from gdbench.learning.theory.svm import svm_bounds
 
 __all__ = [
     "Decomposition",
@@ -84,14 +84,14 @@ __all__ = [
 
 # These load on first use, so that a formula costs no import of JAX or scikit-learn.
 _LAZY = {
-    "barron": ("barron_constant", "barron_network", "gaussian_network"),
+    "theory.barron": ("barron_constant", "barron_network", "gaussian_network"),
     "curves": ("learning_curves",),
     "decomposition": ("Decomposition", "decompose"),
-    "networks": ("Network", "relu_network", "threshold_network"),
+    "theory.networks": ("Network", "relu_network", "threshold_network"),
     "samples": ("split",),
-    "selection": ("erm", "select_degree", "srm"),
+    "theory.selection": ("erm", "select_degree", "srm"),
     "studies": ("Study", "study"),
-    "svm": ("svm_bounds",),
+    "theory.svm": ("svm_bounds",),
 }
 
 

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
+from gdbench._core.problem import Problem
+from gdbench._runner.api import Steps, run
+from gdbench._support.validation import Count, Seed, validated
+from gdbench._tracing.precision import working
 from gdbench.data import Dataset, load_dataset
 from gdbench.errors import InputError
 from gdbench.families import FAMILIES
 from gdbench.learning.decomposition import final_runs
 from gdbench.learning.samples import Share, choose_family, family_loss_on, require_family, shuffled_rows, take
-from gdbench.precision import working
-from gdbench.problem import Problem
-from gdbench.runner import Steps, run
-from gdbench.validation import Count, Seed, validated
 
 _SIZES = 6
 _FEWEST_ROWS = 10

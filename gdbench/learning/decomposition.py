@@ -17,15 +17,15 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
+from gdbench._core.problem import Problem, take_rows
+from gdbench._runner.api import Steps, run
+from gdbench._runner.resolve import as_problem
+from gdbench._support.validation import NonNegative, validated
 from gdbench.errors import InputError, one_line
 from gdbench.families import FAMILIES
-from gdbench.families.terms import Examples
+from gdbench.families.losses import Examples
 from gdbench.learning.samples import family_loss_on
-from gdbench.problem import Problem, take_rows
-from gdbench.registry import as_problem
 from gdbench.results import Results
-from gdbench.runner import Steps, run
-from gdbench.validation import NonNegative, validated
 
 Minimum = Literal["certified", "declared", "lowest seen"]
 

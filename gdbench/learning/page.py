@@ -5,14 +5,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from gdbench._report.document import Block, Card, Figure, Paragraph, Row, Section, Table, Tabs, write_page
+from gdbench._report.text import counted, number
+from gdbench._report.theme import COLOURS, INK, Palette
 from gdbench.errors import printable
-from gdbench.learning import theorems, tour
-from gdbench.learning.charts import Axis, Series, plot
 from gdbench.learning.decomposition import ERRORS, Decomposition
 from gdbench.learning.studies import Study
-from gdbench.report.document import Block, Card, Figure, Paragraph, Row, Section, Table, Tabs, write_page
-from gdbench.report.text import counted, number
-from gdbench.report.theme import COLOURS, INK, Palette
+from gdbench.learning.theory import theorems, tour
+from gdbench.learning.theory.charts import Axis, Series, plot
 
 _COLOURS = dict(zip(ERRORS, (COLOURS[3], COLOURS[8], COLOURS[1]), strict=True))
 _STEP = Axis("step", "steps")

@@ -7,14 +7,15 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from gdbench._core.problem import Problem
+from gdbench._support.validation import Real, Seed, require_memory, validated
 from gdbench.data import Dataset, load_dataset
 from gdbench.data.cells import shown
 from gdbench.errors import InputError, unknown
-from gdbench.families import FAMILIES, terms
-from gdbench.families.examples import one_hot, read
+from gdbench.families import FAMILIES
+from gdbench.families import losses as terms
+from gdbench.families.data_options import one_hot, read
 from gdbench.families.operators import as_operator
-from gdbench.problem import Problem
-from gdbench.validation import Real, Seed, require_memory, validated
 
 Share = Annotated[Real, Field(gt=0, lt=1)]
 Target = Literal["signs", "classes", "numbers"]

@@ -8,15 +8,15 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from gdbench._report.text import counted
+from gdbench._runner.api import Steps
+from gdbench._support.validation import NonNegative, Seed, validated
 from gdbench.data import DataOptions, load_dataset
 from gdbench.errors import InputError, printable_lines
 from gdbench.learning.curves import Model, Repeats, curves_of
 from gdbench.learning.decomposition import Decomposition, decompose
 from gdbench.learning.samples import Share, choose_family, defaults
-from gdbench.learning.tour import Tour, tour
-from gdbench.report.text import counted
-from gdbench.runner import Steps
-from gdbench.validation import NonNegative, Seed, validated
+from gdbench.learning.theory.tour import Tour, tour
 
 METHODS = ("gd", "optax.lbfgs")
 

@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from gdbench._core.method import Method, Oracle
 from gdbench.guarantees import accelerated
-from gdbench.method import Method, Oracle
 from gdbench.methods.base import built_in
 from gdbench.methods.descent import curvature_along, polar
 

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec
 
-from gdbench.method import Method
-from gdbench.validation import validated
+from gdbench._core.method import Method
+from gdbench._support.validation import validated
 
 P = ParamSpec("P")
 

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from pydantic import BeforeValidator, Field, InstanceOf
 
+from gdbench._core.method import Method, Oracle, per_problem
+from gdbench._support.validation import Positive, Real
 from gdbench.guarantees import descent, line_search
 from gdbench.guarantees.line_search import ARMIJO
-from gdbench.method import Method, Oracle, per_problem
 from gdbench.methods.base import built_in
-from gdbench.validation import Positive, Real
 
 Fraction = Annotated[Real, Field(gt=0, lt=1)]
 _listed = BeforeValidator(lambda value: value.tolist() if hasattr(value, "tolist") else value)

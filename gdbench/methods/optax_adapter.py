@@ -13,11 +13,11 @@ import optax
 from jax import Array
 from pydantic import Field
 
+from gdbench._core.method import RATE_NAMES, Claims, Method, Oracle, grid, per_problem
+from gdbench._support.validation import checked
+from gdbench._tracing.precision import working
 from gdbench.errors import InputError, one_line, unknown
 from gdbench.guarantees import accelerated
-from gdbench.method import RATE_NAMES, Claims, Method, Oracle, grid, per_problem
-from gdbench.precision import working
-from gdbench.validation import checked
 
 _LINE_SEARCHES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 # These theorems are about x_k, and optax stores the gradient point y_k.

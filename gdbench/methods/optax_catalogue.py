@@ -8,10 +8,10 @@ from typing import Any
 
 import optax
 
+from gdbench._core.method import Method, per_problem
+from gdbench._core.problem import Problem
 from gdbench.errors import InputError
-from gdbench.method import Method, per_problem
 from gdbench.methods.optax_adapter import from_optax
-from gdbench.problem import Problem
 
 _WRAPPER = "it wraps another optimiser. Build it around one, and pass the transformation or a factory for it"
 REFUSED = {

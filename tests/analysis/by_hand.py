@@ -4,9 +4,9 @@ import json
 
 import numpy as np
 
+from gdbench._store.folder import Store
+from gdbench._store.part import CHECKS, RUNS, Part
 from gdbench.results import Results
-from gdbench.store.folder import Store
-from gdbench.store.part import CHECKS, RUNS, Part
 
 TOLERANCE = 1e-8
 PROBLEM = {

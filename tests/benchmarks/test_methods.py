@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import gdbench as gb
-from gdbench.engine.batch import Batch, Engine
-from gdbench.engine.options import Options
-from gdbench.engine.timing import bare_run
-from gdbench.registry import as_problem
+from gdbench._checks.options import Options
+from gdbench._engine.batch import Batch, Engine
+from gdbench._engine.timing import bare_run
+from gdbench._runner.resolve import as_problem
 
 cases = pytest.mark.parametrize("problem", ["quadratic_geometric", "logistic_breast_cancer"])
 methods = pytest.mark.parametrize(

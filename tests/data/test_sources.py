@@ -8,8 +8,8 @@ import pytest
 from scipy import sparse
 
 from gdbench import InputError
+from gdbench._support.validation import annotations
 from gdbench.data import BUNDLED, DataOptions, Dataset, load_dataset
-from gdbench.validation import annotations
 
 X = [[1.0, 0.0], [3.0, 4.0], [5.0, 8.0]]
 Y = [0, 1, 1]

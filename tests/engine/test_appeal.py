@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gdbench as gb
-from gdbench.lanczos import negative_direction
+from gdbench._core.lanczos import negative_direction
 
 
 def blames(results):

@@ -8,8 +8,8 @@ import pytest
 from jax.extend.core import Primitive
 
 import gdbench as gb
-from gdbench.engine.fingerprint import program_fingerprint
-from gdbench.program import trace
+from gdbench._tracing.fingerprint import program_fingerprint
+from gdbench._tracing.program import trace
 
 TABLE = np.arange(3000.0)
 CHANGED = np.where(np.arange(3000) == 1500, 1500.001, TABLE)

@@ -10,8 +10,8 @@ import pytest
 from jax import lax
 
 import gdbench as gb
-from gdbench.engine.curves import kept_rows
-from gdbench.engine.tiles import Tiles
+from gdbench._checks.history import kept_rows
+from gdbench._engine.tiles import Tiles
 
 F = gb.families
 
@@ -118,7 +118,7 @@ def test_one_failing_method_does_not_stop_the_others():
 
 
 def test_wall_time_leaves_out_compilation(monkeypatch):
-    from gdbench.engine import timing
+    from gdbench._engine import timing
 
     compilations, inside = [], []
     monkeypatch.setattr(
@@ -131,7 +131,7 @@ def test_wall_time_leaves_out_compilation(monkeypatch):
         inside.append((run(), len(compilations) - before))
         return timing.seconds(run)
 
-    monkeypatch.setattr("gdbench.runner.pair.seconds", seconds)
+    monkeypatch.setattr("gdbench._runner.job.seconds", seconds)
     results = gb.run(F.quadratic(dim=7), "nesterov", steps=40, timing=True)
     ((x, compiled),) = inside
     assert compiled == 0

@@ -7,8 +7,8 @@ import pytest
 from jax import lax
 
 import gdbench as gb
-from gdbench.engine.batch import Engine
-from gdbench.engine.roughness import roughness
+from gdbench._checks.roughness import roughness
+from gdbench._engine.batch import Engine
 
 RNG = np.random.default_rng(0)
 A = RNG.standard_normal((40, 6)).astype(np.float32)

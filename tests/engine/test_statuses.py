@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import gdbench as gb
-from gdbench.constants import Constant
+from gdbench._core.constants import Constant
 
 F = gb.families
 CURVATURES = np.geomspace(1e-2, 1, 6)

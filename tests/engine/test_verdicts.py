@@ -9,7 +9,7 @@ import optax
 import pytest
 
 import gdbench as gb
-from gdbench.constants import Constant
+from gdbench._core.constants import Constant
 from gdbench.guarantees.descent import descent_lemma
 
 F = gb.families

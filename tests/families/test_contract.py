@@ -10,9 +10,9 @@ import jax
 import numpy as np
 import pytest
 
+from gdbench._tracing.precision import float_types, working
 from gdbench.families import FAMILIES
 from gdbench.families.more_garbow_hillstrom import Name
-from gdbench.precision import float_types, working
 
 INSTANCES = tomllib.loads((Path(__file__).parents[2] / "problems" / "instances.toml").read_text("utf-8"))
 EPS = np.finfo(float).eps

@@ -9,9 +9,9 @@ from scipy.spatial.distance import pdist
 from sklearn import linear_model, svm
 
 from gdbench import families
+from gdbench._tracing.precision import working
 from gdbench.errors import InputError
 from gdbench.families.operators import Sparse
-from gdbench.precision import working
 
 RANDOM = np.random.default_rng(7)
 X = RANDOM.standard_normal((60, 4)) * [1, 2, 0.5, 1]

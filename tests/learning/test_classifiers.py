@@ -8,7 +8,7 @@ from sklearn.svm import SVC
 
 import gdbench as gb
 from gdbench import learning
-from gdbench.learning.selection import fit_polynomials
+from gdbench.learning.theory.selection import fit_polynomials
 
 
 def test_three_points_in_the_plane_are_shattered_unless_on_a_line():

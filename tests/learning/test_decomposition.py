@@ -5,9 +5,9 @@ from scipy import sparse, special
 
 import gdbench as gb
 from gdbench import learning
+from gdbench._tracing.precision import working
 from gdbench.data import load_dataset
 from gdbench.learning.samples import choose_family, family_loss_on
-from gdbench.precision import working
 
 GENERATOR = np.random.default_rng(0)
 X = GENERATOR.standard_normal((60, 4)) * [1, 1, 0.5, 0.3]

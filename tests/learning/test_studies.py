@@ -8,8 +8,9 @@ import vl_convert
 
 import gdbench as gb
 from gdbench import learning
-from gdbench.learning import bounds, experiments, page
-from gdbench.report.document import Figure, walk
+from gdbench._report.document import Figure, walk
+from gdbench.learning import page
+from gdbench.learning.theory import bounds, experiments
 
 GENERATOR = np.random.default_rng(0)
 X = GENERATOR.standard_normal((60, 3))

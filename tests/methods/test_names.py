@@ -16,7 +16,7 @@ import optax
 import pytest
 
 import gdbench as gb
-from gdbench.registry import named_methods
+from gdbench._runner.resolve import named_methods
 
 LOG = logging.getLogger("mine")
 CODE = r"code=[0-9a-f]{8}"

@@ -9,8 +9,8 @@ import optax
 import pytest
 
 import gdbench as gb
+from gdbench._tracing.precision import working
 from gdbench.methods import optax_catalogue
-from gdbench.precision import working
 
 X0 = {"w": np.linspace(0.5, 2, 6).reshape(3, 2), "b": np.array([1.0, -1.0])}
 STEPS = 6

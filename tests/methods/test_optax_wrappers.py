@@ -7,7 +7,7 @@ import optax
 import pytest
 
 import gdbench as gb
-from gdbench.precision import working
+from gdbench._tracing.precision import working
 
 X0 = {"b": np.array([1.0, -1.0]), "w": np.linspace(0.5, 2, 6).reshape(3, 2)}
 STEPS = 5

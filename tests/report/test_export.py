@@ -9,9 +9,9 @@ import pytest
 from markdown_it import MarkdownIt
 
 from gdbench import InputError
-from gdbench.report.document import Section, Table, walk
-from gdbench.report.export import write_exports
-from gdbench.report.page import document
+from gdbench._report.document import Section, Table, walk
+from gdbench._report.export import write_exports
+from gdbench._report.page import document
 from tests.analysis.by_hand import results, run
 
 

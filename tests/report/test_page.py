@@ -11,10 +11,10 @@ import pandas as pd
 import pytest
 
 import gdbench as gb
-from gdbench.report import curves
-from gdbench.report.document import Figure, Section, Table, scripts, walk, write_page
-from gdbench.report.page import document
-from gdbench.report.text import number
+from gdbench._report import curves
+from gdbench._report.document import Figure, Section, Table, scripts, walk, write_page
+from gdbench._report.page import document
+from gdbench._report.text import number
 from tests.analysis.by_hand import results, run, three_by_four
 
 
@@ -174,7 +174,7 @@ def test_a_path_that_cannot_be_written_is_bad_input(tmp_path):
 
 def test_reporting_imports_neither_jax_nor_altair():
     code = (
-        "import sys, gdbench.results, gdbench.report.summary, gdbench.report.export, gdbench.analysis.regression;"
+        "import sys, gdbench.results, gdbench._report.summary, gdbench._report.export, gdbench.analysis.regression;"
         "assert not {'jax', 'altair', 'vl_convert'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
@@ -187,7 +187,7 @@ def test_numbers():
 
 def test_the_bundler_is_silent_when_its_parent_dies():
     started = "while not psutil.Process().children(): pass"
-    code = f"import os, psutil\nfrom gdbench.report.document import scripts\nscripts()\n{started}\nos._exit(0)"
+    code = f"import os, psutil\nfrom gdbench._report.document import scripts\nscripts()\n{started}\nos._exit(0)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120).stderr == b""
 
 

@@ -1,7 +1,7 @@
 from html import escape
 
 import gdbench as gb
-from gdbench.report.summary import as_html, as_text
+from gdbench._report.summary import as_html, as_text
 from tests.analysis.by_hand import results, run, three_by_four
 
 

@@ -2,8 +2,8 @@ import optax
 import pytest
 
 import gdbench as gb
-from gdbench.facts import Facts
-from gdbench.runner.tuning import FAILED, SOLVED, Trial, merits
+from gdbench._core.facts import Facts
+from gdbench._runner.tuning import FAILED, SOLVED, Trial, merits
 from tests.analysis.by_hand import run
 
 F = gb.families

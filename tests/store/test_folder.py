@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import gdbench as gb
-from gdbench.engine.batch import Engine
+from gdbench._engine.batch import Engine
 
 F = gb.families
 TABLES = ("problems", "runs", "checks", "steps")
@@ -172,12 +172,12 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 
 
 def test_results_too_large_to_hold_are_read_from_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr("gdbench.store.folder._HELD_BYTES", 0)
+    monkeypatch.setattr("gdbench._store.folder._HELD_BYTES", 0)
     assert_same(gb.run("sine", ["gd", "ogm"], steps=9, out=tmp_path), gb.run("sine", ["gd", "ogm"], steps=9))
 
 
 def test_results_that_outgrow_memory_midway_are_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("gdbench.store.folder._HELD_BYTES", 30_000)
+    monkeypatch.setattr("gdbench._store.folder._HELD_BYTES", 30_000)
     request = {"problems": ["sine", "boyd"], "methods": ["gd", "ogm", "optax.sgd"], "steps": 40}
     saved = gb.run(**request, out=tmp_path)
     assert_same(saved, gb.run(**request))

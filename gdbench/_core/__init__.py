@@ -1,0 +1,1 @@
+"""The concepts: problems, methods, guarantees, and the words for their outcomes."""

@@ -1,0 +1,173 @@
+"""A function to minimise, and what is declared to be true of it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from gdbench._core.constants import CONSTANTS, Constant, Source, as_constant
+from gdbench._core.lanczos import lanczos
+from gdbench._core.objective import Layout, Objective
+from gdbench._support.validation import Count, NonNegative, checked
+from gdbench._tracing.precision import DType, is_float, is_key
+from gdbench.errors import InputError
+
+# Columns of `results.steps`, which no monitor may be named after.
+_STEP_COLUMNS = "run step value gap grad_norm value_evals grad_evals passes gap_bound grad_bound x1 x2"
+
+
+def as_parameters(name: str, x: Any) -> Any:
+    """A private float64 copy of a pytree. A list of numbers is read as one array."""
+
+    def is_vector(node: Any) -> bool:
+        return isinstance(node, list) and all(isinstance(v, int | float) or is_vector(v) for v in node)
+
+    try:
+        copy = jax.tree.map(lambda leaf: np.asarray(leaf).astype(float, casting="same_kind"), x, is_leaf=is_vector)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of real numbers, or a pytree of such arrays.") from None
+    if Layout.of(copy).dim == 0:
+        raise InputError(f"{name} is empty: it needs at least one number.")
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(copy)):
+        raise InputError(f"{name} contains NaN or infinity.")
+    return copy
+
+
+def take_rows(data: Any, rows: Any) -> Any:
+    """The data on some of its examples. A sparse matrix counts as one array, and numbers stay as they are."""
+
+    def take(leaf: Any) -> Any:
+        return leaf[rows] if getattr(leaf, "shape", ()) else leaf
+
+    return jax.tree.map(take, data, is_leaf=lambda node: hasattr(node, "shape"))
+
+
+def _check_data(data: Any) -> None:
+    for place, leaf in jax.tree.leaves_with_path(data):
+        if not (isinstance(leaf, float) or hasattr(leaf, "shape")) or is_key(leaf):
+            continue
+        array, name = np.atleast_1d(leaf), f"data{jax.tree_util.keystr(place)}"
+        if array.dtype.kind in "OSUM":
+            raise InputError(f"{name} is a {type(leaf).__name__} that JAX cannot hold. Pass a dense array of numbers.")
+        if is_float(array) and np.isnan(array).any():
+            raise InputError(f"{name} has NaN at index {np.argwhere(np.isnan(array))[0].tolist()}.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Problem:
+    """A loss, a start, and any subset of the constants. Leave out what you do not know.
+
+    Give a constant that you know only to a few digits as `gb.about(1.234)`.
+
+    Args:
+        loss: `loss(x)`, or `loss(x, data)` when `data` is given.
+        x0: The start, any pytree.
+        data: Any pytree. Its arrays and floats are traced, so problems that differ only in them compile once.
+        beta: A bound on the size of the Hessian's eigenvalues everywhere, or "estimate" to measure it at the start.
+        mu: Strong convexity, and nothing else. 0 means convex.
+        pl: A Polyak-Łojasiewicz constant: ‖g‖² ≥ 2·pl·(f − f*) everywhere.
+        min_curvature: A negative lower bound on the Hessian.
+        quadratic: Whether the Hessian is the same everywhere.
+        noise: The standard deviation of Gaussian noise on each coordinate of the gradient that methods see.
+        batch_size: Methods see the loss on this many rows of `data`, drawn afresh at each step.
+        start: `start(seed)` gives the start for a seed. Without it every run starts at `x0`.
+        value_and_grad: A faster equivalent of `jax.value_and_grad(loss)`.
+        monitors: Functions with the signature of `loss`. Each becomes a column of `results.steps`.
+        family, parameters: What built the problem, so that analyses can group its relatives.
+        spectrum: The Hessian's eigenvalues at the minimiser, for the report.
+    """
+
+    loss: Callable[..., Any]
+    x0: Any
+    _: KW_ONLY
+    data: Any = None
+    name: str = None  # type: ignore[assignment]
+    beta: Any = None
+    mu: float | None = None
+    f_star: float | None = None
+    x_star: Any = None
+    pl: float | None = None
+    min_curvature: float | None = None
+    quadratic: bool = False
+    noise: float = 0.0
+    batch_size: int | None = None
+    start: Callable[[int], Any] | None = None
+    value_and_grad: Callable[..., Any] | None = None
+    monitors: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    family: str | None = None
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    spectrum: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        put = partial(object.__setattr__, self)
+        if not callable(self.loss):
+            raise InputError(f"The loss must be a function, and it is {type(self.loss).__name__}.")
+        default_name = getattr(self.loss, "__name__", "<lambda>").replace("<lambda>", "problem")
+        put("name", checked("name", self.name or default_name, str))
+        put("x0", as_parameters("x0", self.x0))
+        put("noise", checked("noise", self.noise, NonNegative))
+        if self.x_star is not None:
+            put("x_star", as_parameters("x_star", self.x_star))
+            if Layout.of(self.x_star) != self.layout:
+                raise InputError("x_star must have the same structure and shapes as x0.")
+        _check_data(self.data)
+        if self.batch_size is not None and checked("batch_size", self.batch_size, Count) > self.rows:
+            raise InputError(f"batch_size = {self.batch_size} is more than the {self.rows} rows of data.")
+        if isinstance(self.beta, str) and self.beta == "estimate":
+            put("beta", self._estimated_beta())
+        for name in CONSTANTS:
+            put(name, as_constant(name, getattr(self, name)))
+        for name in self.monitors:
+            if name in _STEP_COLUMNS.split():
+                raise InputError(f"A monitor cannot be named {name!r}: results.steps has that column. Rename it.")
+        for name in ("mu", "pl"):
+            if self.beta is not None and (getattr(self, name) or 0) > self.beta:
+                raise InputError(
+                    f"{name} = {getattr(self, name):g} is above beta = {self.beta:g}, which no function allows."
+                )
+
+    def __repr__(self) -> str:
+        known = [f", {name}={value:.6g}" for name in CONSTANTS if (value := getattr(self, name)) is not None]
+        return f"Problem({self.name!r}, dim={self.dim}{''.join(known)})"
+
+    @property
+    def layout(self) -> Layout:
+        return Layout.of(self.x0)
+
+    @property
+    def dim(self) -> int:
+        return self.layout.dim
+
+    @property
+    def rows(self) -> int:
+        """The number of examples: the first axis that the arrays in `data` share."""
+        leaves = jax.tree.leaves(self.data, is_leaf=lambda node: hasattr(node, "shape"))
+        lengths = {leaf.shape[0] for leaf in leaves if getattr(leaf, "shape", ())}
+        if len(lengths) != 1:
+            raise InputError("batch_size needs `data` whose arrays all have one row per example.")
+        return lengths.pop()
+
+    @property
+    def stochastic(self) -> bool:
+        return self.noise > 0 or self.batch_size is not None
+
+    def constants_from(self, source: Source) -> frozenset[str]:
+        """The names of the constants that were obtained in this way."""
+        return frozenset(name for name in CONSTANTS if getattr(getattr(self, name), "source", None) == source)
+
+    def start_at(self, seed: int) -> np.ndarray:
+        """The start for a seed, as a flat vector."""
+        return self.layout.flatten(self.x0 if self.start is None else self.start(seed), np).astype(float)
+
+    def objective(self, dtype: DType = "float64") -> Objective:
+        return Objective(self.loss, self.x0, self.data, dtype, self.value_and_grad)
+
+    def _estimated_beta(self) -> Constant:
+        product = partial(self.objective().hessian_product, self.start_at(0))
+        largest = np.abs(lanczos(product, self.dim, steps=40).values).max()
+        if not largest > 0:
+            raise InputError("beta cannot be estimated: the Hessian at x0 is zero or not finite.")
+        return Constant(largest, "estimated")

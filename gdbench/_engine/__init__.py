@@ -1,0 +1,1 @@
+"""Makes iterates: the compiled loop, and the batches that go through it."""

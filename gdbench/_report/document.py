@@ -1,0 +1,247 @@
+"""A document of sections, tables and figures, which `write_page` and `export.write_exports` both draw.
+
+    chart = alt.Chart(frame).mark_line().encode(x="m", y="gap")
+    curve = Figure("curve", "The bound", "Lower is better.", chart)
+    write_page("Title", [Section("Bounds", [Paragraph("Some words."), curve])], Path("page.html"))
+
+Every string is plain text, and is escaped for each format where it is written.
+"""
+
+import functools
+import math
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from gdbench._report.text import cell
+from gdbench._report.theme import CONFIG, Spec
+from gdbench._support.cache import from_library
+from gdbench.errors import InputError, printable
+
+Tone = Literal["", "good", "warning", "bad", "muted"]
+_NUMBER = re.compile(r"-?[\d∞][\d∞.,e/%×–-]*")
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """Running text. The tones "good", "warning" and "bad" set it in a coloured box."""
+
+    text: str
+    tone: Tone = ""
+
+
+@dataclass(frozen=True)
+class Card:
+    """One headline answer, in large type. Put several in a `Row`."""
+
+    label: str
+    value: str
+    detail: str = ""
+    tone: Tone = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The column names of `frame` are the headings. Numbers are shown to three digits, and go to CSV in full.
+
+    Args:
+        name: The stem of its exported files.
+        caption: A sentence on how to read it.
+        raw: What the CSV holds instead, where the cells of `frame` are already worded for a reader.
+        tones: A tone for some cells: it has the rows of `frame`, and any of its columns.
+        colours: A cell whose text is a key gets a dot of that colour on the page; see `theme.Palette`.
+    """
+
+    name: str
+    title: str
+    caption: str
+    frame: pd.DataFrame
+    raw: pd.DataFrame | None = None
+    tones: pd.DataFrame | None = None
+    colours: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def headings(self) -> list[str]:
+        return [cell(name) for name in self.frame.columns]
+
+    @property
+    def cell_tones(self) -> list[list[str]]:
+        tones = pd.DataFrame(index=self.frame.index) if self.tones is None else self.tones
+        return tones.reindex(columns=self.frame.columns, fill_value="").to_numpy(object).tolist()
+
+    @functools.cached_property
+    def cells(self) -> list[list[str]]:
+        return [[cell(value) for value in row] for row in self.frame.to_numpy(object).tolist()]
+
+    @property
+    def numeric(self) -> list[bool]:
+        """Which columns are set flush right: those of numbers, with at most a short word among them."""
+        columns = list(zip(*self.cells, strict=True)) or [()] * self.frame.shape[1]
+        return [
+            any(map(_NUMBER.fullmatch, each)) and all(len(text) < 10 or _NUMBER.fullmatch(text) for text in each)
+            for each in columns
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Figure:
+    """A chart, which gets the shared theme and is drawn only when it is scrolled into view.
+
+    Args:
+        name: The stem of its exported files.
+        caption: A sentence on how to read it.
+        chart: An altair chart or a Vega-Lite specification. Give both axes a title.
+        data: Frames that the chart refers to as `{"data": {"name": key}}`. They are stored compactly and have
+            no limit on rows, unlike a frame that is given to altair. What is not finite becomes null.
+    """
+
+    name: str
+    title: str
+    caption: str
+    chart: Any
+    data: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+
+    def bare_spec(self) -> Spec:
+        """The specification without the theme and `data`."""
+        if isinstance(self.chart, dict):
+            return self.chart
+        spec = self.chart.to_dict(validate=False)
+        spec.pop("$schema", None)
+        spec.get("config", {}).pop("view", None)  # altair's default size would override the theme's.
+        return spec
+
+    def spec(self) -> Spec:
+        """The whole specification, as any Vega-Lite tool takes it."""
+        spec = self.bare_spec()
+        datasets = {
+            name: [dict(zip(frame, row, strict=True)) for row in zip(*map(_values, _columns(frame)), strict=True)]
+            for name, frame in self.data.items()
+        }
+        return spec | {
+            "config": CONFIG | spec.get("config", {}),
+            "datasets": spec.get("datasets", {}) | datasets,
+        }
+
+
+@dataclass(frozen=True)
+class Tabs:
+    """Views of one thing, by the label of their button. The page shows one at a time; exports have all."""
+
+    views: Mapping[str, "Block"]
+
+
+@dataclass(frozen=True)
+class Row:
+    """Blocks side by side, as far as the window allows."""
+
+    blocks: Sequence["Block"]
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading, with a `note` beside it, and what is under it. Sections nest; `folded` ones open on a click."""
+
+    title: str
+    blocks: Sequence["Block"]
+    folded: bool = False
+    note: str = ""
+    tone: Tone = ""
+
+
+Block = Paragraph | Card | Table | Figure | Tabs | Row | Section
+
+
+def walk(blocks: Sequence[Block]) -> Iterator[Block]:
+    """Every block at any depth, in reading order."""
+    for block in blocks:
+        yield block
+        if isinstance(block, Tabs):
+            yield from walk(list(block.views.values()))
+        elif isinstance(block, Row | Section):
+            yield from walk(block.blocks)
+
+
+def write_page(title: str, sections: Sequence[Section], path: Path, subtitle: str = "") -> Path:
+    """Writes one HTML file that needs no network."""
+    page = _template().render(title=title, subtitle=subtitle, sections=sections, config=CONFIG, vega=scripts().result())
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"The report cannot be written to {path}: {error.strerror}.") from None
+    return path
+
+
+@functools.cache
+def scripts() -> Future[str]:
+    """Vega's JavaScript. Bundling it takes longer than a small report does, so call this early to overlap the two.
+
+    It is made in another process, because vl-convert holds Python's lock all the while.
+    """
+    code = "import sys, vl_convert; sys.stdout.buffer.write(vl_convert.javascript_bundle().encode())"
+    command, env = [sys.executable, "-P", "-c", code], os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+
+    def bundle() -> str:
+        # Ctrl-C and the terminal are for this process alone, which the other may outlive.
+        done = subprocess.run(command, env=env, capture_output=True, start_new_session=True, check=False)
+        if done.returncode:
+            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
+            raise OSError(f"vl-convert could not bundle the report's scripts ({cause}).")
+        return done.stdout.decode()
+
+    pool = ThreadPoolExecutor(1)
+    bundled = pool.submit(from_library, "vl-convert-python", "bundle", bundle)
+    pool.shutdown(wait=False)
+    return bundled
+
+
+@functools.cache
+def _template() -> Any:
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "assets"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    environment.filters |= {"kind": lambda block: type(block).__name__, "text": printable, "packed": _packed}
+    return environment.get_template("page.html")
+
+
+def _columns(frame: pd.DataFrame) -> list[pd.Series]:
+    return [column for _, column in frame.items()]
+
+
+def _values(column: pd.Series) -> list[Any]:
+    """A column as JSON values, with no more digits than a chart of it can show."""
+    if column.dtype.kind != "f":
+        return [printable(v) if isinstance(v, str) else None if pd.isna(v) else v for v in column.tolist()]
+    finite = column.to_numpy()[np.isfinite(column.to_numpy())]
+    spread = finite.max() / 2 - finite.min() / 2 if finite.size else 0
+    digits = 5 + int(math.log10(np.abs(finite).max() / spread)) if spread else 12
+    return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in column.tolist()]
+
+
+def _packed(figure: Figure) -> Spec:
+    """What the page's script needs to draw a figure: data by columns, with each distinct text stored once."""
+
+    def pack(column: pd.Series) -> Spec:
+        if column.dtype.kind in "fiub":
+            return {"values": _values(column)}
+        codes, names = pd.factorize(column, use_na_sentinel=False)
+        return {"values": codes.tolist(), "names": _values(pd.Series(names))}
+
+    data = {name: {key: pack(each) for key, each in frame.items()} for name, frame in figure.data.items()}
+    return {"spec": figure.bare_spec(), "data": data}

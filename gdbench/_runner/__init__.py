@@ -1,0 +1,1 @@
+"""Turns a request into runs: names to objects, planning, reuse, tuning and scheduling."""

@@ -1,0 +1,1 @@
+"""What any program needs: checked arguments, files, and the limits of the machine."""

@@ -1,0 +1,1 @@
+"""Every use of JAX's internals: jaxprs, compiling, precision, counting, rounding and fingerprints."""

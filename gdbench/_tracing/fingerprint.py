@@ -1,0 +1,161 @@
+"""Hashes that are the same in every process, and change with one bit of what a run computes with."""
+
+import enum
+import functools
+import hashlib
+import inspect
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal, Primitive
+
+from gdbench._tracing.precision import is_key
+
+# Parameters that cannot change a result. Most only matter under differentiation, which is over once a method has been
+# traced. The function in `reduce` is there a second time as a program.
+_UNUSED = {
+    "custom_jvp_call": {"jvp_jaxpr_fun"},
+    "custom_vjp_call": {"fwd_jaxpr_thunk", "bwd", "out_trees"},
+    "linear_call": {"transpose_thunk"},
+    "remat2": {"policy"},
+    "reduce": {"computation"},
+}
+# Types whose text says all that there is to them.
+_SCALARS = (bool, int, float, complex, str, bytes, type(None))
+_DESCRIPTIONS = (
+    np.dtype,
+    jax.core.ShapedArray,
+    jax.Device,
+    jax.sharding.Sharding,
+    jax.sharding.Mesh,
+    jax.sharding.AbstractMesh,
+)
+_described = functools.lru_cache(1024)(repr)
+
+
+class _Opaque(Exception):
+    """A program holds something whose content cannot be read, such as a Python function."""
+
+
+def fingerprint(*parts: Any) -> str:
+    """A hash of arrays by their type, shape and bytes, and of anything else by its text."""
+    digest = hashlib.sha256()
+    for part in jax.tree.leaves(parts, is_leaf=lambda node: node is None):
+        if hasattr(part, "shape"):
+            array = np.asarray(jax.random.key_data(part) if is_key(part) else part)
+            digest.update(f"{array.dtype}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+        else:
+            digest.update(f"{part!r};".encode())
+    return digest.hexdigest()[:32]
+
+
+def program_fingerprint(programs: Sequence[Any], arrays: Any) -> str:
+    """A hash of traced programs and the arrays that they read. "" if any part of what they do cannot be seen."""
+    try:
+        pieces = list(_pieces(programs))
+    except _Opaque:
+        return ""
+    return fingerprint(pieces, arrays)
+
+
+def _pieces(value: Any) -> Iterator[Any]:
+    """The whole content of a program or of a parameter, as text and arrays. A printed program leaves out arrays."""
+    kind = type(value)
+    if kind in _SCALARS or isinstance(value, _DESCRIPTIONS):
+        yield repr(value)
+    elif isinstance(value, enum.Enum) and _package(kind) in ("jax", "jaxlib"):
+        yield f"{kind.__name__}.{value.name}"
+    elif isinstance(value, np.ndarray | np.generic | jax.Array) and value.dtype != object:
+        yield value
+    elif hasattr(getattr(value, "jaxpr", value), "eqns"):
+        yield from _program_pieces(value)
+    elif isinstance(value, tuple | list):
+        yield f"{kind.__name__} of {len(value)}"
+        for item in value:
+            yield from _pieces(item)
+    elif isinstance(value, Mapping):
+        yield kind.__name__
+        yield from _pieces(list(value.items()))
+    elif isinstance(value, set | frozenset):
+        yield str(sorted(fingerprint(list(_pieces(item))) for item in value))
+    elif isinstance(value, jax.tree_util.PyTreeDef):
+        yield from _tree_pieces(value)
+    elif _is_jax_global(value):  # The version of JAX stands for its code.
+        yield f"{value.__module__}.{value.__qualname__}"
+    elif _is_jax_record(kind):
+        yield kind.__qualname__
+        yield from _pieces(_attributes(value))
+    else:
+        raise _Opaque
+
+
+def _program_pieces(program: Any) -> Iterator[Any]:
+    jaxpr = getattr(program, "jaxpr", program)
+    known_primitives = _known_primitives(len(sys.modules))
+    numbers: dict[Any, int] = {}
+
+    def name(atom: Any) -> bytes | int:
+        if isinstance(atom, Literal):
+            return np.asarray(atom.val).tobytes()
+        return numbers.setdefault(atom, len(numbers))
+
+    def named(atoms: Any) -> str:
+        return str([(_described(atom.aval), name(atom)) for atom in atoms])
+
+    yield from _pieces(list(getattr(program, "consts", ())))
+    yield named([*jaxpr.constvars, *jaxpr.invars])
+    for equation in jaxpr.eqns:
+        primitive = equation.primitive
+        if primitive not in known_primitives:
+            raise _Opaque
+        yield f"{primitive.name}{named(equation.invars)}{named(equation.outvars)}"
+        unused = _UNUSED.get(primitive.name, set())
+        for key in sorted(equation.params.keys() - unused):
+            yield key
+            yield from _pieces(equation.params[key])
+    yield named(jaxpr.outvars)
+
+
+def _tree_pieces(tree: Any) -> Iterator[Any]:
+    """A pytree's structure. Its nodes can carry any data, which its text would shorten."""
+    kind, data = tree.node_data() or (None, None)
+    yield getattr(kind, "__qualname__", "leaf")
+    yield from _pieces(data)
+    yield from _pieces(tree.children())
+
+
+def _attributes(record: Any) -> dict[str, Any]:
+    slots = [name for kind in type(record).__mro__ for name in vars(kind).get("__slots__", ())]
+    names = {*slots, *getattr(record, "__dict__", ())}
+    # A cached hash differs between processes.
+    fields = names - {"__dict__", "__weakref__", "_hash"}
+    return {name: getattr(record, name, None) for name in sorted(fields)}
+
+
+def _package(definition: Any) -> str:
+    return str(definition.__module__).partition(".")[0]
+
+
+def _is_jax_record(kind: type) -> bool:
+    """Whether the class is JAX's and all in Python, so that an instance holds nothing but its attributes."""
+    bases = kind.__mro__[:-1]
+    return _is_jax_global(kind) and all(_package(base) in ("jax", "abc", "typing") for base in bases)
+
+
+def _is_jax_global(value: Any) -> bool:
+    """Whether it is a function or class at the top level of JAX, and so closes over nothing."""
+    if not (inspect.isfunction(value) or inspect.isclass(value)) or _package(value) != "jax":
+        return False
+    return getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value
+
+
+@functools.lru_cache(1)
+def _known_primitives(_modules_loaded: int) -> frozenset[Primitive]:
+    """Those of JAX and gdbench. The name of any other says nothing of what it computes. An import may add some."""
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith(("jax.", "gdbench."))]
+    members = (member for module in modules for member in getattr(module, "__dict__", {}).copy().values())
+    return frozenset(member for member in members if isinstance(member, Primitive))

@@ -1,0 +1,1 @@
+"""Runs one method where its claims are hardest to meet."""

@@ -1,1 +1,0 @@
-"""The one compiled loop, and the recorder that judges what it emits."""

@@ -1,0 +1,354 @@
+"""The tour's sections: each theorem in words, beside the chart of its experiment."""
+
+import numpy as np
+import pandas as pd
+
+from gdbench._report.document import Block, Figure, Paragraph, Row, Section, Table
+from gdbench._report.text import number
+from gdbench._report.theme import BAD, COLOURS, INK
+from gdbench.learning.theory import bounds, experiments
+from gdbench.learning.theory.barron import barron_constant
+from gdbench.learning.theory.charts import BOUND, EXACT, MEASURED, Axis, Series, labellings, plot
+from gdbench.learning.theory.evidence import LEVEL
+from gdbench.learning.theory.experiments import COINS, DELTA, DRAWS, RESAMPLES, SVM_MARGIN, SVM_ROWS
+from gdbench.learning.theory.networks import MAX_WEIGHTS, threshold_network
+from gdbench.learning.theory.selection import Selection
+from gdbench.learning.theory.shattering import shatter
+from gdbench.learning.theory.tour import CUBIC_ROWS, Tour
+
+_SIZE = Axis("sample size m", "log")
+_TAIL = Axis("probability", "log")
+
+
+def _theorem(title: str, statement: str, *blocks: Block) -> Section:
+    return Section(title, [Paragraph(statement), Row(blocks)])
+
+
+def _against(rows: pd.DataFrame, observed: str, bound: str = "bound") -> list[Series]:
+    return [
+        Series(bound, rows["x"], rows["bound"], "dashed", BOUND),
+        Series(observed, rows["x"], rows["observed"], "joined", MEASURED),
+    ]
+
+
+def _approximation(tour: Tour) -> Section:
+    x, relu = np.linspace(0, 1, 1001), tour.rows("ReLU network")
+    network = threshold_network(experiments.wave, lipschitz=experiments.WAVE_LIPSCHITZ, epsilon=0.2)
+    staircase = plot(
+        f"{network.units} threshold units",
+        "Each unit adds one stair, and no stair strays more than ε = 0.2 from the function.",
+        Axis("x"),
+        Axis("value"),
+        [Series("function", x, experiments.wave(x), "line", INK), Series("network", x, network(x), "line", MEASURED)],
+    )
+    errors = plot(
+        "Error of the threshold network",
+        "The error nearly attains ε, where the function is steepest. Halving it doubles the units.",
+        Axis("hidden units", "log"),
+        Axis("largest error", "log"),
+        _against(tour.rows("threshold network"), "measured", "bound ε"),
+    )
+    sizes = plot(
+        "Size of the ReLU network",
+        "A straight line on this scale is exponential growth. The built network is the smaller because its cells "
+        f"share their first layer. Past {MAX_WEIGHTS:,} weights, "
+        "which is d = 6 here, it is refused.",
+        Axis("dimension d", "whole"),
+        Axis("hidden units", "log"),
+        [
+            Series("(4d + 1)⌈1/δ⌉ᵈ", relu["x"], relu["allowed"], "dashed", BOUND),
+            Series("built", relu["x"], relu["units"], "joined", MEASURED),
+        ],
+    )
+    cube = plot(
+        "Error of the ReLU network",
+        "The mean error at random points, for g(x) = 0.9 x[d] + 0.1 min x, with δ = ε = 0.1.",
+        Axis("dimension d", "whole"),
+        Axis("L1 error"),
+        _against(relu, "measured", "bound 2ε"),
+    )
+    cases, rates, slopes = tour.rows("Barron").groupby("case", sort=False), [], []
+    for (case, rows), colour in zip(cases, COLOURS, strict=False):
+        rates += [
+            Series(case, rows["x"], rows["observed"], "joined", colour),
+            Series("", rows["x"], rows["bound"], "dashed", colour),
+        ]
+        slopes.append(f"{np.polyfit(np.log(rows['x']), np.log(rows['observed']), 1)[0]:.2f}".replace("-", "−"))
+    sigmoid = plot(
+        "Error of sampled sigmoid networks",
+        f"Each solid line should lie below its dashed bound, with slope −1. The slopes are {', '.join(slopes)}. "
+        "The ripple is a Gaussian times sin(3x + 1), and its constant is numerical.",
+        Axis("sigmoid units n", "log"),
+        Axis("mean squared error on the unit ball", "log"),
+        rates,
+    )
+    constants = [
+        {
+            "d": d,
+            "C, closed form": f"{(constant := bounds.barron_gaussian(dimension=d)):.5f}",
+            "C, numerical": f"{barron_constant(experiments.gaussian, dimension=d):.5f}" if d <= 3 else None,
+            "sigmoids": bounds.barron_units(constant=constant, error=0.01),
+            "grid ReLUs": float(bounds.relu_units(dimension=d, delta=0.1)),
+        }
+        for d in (1, 2, 3, 10, 100)
+    ]
+    caption = "Sigmoid units for a squared error of 0.01 grow like d. Units for a grid of side 0.1 grow like 10ᵈ."
+    return Section(
+        "Approximation",
+        [
+            _theorem(
+                "One dimension",
+                "If g is ρ-Lipschitz on [0, 1], one hidden layer of ⌈ρ/ε⌉ threshold units is always within ε of it.",
+                staircase,
+                errors,
+            ),
+            _theorem(
+                "The curse of dimension",
+                "If ‖x − y‖∞ ≤ δ implies |g(x) − g(y)| ≤ ε on [0, 1]ᵈ, two hidden layers of ReLUs reach an L1 error "
+                "of 2ε, with one soft indicator for each cell of a grid.",
+                sizes,
+                cube,
+            ),
+            _theorem(
+                "Barron's theorem",
+                "Let C = (2π)⁻ᵈ ∫ ‖w‖ |f̂(w)| dw. On a ball of radius r, n sigmoid units and a bias reach a mean "
+                "squared error of (2rC)²/n, in any dimension. The proof draws the units at random, and so do we.",
+                sigmoid,
+                Table("barron", "The Gaussian exp(−‖x‖²/2)", caption, pd.DataFrame(constants)),
+            ),
+        ],
+    )
+
+
+def _concentration(tour: Tour) -> Section:
+    def tail(claim: str, title: str, caption: str, x: str, *more: Series) -> Figure:
+        rows = tour.rows(claim)
+        series = [
+            Series("bound", rows["x"], rows["bound"], "dashed", BOUND),
+            Series("exact", rows["x"], rows["exact"], "line", EXACT),
+            Series("simulated", rows["x"], rows["observed"], "dots", MEASURED),
+        ]
+        return plot(title, caption, Axis(x), _TAIL, [*series, *more])
+
+    wrong = tour.rows("Hoeffding with its exponent doubled")
+    figures = [
+        plot(
+            "Jensen",
+            "f(E X) ≤ E f(X) for convex f. Here X is a die and f(x) = xᵖ. The two are equal when f is linear.",
+            Axis("power p"),
+            Axis("value", "log"),
+            _against(tour.rows("Jensen"), "f(E X)", "E f(X)"),
+        ),
+        tail(
+            "Markov",
+            "Markov",
+            "P(X > t) ≤ E X/t for X ≥ 0. Here X is exponential. Knowing only the mean, the bound falls slowly.",
+            "threshold t",
+        ),
+        tail(
+            "Chernoff",
+            "Chernoff",
+            f"P(X > ε) ≤ inf exp(−tε) E exp(tX) over t ≥ 0, which is Markov for exp(tX). X is the share of heads in "
+            f"{COINS} coins of bias 0.1, less 0.1. The bound now falls at the true rate.",
+            "deviation ε",
+        ),
+        plot(
+            "Hoeffding's lemma",
+            "E exp(tX) ≤ exp(t²(b − a)²/8) for a centred X in [a, b], here a coin of bias 0.3. It frees Chernoff's "
+            "bound from the distribution.",
+            Axis("t"),
+            Axis("moment generating function", "log"),
+            _against(tour.rows("Hoeffding's lemma"), "exact"),
+        ),
+        tail(
+            "Hoeffding",
+            "Hoeffding's inequality",
+            f"P(|mean − E mean| > ε) ≤ 2 exp(−2mε²), here for m = {COINS} fair coins. The red bound has its "
+            "exponent doubled on purpose, and the dots rise above it.",
+            "deviation ε",
+            Series("wrong on purpose", wrong["x"], wrong["bound"], "dashed", BAD),
+        ),
+        tail(
+            "union bound",
+            "The union bound",
+            "P(any Aᵢ) ≤ Σ P(Aᵢ), here for independent events of probability 0.02. "
+            "It is tight while overlaps are rare.",
+            "number of events",
+        ),
+    ]
+    words = f"Dashed lines are bounds, solid lines are exact, and each dot is {DRAWS:,} simulated draws."
+    return Section("Concentration", [Paragraph(words), *(Row(figures[i : i + 2]) for i in range(0, 6, 2))])
+
+
+def _resampled(tour: Tour, claim: str, title: str, caption: str, y: str, *more: Series) -> Figure:
+    rows = tour.rows(claim)
+    series = [
+        Series("bound", rows["x"], rows["limit"], "dashed", BOUND),
+        Series(f"{1 - DELTA:.0%} of resamples are below", rows["x"], rows["quantile"], "joined", MEASURED),
+    ]
+    return plot(title, f"{caption} {_failed(rows)}", _SIZE, Axis(y, "log"), [*series, *more])
+
+
+def _failed(rows: pd.DataFrame, what: str = "The true bound") -> str:
+    most = "at most " if len(rows) > 1 and rows["failures"].any() else ""
+    return f"{what} failed in {most}{rows['failures'].max():.0f} of {RESAMPLES:,} resamples; δ allows {DELTA:.0%}."
+
+
+def _finite(tour: Tour) -> Section:
+    wrong = tour.rows("finite class without the union bound")
+    count = int(tour.rows("finite class")["hypotheses"].iloc[0])
+    needed = bounds.sample_complexity(hypotheses=count, gamma=0.05, delta=DELTA)
+    return _theorem(
+        "A finite class",
+        "With probability 1 − δ, every hypothesis in H has |risk − empirical risk| ≤ γ = √(ln(2|H|/δ)/2m), and so "
+        f"the empirical risk minimiser is within 2γ of the best. Here H is {count} decision stumps, for which "
+        f"γ = 0.05 needs m = {needed:,}.",
+        _resampled(
+            tour,
+            "finite class",
+            "The worst hypothesis",
+            f"The red bound forgets the union over H, and failed in up to {wrong['observed'].max():.0%} of resamples.",
+            "largest |risk − empirical risk|",
+            Series("wrong on purpose", wrong["x"], wrong["limit"], "dashed", BAD),
+        ),
+        _resampled(
+            tour,
+            "empirical risk minimiser",
+            "The empirical risk minimiser",
+            "Only the good hypotheses compete, so it does far better than 2γ.",
+            "risk above the best in H",
+        ),
+    )
+
+
+def _vc(tour: Tour) -> list[Section]:
+    sets = {
+        "Three points": [[0.2, 0.25], [0.8, 0.3], [0.45, 0.8]],
+        "Three on a line": [[0.2, 0.2], [0.5, 0.5], [0.8, 0.8]],
+        "Four points": [[0.2, 0.2], [0.8, 0.25], [0.75, 0.8], [0.25, 0.75]],
+    }
+    figures = []
+    for title, points in sets.items():
+        witness = " ".join("+" if label > 0 else "−" for label in shatter(points).witness or ())
+        caption = (
+            f"Not shattered: no line gives {witness}, in red." if witness else "Shattered: each labelling has a line."
+        )
+        figures.append(labellings(title, caption, np.array(points)))
+    classes = {
+        "thresholds": bounds.vc_dimension("threshold"),
+        "intervals": bounds.vc_dimension("interval"),
+        "affine, 30 features": bounds.vc_dimension("affine", features=30),
+        "affine, 784 features": bounds.vc_dimension("affine", features=784),
+        "Gaussian kernel": bounds.vc_dimension("gaussian_kernel"),
+        "nearest neighbour": bounds.vc_dimension("nearest_neighbour"),
+    }
+    gaps = [
+        {"class": name, "d": d}
+        | {f"m = {m:,}": _worded(bounds.vc_gap(dimension=d, m=m, delta=DELTA)) for m in (500, 50_000)}
+        for name, d in classes.items()
+    ]
+    return [
+        Section(
+            "Shattering",
+            [
+                Paragraph(
+                    "A class shatters a set if it gives it every labelling, and its VC dimension d is the "
+                    "size of the largest such set. Each panel is one labelling and one linear programme. "
+                    "Lines in the plane have d = 3."
+                ),
+                Row(figures[:2]),
+                figures[2],
+            ],
+        ),
+        _theorem(
+            "The VC bound",
+            "With probability 1 − δ, every classifier has risk ≤ empirical risk + √((d (ln(2m/d) + 1) + ln(4/δ))/m). "
+            "That is Vapnik's constant; the usual symmetrisation proof gives √8 times as much.",
+            _resampled(
+                tour,
+                "VC",
+                "The worst interval",
+                "Every interval of the first feature is searched, so d = 2.",
+                "largest risk − empirical risk",
+            ),
+            Table("vc", "The VC gap", "It is vacuous when m < d, and so whenever d is infinite.", pd.DataFrame(gaps)),
+        ),
+    ]
+
+
+def _worded(bound: float) -> str:
+    return "vacuous" if bound == bounds.VACUOUS else number(bound)
+
+
+def _machines(tour: Tour) -> Section:
+    rows, margin = tour.rows("leave-one-out"), tour.rows("margin")
+    table = {
+        "kernel": rows["case"].replace({"poly": "cubic", "rbf": "Gaussian"}),
+        "training error": rows["training_error"],
+        "leave-one-out error": rows["observed"],
+        "support vectors/m": rows["bound"],
+        "true risk": rows["risk"],
+        "margin bound": rows["margin_bound"].map(_worded),
+        "VC bound": rows["vc_bound"].map(_worded),
+    }
+    return _theorem(
+        "Support vector machines",
+        "For data in a ball of radius R, classifiers with a margin of half-width M have "
+        "d ≤ min(⌈R²/M²⌉, features) + 1, "
+        "even with a kernel. R and M must be fixed beforehand, and points inside the margin count as errors. Leaving "
+        "out a point that is not a support vector changes nothing, so their share bounds the leave-one-out error, "
+        "and in expectation the risk.",
+        Table(
+            "svm",
+            f"Three kernels on {SVM_ROWS} rows, with M = {SVM_MARGIN} R",
+            "The support vectors bound the leave-one-out error, and the last two columns bound the true risk; above 1 "
+            "they say nothing. " + _failed(margin, "The linear kernel's margin bound"),
+            pd.DataFrame(table),
+        ),
+    )
+
+
+def _degrees(title: str, selection: Selection) -> Figure:
+    table, chosen, validated = selection.table, selection.chosen, selection.cross_validated
+    return plot(
+        title,
+        f"Rings mark the choices. The bound picks degree {chosen}, with test error {number(table['test'][chosen])}, "
+        f"and cross-validation picks {validated}, with {number(table['test'][validated])}.",
+        Axis("degree of the polynomial", "whole"),
+        Axis("error rate"),
+        [
+            Series("training error + penalty", table.index, table["bound"], "dashed", BOUND),
+            Series("training error", table.index, table["training"], "line", EXACT),
+            Series("cross-validation", table.index, table["cross_validation"], "line", COLOURS[1]),
+            Series("test error", table.index, table["test"], "joined", MEASURED),
+            Series("", chosen, table["bound"][chosen], "ring", BOUND),
+            Series("", validated, table["cross_validation"][validated], "ring", COLOURS[1]),
+        ],
+    )
+
+
+def sections(tour: Tour, verdicts: pd.DataFrame) -> list[Section]:
+    populations = Paragraph(
+        "These bounds need independent draws, a loss in [0, 1], and a class fixed before the data is seen. The breast "
+        "cancer data serves as the population: samples are drawn from it with replacement, so every true risk is "
+        f"known exactly. Throughout, δ = {DELTA}."
+    )
+    structural = _theorem(
+        "Structural risk minimisation",
+        "Give the t-th of some nested classes δ/(t(t + 1)), minimise the empirical risk in each, and pick the least "
+        "sum of that risk and the VC gap. Here the classes are the signs of polynomials in one feature, with "
+        "d = degree + 1. " + _failed(tour.rows("structural risk"), "On the cubic, the bound of some degree"),
+        _degrees(f"A cubic with 15% wrong labels, m = {CUBIC_ROWS}", tour.cubic),
+        _degrees("Iris versicolor, from petal length", tour.iris),
+    )
+    tones = verdicts["verdict"].map({"held": "good", "wrong on purpose: caught": "good"}).fillna("bad")
+    caption = (
+        "A simulation contradicts a bound only if an exact one-sided binomial test rejects it at level "
+        f"{number(LEVEL)}. The two false bounds show that it can. A claim with no trials is compared directly."
+    )
+    return [
+        _approximation(tour),
+        _concentration(tour),
+        Section("Generalization", [populations, _finite(tour), *_vc(tour), _machines(tour), structural]),
+        Section("Verdicts", [Table("verdicts", "Every claim", caption, verdicts, tones=tones.to_frame())]),
+    ]
