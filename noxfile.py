@@ -50,8 +50,8 @@ def pythons(session: nox.Session) -> None:
 def stress(session: nox.Session) -> None:
     """Both stress grids, every planted bug, and every "solved" in two bundled suites."""
     files = (
-        "tests/engine/test_stress.py",
-        "tests/engine/test_wrong_methods.py",
+        "tests/checks/test_stress.py",
+        "tests/checks/test_wrong_methods.py",
         "tests/verification/test_planted_bugs.py",
         "tests/test_solved_suites.py",
     )

@@ -8,7 +8,7 @@ import itertools
 import pytest
 
 import gdbench as gb
-from tests.engine.written_losses import LOSSES
+from tests.checks.written_losses import LOSSES
 
 QUICK = {
     ("tanh_network_6", "float32"),

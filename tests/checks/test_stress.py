@@ -15,7 +15,7 @@ from jax import lax
 
 import gdbench as gb
 from gdbench.guarantees import GUARANTEES
-from tests.engine import written_losses
+from tests.checks import written_losses
 
 
 def diagonal(x, d):

@@ -6,7 +6,7 @@ import pytest
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
-from tests.engine.written_losses import ACCURACY, FORWARD_ONLY, LOSSES
+from tests.checks.written_losses import ACCURACY, FORWARD_ONLY, LOSSES
 
 # Each program runs a few dozen times, so compiling it is the whole cost.
 QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
