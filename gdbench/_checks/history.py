@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gdbench._checks.prepared import Subject
+from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.steps import Columns
 
 EVERY_STEP = 10_000
@@ -23,8 +23,8 @@ def _kept(k: np.ndarray) -> np.ndarray:
 
 
 class Curves:
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+    def __init__(self, prepared: PreparedProblem) -> None:
+        self._prepared = prepared
         self._pieces: dict[str, list[np.ndarray]] = defaultdict(list)
 
     def add(
@@ -44,13 +44,13 @@ class Curves:
         piece |= {name: columns[name][:, 1:][keep] for name in ("value", "grad_norm")}
         piece |= {name: columns[name][:, 1:][keep].astype(np.int64) for name in ("value_evals", "grad_evals")}
         piece |= {name: np.broadcast_to(bound, keep.shape)[keep] for name, bound in bounds.items()}
-        problem = self._subject.problem
+        problem = self._prepared.problem
         if position.size and (problem.dim <= 2 or problem.monitors):
             iterates = points(position, column + 1)
             if problem.dim <= 2:
                 piece |= dict(zip(("x1", "x2"), iterates.T.astype(float), strict=False))
             if problem.monitors:
-                piece |= dict(zip(problem.monitors, self._subject.monitor(iterates).T.astype(float), strict=True))
+                piece |= dict(zip(problem.monitors, self._prepared.monitor(iterates).T.astype(float), strict=True))
         for name, values in piece.items():
             self._pieces[name].append(values)
 

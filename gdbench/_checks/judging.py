@@ -34,7 +34,7 @@ def _count(flags: np.ndarray) -> np.ndarray:
     return np.add.reduce(flags.view(np.uint8), axis=1, dtype=np.uint32)  # Twice as fast as `count_nonzero`.
 
 
-class Tally:
+class VerdictCounts:
     def __init__(self, guarantee: Guarantee, constants: Constants, runs: int) -> None:
         self.guarantee = guarantee
         self.kind = "audit" if guarantee.is_audit else "claim"

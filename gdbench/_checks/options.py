@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gdbench._checks.prepared import Subject
+from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.measures import DEFAULT_TARGET, Measure, SolvedBy
 from gdbench._tracing.precision import DType
 from gdbench.errors import InputError
@@ -27,11 +27,11 @@ class Options:
     def target(self) -> float:
         return self.tolerance or DEFAULT_TARGET[self.dtype]
 
-    def goal_on(self, subject: Subject) -> Goal:
+    def goal_on(self, prepared: PreparedProblem) -> Goal:
         """By default the gap, if f* is known to enough digits. Else the gradient stops a run, and values judge it."""
-        facts = subject.declared
+        facts = prepared.declared
         if self.measure == "gap" and facts.f_star is None:
-            name = subject.problem.name
+            name = prepared.problem.name
             raise InputError(f'measure = "gap" needs f_star, and {name} has none. Declare it, or use "gradient".')
         if self.measure is not None:
             return Goal(self.measure, self.measure)
@@ -39,6 +39,6 @@ class Options:
             return Goal("gradient", "lowest")
         # The true minimum may be one uncertainty above f*, and a gap is only certain to within another.
         finest_gap = 2 * facts.f_star_uncertainty
-        if finest_gap > self.target * abs(subject.start_value - facts.f_star):
+        if finest_gap > self.target * abs(prepared.start_value - facts.f_star):
             return Goal("gradient", "lowest")
         return Goal("gap", "gap")

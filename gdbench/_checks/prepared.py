@@ -23,7 +23,7 @@ from gdbench.errors import InputError
 Shared = Callable[[Any, Callable[[], Any]], Any]
 
 
-class Subject:
+class PreparedProblem:
     """`shared(key, build)` returns what an earlier call with an equal key built, so that equal losses lower once."""
 
     def __init__(self, problem: Problem, dtype: DType, shared: Shared) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gdbench._checks.history import Curves
-from gdbench._checks.judging import Tally
+from gdbench._checks.judging import VerdictCounts
 from gdbench._checks.noise_floor import SUSPICION, NoiseFloor
 from gdbench._checks.options import Options
-from gdbench._checks.prepared import Subject
+from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.stopping import Points, Stopping, Stops
 from gdbench._core.guarantee import Guarantee, Judgement, judge
 from gdbench._core.steps import Columns, Constants, Rounding, Steps, no_totals
@@ -26,7 +26,7 @@ class Recorder:
 
     def __init__(
         self,
-        subject: Subject,
+        prepared: PreparedProblem,
         options: Options,
         claims: Sequence[Guarantee],
         settings: Columns,
@@ -34,26 +34,26 @@ class Recorder:
         seeds: Sequence[int],
         random: bool,
     ) -> None:
-        self._subject, self._options, self._settings, self._rounding = subject, options, settings, rounding
-        self._facts = subject.facts
+        self._prepared, self._options, self._settings, self._rounding = prepared, options, settings, rounding
+        self._facts = prepared.facts
         self._seeds = np.asarray(seeds)
         runs = len(seeds)
         constants = self._constants(np.arange(runs))
-        self.tallies = [Tally(guarantee, constants, runs) for guarantee in (*claims, *AUDITS)]
-        self._live = [tally for tally in self.tallies if tally.applies.any()]
+        self.counts = [VerdictCounts(guarantee, constants, runs) for guarantee in (*claims, *AUDITS)]
+        self._live = [tally for tally in self.counts if tally.applies.any()]
         self._floor = NoiseFloor()
         self._totals = no_totals(runs)
         self._last = np.full((len(RECORDED), runs), np.nan)
         self._last[_COUNTS] = 0
         self._start = {name: np.full((runs, 1), np.nan) for name in (*named(self._last), *_ERRORS)}
-        self._stopping = Stopping(subject, options, self._seeds, self._start, random)
+        self._stopping = Stopping(prepared, options, self._seeds, self._start, random)
         self._stops = Stops(reached=np.zeros(runs, bool), blown=np.zeros(runs, bool))
         self._lowest = np.full(runs, np.inf)
         self._last_bound = np.full(runs, np.nan)
         self._predicted = np.full(runs, np.nan)
         self.steps = np.zeros(runs, np.int64)
-        self.solutions = np.full((runs, subject.problem.dim), np.nan)
-        self.curves = Curves(subject)
+        self.solutions = np.full((runs, prepared.problem.dim), np.nan)
+        self.curves = Curves(prepared)
 
     def _constants(self, lanes: np.ndarray) -> Constants:
         settings = {name: values[lanes, None] for name, values in self._settings.items()}
@@ -98,7 +98,7 @@ class Recorder:
         start = named(rows)
         if self._live:
             _, distinct, shared = np.unique(self._seeds[lanes], return_index=True, return_inverse=True)
-            start["value_error"], start["grad_error"] = self._subject.noise.errors(starts(distinct))[shared].T
+            start["value_error"], start["grad_error"] = self._prepared.noise.errors(starts(distinct))[shared].T
         for name, column in start.items():
             self._start[name][lanes, 0] = column
 
@@ -112,7 +112,7 @@ class Recorder:
         valid: np.ndarray,
         points: Points,
     ) -> Columns:
-        """Adds the verdicts on a chunk to the tallies, and returns the bounds to draw over its curves."""
+        """Adds the verdicts on a chunk to the counts, and returns the bounds to draw over its curves."""
         steps, judged = self._judge(lanes, k, columns, start, alive, valid, points)
         broken = self._broken(steps, columns)
         for tally, judgements in zip(self._live, judged, strict=True):
@@ -138,7 +138,7 @@ class Recorder:
         def at(flat: np.ndarray) -> np.ndarray:
             return points(*np.unravel_index(flat, alive.shape))
 
-        noise = self._subject.noise
+        noise = self._prepared.noise
         errors = self._floor.estimate(columns, alive, lambda flat: noise.estimates(at(flat)))
         columns["value_error"], columns["grad_error"] = errors
         exact = np.zeros_like(alive)

@@ -12,7 +12,7 @@ import numpy as np
 
 from gdbench._checks.noise_floor import NoiseFloor
 from gdbench._checks.options import Options
-from gdbench._checks.prepared import Subject
+from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.measures import GapKnowledge, Reading, gap_progress, gradient_progress
 from gdbench._core.outcomes import STOPPED_BY_ROUNDING, STRANDED
 from gdbench._core.steps import Columns
@@ -45,13 +45,15 @@ class Endings(NamedTuple):
 class Stopping:
     """`start` holds the recorded columns at each run's x₀, as (runs, 1). The recorder fills it in as runs begin."""
 
-    def __init__(self, subject: Subject, options: Options, seeds: np.ndarray, start: Columns, random: bool) -> None:
-        self._subject = subject
+    def __init__(
+        self, prepared: PreparedProblem, options: Options, seeds: np.ndarray, start: Columns, random: bool
+    ) -> None:
+        self._prepared = prepared
         self._options = options
         self._seeds = seeds
         self._start = start
-        self._facts = subject.facts
-        self._goal = options.goal_on(subject)
+        self._facts = prepared.facts
+        self._goal = options.goal_on(prepared)
         self._f_star = math.nan if self._facts.f_star is None else self._facts.f_star
         # Noise can carry a run away from a start with no gradient, which may be a saddle.
         self._may_escape = random and not (self._facts.has("convex") or self._facts.has("pl"))
@@ -59,10 +61,10 @@ class Stopping:
         # Of the value and the gradient, where a run first seems to have arrived, or else at its end.
         self._noise = np.full((2, len(seeds)), np.nan)
         self._starts_at_minimiser = np.zeros(len(seeds), bool)
-        if subject.problem.x_star is not None and not self._facts.f_star_excess:
-            x_star = subject.problem.layout.flatten(subject.problem.x_star, np)
+        if prepared.problem.x_star is not None and not self._facts.f_star_excess:
+            x_star = prepared.problem.layout.flatten(prepared.problem.x_star, np)
             for seed in np.unique(seeds).tolist():
-                self._starts_at_minimiser[seeds == seed] = (subject.problem.start_at(seed) == x_star).all()
+                self._starts_at_minimiser[seeds == seed] = (prepared.problem.start_at(seed) == x_star).all()
 
     def _reading(self, columns: Columns, rows: np.ndarray | slice = slice(None)) -> Reading:
         return Reading(columns["value"][rows] - self._f_star, columns["grad_norm"][rows])
@@ -136,7 +138,7 @@ class Stopping:
 
     def _real_noise(self, columns: Columns, points: np.ndarray) -> np.ndarray:
         every = np.ones(len(points), bool)
-        return self._noise_floor.estimate(columns, every, lambda chosen: self._subject.noise.real(points[chosen]))
+        return self._noise_floor.estimate(columns, every, lambda chosen: self._prepared.noise.real(points[chosen]))
 
     def _mended_gradients(
         self, lanes: np.ndarray, columns: Columns, undefined: np.ndarray, points: Points
@@ -148,7 +150,7 @@ class Stopping:
         places = undefined[rows].argmax(axis=1)
         for row, place, x in zip(rows, places, points(rows, places), strict=True):
             nudge = 4 * eps * (np.abs(x).max() or self._start["x_norm"][lanes[row], 0])
-            ahead, behind = (self._subject.objective.or_nan(x + sign * nudge)[1] for sign in (1, -1))
+            ahead, behind = (self._prepared.objective.or_nan(x + sign * nudge)[1] for sign in (1, -1))
             tiny = np.linalg.norm(ahead - behind) <= math.sqrt(eps) * self._start["grad_norm"][lanes[row], 0]
             if tiny and ahead @ behind <= 0:
                 grad_norm[row, place] = 0
@@ -194,7 +196,7 @@ class Stopping:
         allowed = (gap_bound == np.inf) | ((gap_bound > start_gap) & (end["value"] - self._f_star <= 2 * gap_bound))
         rose = (rise > 0) & ~allowed & ~lost
         for seed in np.unique(self._seeds[rose]).tolist():
-            noise = self._subject.noise.real(self._subject.problem.start_at(seed)[None])[0, 0]
+            noise = self._prepared.noise.real(self._prepared.problem.start_at(seed)[None])[0, 0]
             rose &= ~((self._seeds == seed) & (rise <= _NOISE_WIDTH * noise) & np.isfinite(noise))
         return rose
 

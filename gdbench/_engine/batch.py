@@ -12,14 +12,14 @@ import numpy as np
 
 from gdbench._checks.history import kept_rows
 from gdbench._checks.options import Options
-from gdbench._checks.prepared import Subject
+from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.recorder import Recorder
 from gdbench._core.facts import HYPOTHESES
 from gdbench._core.guarantee import Guarantee
 from gdbench._core.method import Method, Settings
 from gdbench._core.problem import Problem
 from gdbench._core.steps import Rounding
-from gdbench._engine.loop import Lane, Stepper
+from gdbench._engine.loop import RunState, TracedMethod
 from gdbench._engine.tiles import Tiles
 from gdbench._tracing.precision import DType, working
 from gdbench.errors import one_line
@@ -75,31 +75,31 @@ def failed(runs: int, status: str, reason: str) -> Record:
     return Record({"status": [status] * runs, "reason": [reason] * runs}, [])
 
 
-def tile_width(subject: Subject, runs: int, early_stop: bool) -> int:
+def tile_width(prepared: PreparedProblem, runs: int, early_stop: bool) -> int:
     """Narrow tiles let the last runs leave sooner. Wide ones suit tiny problems, and data too big for the cache."""
-    narrow = early_stop and 2_000 < subject.work < 500_000
+    narrow = early_stop and 2_000 < prepared.work < 500_000
     widest = 16 if narrow else 64
     # A family's gradient has a row for each run, and XLA multiplies five rows at a time: 16 cost as much as 20.
-    if subject.problem.value_and_grad and subject.work > 2_000 and runs > 16:
+    if prepared.problem.value_and_grad and prepared.work > 2_000 and runs > 16:
         widest = min(runs // 5 * 5, 60 if not narrow else 20 if runs > 60 else 15)
-    widest = min(widest, max(2**22 // subject.problem.dim, 1), max(2**28 // subject.work, 1))
+    widest = min(widest, max(2**22 // prepared.problem.dim, 1), max(2**28 // prepared.work, 1))
     return min(widest, runs if runs == 1 else -(-runs // 4) * 4)
 
 
-def batch_size(subject: Subject, width: int, steps: int) -> int:
+def batch_size(prepared: PreparedProblem, width: int, steps: int) -> int:
     """How many runs go into one batch, which is also the most work that an interruption can lose."""
-    return width * max(1, min(4, 2**21 // (width * kept_rows(steps)), 2**22 // (width * subject.problem.dim)))
+    return width * max(1, min(4, 2**21 // (width * kept_rows(steps)), 2**22 // (width * prepared.problem.dim)))
 
 
-def chunk_length(subject: Subject, width: int) -> int:
+def chunk_length(prepared: PreparedProblem, width: int) -> int:
     """Steps between visits to the host. A chunk's iterates are kept until it has been judged."""
-    size = width * (subject.problem.dim + 16)
+    size = width * (prepared.problem.dim + 16)
     return int(min(max(2**19 // size, 128), max(2**23 // size, 2), 8192))
 
 
-def _stride(subject: Subject, runs: int, first: int) -> int:
+def _stride(prepared: PreparedProblem, runs: int, first: int) -> int:
     """The steps to take next, when runs can stop. It balances the visits against the steps taken past a stop."""
-    step = runs * (subject.arithmetic + 20 * subject.problem.dim + _JUDGING)
+    step = runs * (prepared.arithmetic + 20 * prepared.problem.dim + _JUDGING)
     return max(round(math.sqrt(2 * _VISIT / step * (first + 200))), 4)
 
 
@@ -125,22 +125,24 @@ class Engine:
         self._built.clear()
         self._locks.clear()
 
-    def subject(self, problem: Problem, dtype: DType) -> Subject:
-        return self.shared((problem, dtype), lambda: Subject(problem, dtype, self.shared))
+    def prepared(self, problem: Problem, dtype: DType) -> PreparedProblem:
+        return self.shared((problem, dtype), lambda: PreparedProblem(problem, dtype, self.shared))
 
-    def stepper(self, batch: Batch) -> Stepper:
-        subject, method = self.subject(batch.problem, batch.options.dtype), batch.method
+    def traced_method(self, batch: Batch) -> TracedMethod:
+        prepared, method = self.prepared(batch.problem, batch.options.dtype), batch.method
         claims = frozenset(claim.name for claim in batch.claims)
-        kind = (subject.shape, *map(subject.declared.has, HYPOTHESES), batch.problem.noise > 0)
+        kind = (prepared.shape, *map(prepared.declared.has, HYPOTHESES), batch.problem.noise > 0)
         key = (kind, method.init, method.step, claims, batch.traced, identity(batch.fixed), batch.watch)
-        return self.shared(key, lambda: Stepper(subject, method, claims, batch.traced, batch.fixed, batch.watch))
+        return self.shared(key, lambda: TracedMethod(prepared, method, claims, batch.traced, batch.fixed, batch.watch))
 
-    def start(self, batch: Batch) -> Lane:
+    def start(self, batch: Batch) -> RunState:
         starts = {seed: batch.problem.start_at(seed) for seed in set(batch.seeds)}
-        return self.stepper(batch).start(np.stack([starts[seed] for seed in batch.seeds]), batch.settings, batch.seeds)
+        return self.traced_method(batch).start(
+            np.stack([starts[seed] for seed in batch.seeds]), batch.settings, batch.seeds
+        )
 
     def execute(self, batch: Batch) -> Record:
-        subject, stepper = self.subject(batch.problem, batch.options.dtype), self.stepper(batch)
+        prepared, traced_method = self.prepared(batch.problem, batch.options.dtype), self.traced_method(batch)
         numeric = (name for name, value in batch.settings[0].items() if isinstance(value, int | float))
         settings = {name: np.array([each[name] for each in batch.settings], float) for name in numeric}
         if batch.step_sizes is not None:
@@ -148,13 +150,13 @@ class Engine:
         live, crash = np.arange(len(batch.seeds)), None
         with np.errstate(all="ignore"):
             recorder = Recorder(
-                subject,
+                prepared,
                 batch.options,
                 batch.claims,
                 {} if batch.textbook else settings,
-                Rounding(stepper.update_type, from_start=not batch.method.built_in),
+                Rounding(traced_method.update_type, from_start=not batch.method.built_in),
                 batch.seeds,
-                stepper.random,
+                traced_method.random,
             )
             try:
                 for still in self._chunks(batch, recorder):
@@ -168,25 +170,27 @@ class Engine:
             runs = recorder.runs()
             if crash:
                 runs["status"][live], runs["reason"][live] = "error", crash
-            checks = [tally.rows() for tally in recorder.tallies]
+            checks = [tally.rows() for tally in recorder.counts]
         return Record(runs, checks, recorder.curves.table(), recorder.solutions)
 
     def _chunks(self, batch: Batch, recorder: Recorder) -> Iterator[np.ndarray]:
         """Advances the runs chunk by chunk, and yields those that are still going."""
         options, width = batch.options, batch.width
-        subject, stepper = self.subject(batch.problem, options.dtype), self.stepper(batch)
-        length = chunk_length(subject, width)
-        log = stepper.log(width, length)
-        heavy = not batch.problem.value_and_grad and width * options.steps * subject.arithmetic > _HEAVY
-        program = stepper.program(width, log).compiled(options.steps * max(batch.planned / width, 1), careful=heavy)
-        x_star = np.zeros(subject.problem.dim, options.dtype) if subject.x_star is None else subject.x_star
-        chunk = partial(program, stepper.arrays, stepper.shared(subject, options.steps), x_star)
-        tiles = Tiles(self.start(batch), width, stepper.in_unison, log)
+        prepared, traced_method = self.prepared(batch.problem, options.dtype), self.traced_method(batch)
+        length = chunk_length(prepared, width)
+        log = traced_method.log(width, length)
+        heavy = not batch.problem.value_and_grad and width * options.steps * prepared.arithmetic > _HEAVY
+        program = traced_method.program(width, log).compiled(
+            options.steps * max(batch.planned / width, 1), careful=heavy
+        )
+        x_star = np.zeros(prepared.problem.dim, options.dtype) if prepared.x_star is None else prepared.x_star
+        chunk = partial(program, traced_method.arrays, traced_method.shared(prepared, options.steps), x_star)
+        tiles = Tiles(self.start(batch), width, traced_method.in_unison, log)
         while tiles.live.size:
             if self.cancelled.is_set():
                 raise CancelledError
             runs, first = tiles.moving, tiles.first
-            stride = _stride(subject, len(runs), first.min()) if options.tolerance else length
+            stride = _stride(prepared, len(runs), first.min()) if options.tolerance else length
             with working():
                 rows = tiles.advance(chunk, min(length, stride, tiles.longest_turn(options.steps + 1)))
             tiles.repack(recorder.absorb(runs, first, rows, tiles.points))

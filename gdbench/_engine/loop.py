@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from gdbench._checks.prepared import Subject
+from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.method import Method, Settings
 from gdbench._core.oracle import Evaluation, Oracle
 from gdbench._core.steps import PRODUCTS, Columns, product_terms
@@ -37,7 +37,7 @@ class Shared(NamedTuple):
     horizon: Any
 
 
-class Lane(NamedTuple):
+class RunState(NamedTuple):
     """One run between chunks. `last_x` and `last_grad` belong to the step before `x`."""
 
     x: Any
@@ -49,14 +49,14 @@ class Lane(NamedTuple):
     seed: Any
 
 
-class Log(NamedTuple):
+class ChunkBuffer(NamedTuple):
     """Row j describes x_{first+j}. Iterate j is x_{first+j−1}, so that both ends of every step are there."""
 
     rows: Any
     iterates: Any
 
 
-class Stepper:
+class TracedMethod:
     """A method traced on a kind of problem, with `traced` settings as arguments and `fixed` ones built in.
 
     Tracing raises `Skip` if the problem lacks what the method needs. `watch` is traced on each iterate, and on each
@@ -65,24 +65,24 @@ class Stepper:
 
     def __init__(
         self,
-        subject: Subject,
+        prepared: PreparedProblem,
         method: Method,
         claims: frozenset[str],
         traced: tuple[str, ...],
         fixed: Settings,
         watch: Callable[[jax.Array], None],
     ) -> None:
-        self._subject, self._method, self._claims, self._fixed, self._watch = subject, method, claims, fixed, watch
+        self._prepared, self._method, self._claims, self._fixed, self._watch = prepared, method, claims, fixed, watch
         self.read: set[str] = set()
-        scalar, vector = jax.ShapeDtypeStruct((), subject.dtype), subject.objective.vector
-        self._index = np.dtype("int64" if subject.dtype == "float64" else "int32")
+        scalar, vector = jax.ShapeDtypeStruct((), prepared.dtype), prepared.objective.vector
+        self._index = np.dtype("int64" if prepared.dtype == "float64" else "int32")
         index = jax.ShapeDtypeStruct((), self._index)
         settings = dict.fromkeys(traced, scalar)
-        context = (index, index, self.shared(subject, 0), settings, vector)
-        self._init = Counted(trace(self._traced_init, subject.dtype, *context))
+        context = (index, index, self.shared(prepared, 0), settings, vector)
+        self._init = Counted(trace(self._traced_init, prepared.dtype, *context))
         state = _strong(self._init.traced.shapes)
         for _ in range(3):  # A state may start as a plain 0 and become an array at the first step.
-            step = trace(self._traced_step, subject.dtype, *context, state, (scalar, vector))
+            step = trace(self._traced_step, prepared.dtype, *context, state, (scalar, vector))
             if (settled := _strong(step.shapes[1])) == state:
                 break
             if str(jax.tree.structure(settled)) != str(jax.tree.structure(state)):
@@ -91,38 +91,38 @@ class Stepper:
         self._step, self._state = Counted(step), state
         stored = jax.eval_shape(_without_keys, state) if any(map(is_key, jax.tree.leaves(state))) else state
         counts = jax.ShapeDtypeStruct((2,), np.float64)
-        self.lane = Lane(vector, jax.tree.leaves(stored), vector, vector, counts, settings, index)
+        self.lane = RunState(vector, jax.tree.leaves(stored), vector, vector, counts, settings, index)
         self.arrays = (self._init.traced.arrays, step.arrays)
         # Most methods start from constants. The host fills those in, which saves up to a fifth of the compiling.
         self._filling = self._init.constants()
         self.random = self._init.uses_seed or self._step.uses_seed
         # Side by side at different steps, runs would take both sides of a branch on k, however seldom one is meant.
         self.in_unison = self._step.uses_k and any(each.primitive.name == "cond" for each in equations(step.jaxpr))
-        self.update_type = _coarsest_source(self._init.traced.jaxpr, step.jaxpr, subject.dtype)
+        self.update_type = _coarsest_source(self._init.traced.jaxpr, step.jaxpr, prepared.dtype)
 
-    def shared(self, subject: Subject, horizon: int) -> Shared:
-        facts = subject.declared
-        values = {"beta": facts.beta, "mu": facts.mu, "f_star": facts.f_star, "noise": subject.problem.noise}
-        constants = {name: np.array(value or 0, subject.dtype) for name, value in values.items()}
-        sample_arrays = None if subject.sample is None else subject.sample.arrays
-        return Shared(subject.arrays, sample_arrays, constants, np.array(horizon, self._index))
+    def shared(self, prepared: PreparedProblem, horizon: int) -> Shared:
+        facts = prepared.declared
+        values = {"beta": facts.beta, "mu": facts.mu, "f_star": facts.f_star, "noise": prepared.problem.noise}
+        constants = {name: np.array(value or 0, prepared.dtype) for name, value in values.items()}
+        sample_arrays = None if prepared.sample is None else prepared.sample.arrays
+        return Shared(prepared.arrays, sample_arrays, constants, np.array(horizon, self._index))
 
     def _oracle(self, seed: Any, k: Any, shared: Shared, x: jax.Array, here: Evaluation | None) -> Oracle:
-        subject, problem = self._subject, self._subject.problem
+        prepared, problem = self._prepared, self._prepared.problem
 
         def key(purpose: int) -> jax.Array:
             return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), purpose), k)
 
         def observe(point: jax.Array) -> Evaluation:
-            if subject.sample is not None:
+            if prepared.sample is not None:
                 rows = jax.random.randint(key(2), (problem.batch_size or 0,), 0, problem.rows, np.int32)
-                value, gradient = subject.sample(shared.sample_arrays, point.astype(x.dtype), rows)
+                value, gradient = prepared.sample(shared.sample_arrays, point.astype(x.dtype), rows)
             elif point is x and here is not None:
                 value, gradient = here
             else:
                 point = point.astype(x.dtype)
                 self._watch(point)
-                value, gradient = subject.objective.evaluate(shared.arrays, point)
+                value, gradient = prepared.objective.evaluate(shared.arrays, point)
                 if self._claims and problem.value_and_grad is None:
                     # Autodiff gives norm(r)**2 a NaN gradient at its minimiser, and the method is not to blame.
                     gradient = jnp.where(jnp.isnan(gradient) & jnp.isfinite(value), 0, gradient)
@@ -130,7 +130,7 @@ class Stepper:
                 gradient += shared.constants["noise"] * jax.random.normal(key(3), x.shape, x.dtype)
             return value, gradient
 
-        layout = subject.objective.layout
+        layout = prepared.objective.layout
         return Oracle(
             k,
             shared.horizon,
@@ -139,7 +139,7 @@ class Stepper:
             key,
             observe,
             x,
-            subject.declared,
+            prepared.declared,
             shared.constants,
             self.read,
         )
@@ -170,16 +170,16 @@ class Stepper:
             jnp.broadcast_to(a, like.shape).astype(like.dtype) for a, like in zip(leaves, self.lane.state, strict=True)
         ]
 
-    def _begin(self, arrays: Any, shared: Shared, first: Any, lane: Lane) -> Lane:
+    def _begin(self, arrays: Any, shared: Shared, first: Any, lane: RunState) -> RunState:
         """Runs `init`, if the lane has yet to take a step."""
         state, cost = self._init(arrays[0], lane.seed, np.zeros((), self._index), shared, lane.settings, lane.x)
         begun = (self._stored(state), cost.astype(jnp.float64))
         state, counts = jax.tree.map(partial(lax.select, first == 0), begun, (lane.state, lane.counts))
         return lane._replace(state=state, counts=counts)
 
-    def _visit(self, arrays: Any, shared: Shared, x_star: Any, k: Any, lane: Lane) -> tuple[Lane, jax.Array]:
+    def _visit(self, arrays: Any, shared: Shared, x_star: Any, k: Any, lane: RunState) -> tuple[RunState, jax.Array]:
         """Records x_k, and steps from it."""
-        here = value, gradient = self._subject.objective.evaluate(shared.arrays, lane.x)
+        here = value, gradient = self._prepared.objective.evaluate(shared.arrays, lane.x)
         terms = product_terms(*(v.astype(jnp.float64) for v in (lane.x, gradient, lane.last_x, lane.last_grad, x_star)))
         # One reduction over all of them is five times as fast as one for each.
         sums = lax.reduce(terms, [np.float64(0)] * len(terms), lambda a, b: list(map(lax.add, a, b)), (0,))
@@ -197,26 +197,26 @@ class Stepper:
         return lane._replace(**following, counts=lane.counts + cost), row
 
     def _chunk(
-        self, arrays: Any, shared: Shared, x_star: Any, first: Any, count: Any, lanes: Lane, log: Log | None
+        self, arrays: Any, shared: Shared, x_star: Any, first: Any, count: Any, lanes: RunState, log: ChunkBuffer | None
     ) -> Any:
         """The lanes and the log after `count` steps from each lane's step `first`, of which the least is first."""
 
-        def visit(j: Any, lanes: Lane) -> tuple[Lane, jax.Array]:
+        def visit(j: Any, lanes: RunState) -> tuple[RunState, jax.Array]:
             k = jnp.minimum(first + j, shared.horizon).astype(self._index)  # A run may be carried past its end.
             one = partial(self._visit, arrays, shared, x_star)
             return for_each(partial(one, k[0]), lanes) if self.in_unison else for_each(one, k, lanes)
 
-        def bare(j: Any, lanes: Lane) -> Lane:
+        def bare(j: Any, lanes: RunState) -> RunState:
             """With nothing to read them, XLA drops the recorder's evaluations."""
             return visit(j, lanes)[0]._replace(last_x=lanes.last_x, last_grad=lanes.last_grad)
 
-        def recorded(j: Any, carry: tuple[Lane, Log]) -> tuple[Lane, Log]:
+        def recorded(j: Any, carry: tuple[RunState, ChunkBuffer]) -> tuple[RunState, ChunkBuffer]:
             lanes, log = carry
             iterates = _put(log.iterates, lanes.x, j + 1)
             # Reading both iterates back saves three copies a step. XLA would see through a plain j + 1.
             x, last_x = _get(iterates, jnp.minimum(j + 1, count)), _get(iterates, j)
             following, row = visit(j, lanes._replace(x=x, last_x=last_x))
-            return following._replace(last_x=lanes.last_x), Log(_put(log.rows, row, j), iterates)
+            return following._replace(last_x=lanes.last_x), ChunkBuffer(_put(log.rows, row, j), iterates)
 
         if self._filling is None:
             begin = partial(for_each, partial(self._begin, arrays, shared), first)
@@ -227,32 +227,32 @@ class Stepper:
         lanes, log = lax.fori_loop(0, count, recorded, (lanes, log))
         return lanes._replace(last_x=_get(log.iterates, count)), log
 
-    def log(self, width: int, length: int) -> Log:
+    def log(self, width: int, length: int) -> ChunkBuffer:
         """The shapes of a log of `length` steps."""
         rows = jax.ShapeDtypeStruct((length, width, len(RECORDED)), np.float64)
-        return Log(rows, jax.ShapeDtypeStruct((length + 1, width, *self.lane.x.shape), self.lane.x.dtype))
+        return ChunkBuffer(rows, jax.ShapeDtypeStruct((length + 1, width, *self.lane.x.shape), self.lane.x.dtype))
 
-    def program(self, width: int, log: Log | None) -> Program:
+    def program(self, width: int, log: ChunkBuffer | None) -> Program:
         """`_chunk` for `width` runs. It writes over the log that it is given."""
 
         def build() -> Program:
             lanes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct((width, *leaf.shape), leaf.dtype), self.lane)
             first = np.zeros(width, np.int64)
-            example = (self.arrays, self.shared(self._subject, 0), self.lane.x, first, np.int64(0), lanes, log)
+            example = (self.arrays, self.shared(self._prepared, 0), self.lane.x, first, np.int64(0), lanes, log)
             with working():
                 return Program.of(lambda *args: self._chunk(*args), *example, donate=(6,))
 
         if not self.fingerprint:
-            return self._subject.shared((self, width, log), build)
+            return self._prepared.shared((self, width, log), build)
         arguments = jax.tree.structure((self.arrays, self.lane))
-        return self._subject.lowered((self.fingerprint, arguments, width, log), build)
+        return self._prepared.lowered((self.fingerprint, arguments, width, log), build)
 
     @lazy
     def fingerprint(self) -> str:
         """Identifies `init` and `step` at any width. "" if they do work that no program shows, as a callback does."""
         return program_fingerprint([self._init.traced.jaxpr, self._step.traced.jaxpr], self.arrays)
 
-    def start(self, starts: np.ndarray, settings: Sequence[Settings], seeds: Sequence[int]) -> Lane:
+    def start(self, starts: np.ndarray, settings: Sequence[Settings], seeds: Sequence[int]) -> RunState:
         """Lanes before their first step, on the host."""
         blank = jax.tree.map(lambda leaf: np.zeros((len(seeds), *leaf.shape), leaf.dtype), self.lane)
         for leaf, number in zip(blank.state, self._filling or (), strict=False):

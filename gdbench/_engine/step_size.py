@@ -15,12 +15,12 @@ _CLOSE = 1e-3
 
 def step_sizes(engine: Engine, batch: Batch) -> list[float] | None:
     """One for each run, or None for 1/β. It is NaN for a schedule, which has no one step size."""
-    subject = engine.subject(batch.problem, batch.options.dtype)
-    if batch.textbook or not batch.claims or subject.declared.stochastic:
+    prepared = engine.prepared(batch.problem, batch.options.dtype)
+    if batch.textbook or not batch.claims or prepared.declared.stochastic:
         return None
     first = batch.settings[0]
     # In a method that reads β, a learning rate may well be a multiple of 1/β.
-    reads_beta = "beta" in engine.stepper(batch).read
+    reads_beta = "beta" in engine.traced_method(batch).read
     for name in ("step",) if reads_beta else ("step", batch.method.tune or "step", *RATE_NAMES):
         if callable(first.get(name)):
             return [math.nan] * len(batch.settings)
@@ -34,7 +34,7 @@ def step_sizes(engine: Engine, batch: Batch) -> list[float] | None:
         found = {key: trial.step_size(each, reads_beta) for key, each in distinct.items()}
     except Exception:  # The run itself reports a method that crashes.
         return None
-    textbook = 1 / subject.declared.beta if subject.declared.beta else math.nan
+    textbook = 1 / prepared.declared.beta if prepared.declared.beta else math.nan
     return [found[identity(each)] or textbook for each in batch.settings]
 
 
@@ -47,19 +47,19 @@ class _Trial:
 
     def __init__(self, engine: Engine, batch: Batch) -> None:
         self._engine = engine
-        self._subject = engine.subject(batch.problem, batch.options.dtype)
+        self._prepared = engine.prepared(batch.problem, batch.options.dtype)
         seed = max(set(batch.seeds), key=lambda seed: self._sharpness(batch.problem.start_at(seed)))
         self._batch = replace(batch, seeds=[seed])
         self._start = batch.problem.start_at(seed).astype(batch.options.dtype).astype(float)
 
     def _sharpness(self, x: np.ndarray) -> float:
-        return float(np.linalg.norm(self._subject.objective(x)[1]) / (np.linalg.norm(x) + 1e-150))
+        return float(np.linalg.norm(self._prepared.objective(x)[1]) / (np.linalg.norm(x) + 1e-150))
 
     def _iterate(self, settings: Settings, steps: int) -> np.ndarray:
         return bare_run(self._engine, replace(self._batch, settings=[settings]), steps)().astype(float)
 
     def _along_gradient(self, before: np.ndarray, after: np.ndarray) -> float:
-        gradient = self._subject.objective(before)[1]
+        gradient = self._prepared.objective(before)[1]
         with np.errstate(all="ignore"):
             return float((before - after) @ gradient / (gradient @ gradient))
 
@@ -87,11 +87,11 @@ class _Trial:
 
     def _is_fixed(self, settings: Settings, first: float) -> bool:
         x1, x2 = (self._iterate(settings, steps) for steps in (1, 2))
-        expected = x1 - first * self._subject.objective(x1)[1]
+        expected = x1 - first * self._prepared.objective(x1)[1]
         return bool(np.linalg.norm(x2 - expected) <= _CLOSE * np.linalg.norm(x1 - self._start))
 
     def _is_textbook(self, step: float) -> bool:
         """Whether it is 1/β, to within the rounding of the measurement."""
-        facts = self._subject.declared
+        facts = self._prepared.declared
         blur = 4 * facts.eps * (1 + 1 / (step * self._sharpness(self._start)))
         return facts.beta is not None and abs(step * facts.beta - 1) <= blur

@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from gdbench._engine.loop import Lane, Log
+from gdbench._engine.loop import ChunkBuffer, RunState
 
 # Fresh memory is slow to touch, so this many bytes of finished logs are kept for later batches.
 _SPARE_BYTES = 2**26
-_spare: list[Log] = []
+_spare: list[ChunkBuffer] = []
 _spare_lock = threading.Lock()
 
 
@@ -21,7 +21,7 @@ class Tiles:
     `live` lists the runs that have not stopped, in the order in which the tiles hold them.
     """
 
-    def __init__(self, lanes: Lane, width: int, in_unison: bool, log: Log) -> None:
+    def __init__(self, lanes: RunState, width: int, in_unison: bool, log: ChunkBuffer) -> None:
         self._width, self._in_unison = width, in_unison
         self.live = np.arange(len(lanes.seed))
         self._reached = np.zeros(len(self.live), np.int64)
@@ -44,7 +44,7 @@ class Tiles:
         left = end - self.first.min()
         return left if len(self.moving) == len(self.live) else max(left // 2, min(left, 32))
 
-    def advance(self, chunk: Callable[..., tuple[Lane, Log]], count: int) -> np.ndarray:
+    def advance(self, chunk: Callable[..., tuple[RunState, ChunkBuffer]], count: int) -> np.ndarray:
         """Takes `count` steps of the moving runs, and returns (quantities, runs, steps)."""
         firsts = self._tiled(self.first, np.arange(len(self.moving)))
         for index, first in enumerate(firsts):
@@ -79,16 +79,16 @@ class Tiles:
         return [jax.tree.map(lambda leaf, rows=rows: leaf[rows], lanes) for rows in chosen.take(places, mode="clip")]
 
 
-def _spare_log(like: Log) -> Log:
+def _spare_log(like: ChunkBuffer) -> ChunkBuffer:
     """A log of these shapes, with anything in it."""
     with _spare_lock:
         for index, log in enumerate(_spare):
             if all((a.shape, a.dtype) == (b.shape, b.dtype) for a, b in zip(log, like, strict=True)):
                 return _spare.pop(index)
-    return Log(*(np.broadcast_to(np.zeros((), each.dtype), each.shape) for each in like))
+    return ChunkBuffer(*(np.broadcast_to(np.zeros((), each.dtype), each.shape) for each in like))
 
 
-def _keep_spare(logs: Sequence[Log]) -> None:
+def _keep_spare(logs: Sequence[ChunkBuffer]) -> None:
     with _spare_lock:
         _spare.extend(logs)
         while sum(array.nbytes for log in _spare for array in log) > _SPARE_BYTES:

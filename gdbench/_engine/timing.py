@@ -16,12 +16,12 @@ _LONG_ENOUGH = 0.05
 def bare_run(engine: Engine, batch: Batch, steps: int) -> Callable[[], np.ndarray]:
     """A compiled and warmed-up function that takes `steps` steps of the batch's first run, and returns x."""
     batch = replace(batch, settings=batch.settings[:1], seeds=batch.seeds[:1])
-    subject, stepper = engine.subject(batch.problem, batch.options.dtype), engine.stepper(batch)
-    program, lanes = stepper.program(width=1, log=None).compiled(careful=True), engine.start(batch)
-    shared = stepper.shared(subject, batch.options.steps)
+    prepared, traced_method = engine.prepared(batch.problem, batch.options.dtype), engine.traced_method(batch)
+    program, lanes = traced_method.program(width=1, log=None).compiled(careful=True), engine.start(batch)
+    shared = traced_method.shared(prepared, batch.options.steps)
     with working():
         span = np.zeros(1, np.int64), np.int64(steps)
-        arguments = jax.device_put((stepper.arrays, shared, lanes.x[0], *span, lanes, None))
+        arguments = jax.device_put((traced_method.arrays, shared, lanes.x[0], *span, lanes, None))
 
     def run() -> np.ndarray:
         with working():

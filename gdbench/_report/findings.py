@@ -11,7 +11,7 @@ from gdbench._core.outcomes import SOUND
 from gdbench._report.document import Card, Paragraph, Table
 from gdbench._report.text import MISSING, counted, number, some
 from gdbench._report.theme import Palette
-from gdbench._store.tables import Tables, remembered
+from gdbench._store.tables import Tables, cached
 from gdbench.analysis.cost import OBSTACLES, PAIR, chosen_runs
 
 VERDICTS = ["held", "violated", "unresolved", "not_applicable"]
@@ -316,4 +316,4 @@ class Findings:
         return Table("verdicts", "Verdicts by method", caption, frame, tones=tones, colours=self.colours)
 
 
-findings = remembered(Findings)
+findings = cached(Findings)

@@ -15,14 +15,14 @@ from threadpoolctl import threadpool_limits
 from gdbench._checks.curvature_probe import PROBE, PROBE_STATEMENT, survey
 from gdbench._checks.history import kept_rows
 from gdbench._checks.options import Options
-from gdbench._checks.prepared import Subject
-from gdbench._checks.second_look import APPEAL, APPEAL_STATEMENT
+from gdbench._checks.prepared import PreparedProblem
+from gdbench._checks.second_look import SECOND_LOOK, SECOND_LOOK_STATEMENT
 from gdbench._core.measures import Measure
 from gdbench._core.method import Method
 from gdbench._core.problem import Problem
 from gdbench._engine.batch import Engine
 from gdbench._runner import workers
-from gdbench._runner.job import Pair, Session
+from gdbench._runner.job import Job, RunContext
 from gdbench._runner.resolve import as_method, as_problem, claims_of, listed, named_methods, named_problems
 from gdbench._runner.settings_groups import environment
 from gdbench._store.folder import Store
@@ -108,23 +108,23 @@ def carry_out(
         ThreadPoolExecutor(threads) as pool,
         ThreadPoolExecutor(threads) as planners,
     ):
-        subjects = list(pool.map(lambda problem: engine.subject(problem, options.dtype), problems))
-        for subject in subjects:
-            options.goal_on(subject)
+        prepared_problems = list(pool.map(lambda problem: engine.prepared(problem, options.dtype), problems))
+        for prepared in prepared_problems:
+            options.goal_on(prepared)
         names, alone = {problem.name for problem in problems}, len(problems) * len(methods) == 1
-        shapes = Counter(subject.shape for subject in subjects)
-        session = Session(engine, Store(), options, seeds, executor, pool, advance, timing, names, shapes, alone)
+        shapes = Counter(prepared.shape for prepared in prepared_problems)
+        session = RunContext(engine, Store(), options, seeds, executor, pool, advance, timing, names, shapes, alone)
         # Spreading every problem and every method through the queue lets Python's work overlap XLA's.
         # It starts with the dearest problem and the last method, which is the likeliest to have been edited.
-        dearest = sorted(subjects, key=lambda subject: -subject.arithmetic)
+        dearest = sorted(prepared_problems, key=lambda prepared: -prepared.arithmetic)
         pairs = [
-            Pair(session, subject.problem, methods[(place - turn - 1) % len(methods)])
+            Job(session, prepared.problem, methods[(place - turn - 1) % len(methods)])
             for turn in range(len(methods))
-            for place, subject in enumerate(dearest)
+            for place, prepared in enumerate(dearest)
         ]
         _check_size(pairs, options.steps, saved=folder is not None)
         with Store.writing(folder) as session.store:
-            entries = _describe(session, subjects, methods)
+            entries = _describe(session, prepared_problems, methods)
             try:
                 running = [planners.submit(pair.run) for pair in pairs]
                 session.store.manifest["problems"] |= {name: entry.result() for name, entry in entries.items()}
@@ -145,7 +145,7 @@ def carry_out(
     return session.store
 
 
-def _check_size(pairs: list[Pair], steps: int, saved: bool) -> None:
+def _check_size(pairs: list[Job], steps: int, saved: bool) -> None:
     runs = sum(pair.planned_runs for pair in pairs)
     if runs > MAX_RUNS:
         raise InputError(f"This asks for {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer settings or seeds.")
@@ -154,7 +154,9 @@ def _check_size(pairs: list[Pair], steps: int, saved: bool) -> None:
         require_memory(size, f"Keeping {runs:,} runs", "Pass `out`, so that they go to disk as they finish.")
 
 
-def _describe(session: Session, subjects: list[Subject], methods: list[Method]) -> dict[str, Future[dict[str, Any]]]:
+def _describe(
+    session: RunContext, prepared_problems: list[PreparedProblem], methods: list[Method]
+) -> dict[str, Future[dict[str, Any]]]:
     """Brings the manifest up to date, and drops the runs of any problem that has changed.
 
     The problems' own entries take longer, so they are returned while still being made.
@@ -163,15 +165,15 @@ def _describe(session: Session, subjects: list[Subject], methods: list[Method]) 
     requested = {method.name for method in methods}
     marks = {
         s.problem.name: {"fingerprint": fingerprint(s.fingerprint, s.problem.start_at(0)), "code": environment()}
-        for s in subjects
+        for s in prepared_problems
         if store.folder is not None
     }
 
-    def entry(subject: Subject) -> dict[str, Any]:
+    def entry(prepared: PreparedProblem) -> dict[str, Any]:
         if store.folder is None:
-            return session.engine.shared((survey, subject), lambda: survey(subject))
-        old, new = manifest["problems"].get(subject.problem.name, {}), marks[subject.problem.name]
-        return old if not subject.opaque and new.items() <= old.items() else survey(subject) | new
+            return session.engine.shared((survey, prepared), lambda: survey(prepared))
+        old, new = manifest["problems"].get(prepared.problem.name, {}), marks[prepared.problem.name]
+        return old if not prepared.opaque and new.items() <= old.items() else survey(prepared) | new
 
     changed = {
         name
@@ -194,7 +196,7 @@ def _describe(session: Session, subjects: list[Subject], methods: list[Method]) 
     manifest["methods"] |= {method.name: {"tuned": method.tune if method.tuned else None} for method in methods}
     manifest["guarantees"] |= {g.name: {"statement": g.statement, "hypotheses": g.hypotheses} for g in guarantees}
     manifest["guarantees"][PROBE] = {"statement": PROBE_STATEMENT, "hypotheses": "a bound on the curvature"}
-    manifest["guarantees"][APPEAL] = {"statement": APPEAL_STATEMENT, "hypotheses": "a declared constant"}
+    manifest["guarantees"][SECOND_LOOK] = {"statement": SECOND_LOOK_STATEMENT, "hypotheses": "a declared constant"}
     manifest["provenance"] = provenance(jax.devices()[0].device_kind, session.options.dtype)
     store.save_manifest(complete=False)
-    return {subject.problem.name: session.pool.submit(entry, subject) for subject in subjects}
+    return {prepared.problem.name: session.pool.submit(entry, prepared) for prepared in prepared_problems}

@@ -20,7 +20,7 @@ from gdbench._engine.timing import bare_run, seconds
 from gdbench._runner import tuning, workers
 from gdbench._runner.resolve import claims_of
 from gdbench._runner.rows import Row, as_part
-from gdbench._runner.settings_groups import Variant, code, edited, variants
+from gdbench._runner.settings_groups import SettingsGroup, code, edited, variants
 from gdbench._store.folder import Store
 from gdbench._store.part import Part
 from gdbench._tracing.fingerprint import fingerprint
@@ -39,7 +39,7 @@ def _key(row: Row) -> tuple[str, int, str]:
 
 
 @dataclass
-class Session:
+class RunContext:
     """What the pairs of one call share. `pool` runs batches, and `advance` is told the share of a pair that is done."""
 
     engine: Engine
@@ -57,10 +57,10 @@ class Session:
     described: Future[dict[str, Any]] = field(default_factory=Future)
 
 
-class Pair:
-    def __init__(self, session: Session, problem: Problem, method: Method) -> None:
+class Job:
+    def __init__(self, session: RunContext, problem: Problem, method: Method) -> None:
         self._session, self.problem, self._method = session, problem, method
-        self._subject = session.engine.subject(problem, session.options.dtype)
+        self._prepared = session.engine.prepared(problem, session.options.dtype)
         self._name = (problem.name, method.name)
         self._template = Batch(problem, method, *claims_of(method), session.options)
         self._read: set[str] = set()
@@ -82,7 +82,7 @@ class Pair:
         session, tuned = self._session, self._method.tuned
         self._stored = {_key(row): row for row in session.store.rows(self._name)}
         if self._skipped:
-            skipped = Variant(replace(self._template, settings=[{}]), [(0, "{}")], ("skipped", self._skipped))
+            skipped = SettingsGroup(replace(self._template, settings=[{}]), [(0, "{}")], ("skipped", self._skipped))
             self._obtain(skipped, self._seeds(skipped, range(session.seeds)), "final", 1, session.store.add)
         elif tuned:
             for index, settings in enumerate(self._grid):
@@ -102,13 +102,13 @@ class Pair:
             session.store.discard(self._name, superseded)
         self.made, self._stored = len(self._current), {}
 
-    def _seeds(self, variant: Variant, seeds: Sequence[int]) -> Sequence[int]:
+    def _seeds(self, variant: SettingsGroup, seeds: Sequence[int]) -> Sequence[int]:
         return seeds if variant.random or self.problem.start is not None else [0]
 
     def _tune(self, index: int, settings: Settings) -> None:
         name, session, trials = self._method.tune, self._session, list[Part]()
         assert name is not None
-        rates = tuning.first_rates(self._subject, session.described.result()[self._name[0]]["start_curvature"])
+        rates = tuning.first_rates(self._prepared, session.described.result()[self._name[0]]["start_curvature"])
         first = max(session.seeds, 1000)  # Trials use seeds that are never reported.
         trial_seeds = range(first, first + tuning.TRIAL_SEEDS)
 
@@ -132,16 +132,16 @@ class Pair:
         if variants(session.engine, self._template, [settings | {name: rates[0]}])[0].failure:
             attempt(rates[:1], "final", rounds=tuning.ROUNDS + 1)
         else:
-            best, at_edge = tuning.tune(rates, attempt, self._subject.declared, session.options.target)
+            best, at_edge = tuning.tune(rates, attempt, self._prepared.declared, session.options.target)
             if trials:
                 session.store.add(Part.joined(trials))
             attempt([best], "final", f"the best {name} is at the edge of those tried" if at_edge else "")
 
-    def _plan(self, variant: Variant, seeds: Sequence[int], role: str) -> Plan:
+    def _plan(self, variant: SettingsGroup, seeds: Sequence[int], role: str) -> Plan:
         """Lists the runs, and drops the stored ones that they show to be out of date."""
         session = self._session
         program = "" if session.store.folder is None else code(session.engine, variant)
-        starts = {seed: self._subject.start_fingerprint(seed) for seed in seeds} if program else {}
+        starts = {seed: self._prepared.start_fingerprint(seed) for seed in seeds} if program else {}
         common = fingerprint(program, session.options, self._name, self._method.tuned)
         plan: Plan = []
         for settings, (order, label) in zip(variant.batch.settings, variant.places, strict=True):
@@ -177,7 +177,7 @@ class Pair:
 
     def _obtain(
         self,
-        variant: Variant,
+        variant: SettingsGroup,
         seeds: Sequence[int],
         role: str,
         share: float,
@@ -190,9 +190,9 @@ class Pair:
         # Rounding depends on the width, so it follows from the request alone, and never from what is stored.
         # Two batches side by side keep two cores busier than XLA does with one.
         together = -(-len(plan) // 2) if session.alone and len(plan) >= 16 and runs is None else len(plan)
-        width = tile_width(self._subject, runs or together, session.options.tolerance > 0)
-        size = min(batch_size(self._subject, width, session.options.steps), max(together, width))
-        planned = self.planned_runs * session.shapes[self._subject.shape]
+        width = tile_width(self._prepared, runs or together, session.options.tolerance > 0)
+        size = min(batch_size(self._prepared, width, session.options.steps), max(together, width))
+        planned = self.planned_runs * session.shapes[self._prepared.shape]
         variant = variant._replace(batch=replace(variant.batch, width=width, planned=planned))
         if session.seeds > 1 and not variant.random and not variant.failure:
             note = "; ".join(filter(None, [note, "run once, since seeds change nothing here"]))
@@ -203,7 +203,7 @@ class Pair:
             self._timed.append((variant.batch, [(each, row | self._stored[_key(row)]) for each, row in plan]))
         return [self._stored[_key(row)] for _, row in plan]
 
-    def _compute(self, variant: Variant, note: str, keep: Callable[[Part], None], piece: Plan) -> None:
+    def _compute(self, variant: SettingsGroup, note: str, keep: Callable[[Part], None], piece: Plan) -> None:
         """Runs a whole batch if any of its runs is missing, so that they round as they would have from scratch."""
         session, missing = self._session, np.array([_key(row) not in self._stored for _, row in piece])
         if session.engine.cancelled.is_set():

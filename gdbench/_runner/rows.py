@@ -7,7 +7,7 @@ import numpy as np
 
 from gdbench._checks.curvature_probe import PROBE
 from gdbench._checks.judging import check_rows
-from gdbench._checks.second_look import appeal
+from gdbench._checks.second_look import second_look
 from gdbench._engine.batch import Batch, Engine, Record
 from gdbench._store.part import Part
 from gdbench.guarantees import HEADLINE
@@ -22,19 +22,19 @@ def as_part(
 ) -> Part:
     """`planned` identifies each run. `read` names the constants that the method was handed."""
     method, options, count = batch.method, batch.options, len(planned)
-    subject = engine.subject(batch.problem, options.dtype)
+    prepared = engine.prepared(batch.problem, options.dtype)
     same = {
         "problem": batch.problem.name,
         "method": method.name,
         "note": "; ".join(filter(None, [note, method.note and method.note(batch.problem)])),
-        **options.goal_on(subject)._asdict(),
+        **options.goal_on(prepared)._asdict(),
         "claims": ", ".join(claim.name for claim in batch.claims),
         "knows": ", ".join(name for name in _HANDED if name in read and record.checks),
         "dtype": options.dtype,
         "budget": options.steps,
         "tolerance": options.tolerance,
-        "f_star": subject.declared.f_star,
-        "fraction": subject.fraction,
+        "f_star": prepared.declared.f_star,
+        "fraction": prepared.fraction,
         "tuned": method.tuned,
     }
     rates = [each.get(method.tune or "learning_rate", each.get("step")) for each in batch.settings]
@@ -42,7 +42,7 @@ def as_part(
     runs |= {name: [row[name] for row in planned] for name in planned[0]}
     runs |= {"run": range(count), "learning_rate": [rate if isinstance(rate, int | float) else None for rate in rates]}
     checks = list(_checks(batch, record, read, probe))
-    return Part.build(runs, checks + appeal(engine, batch, checks), record.steps, record.solutions)
+    return Part.build(runs, checks + second_look(engine, batch, checks), record.steps, record.solutions)
 
 
 def _checks(batch: Batch, record: Record, read: set[str], probe: Row) -> Iterator[Row]:

@@ -19,7 +19,7 @@ from gdbench.errors import one_line
 from gdbench.guarantees import GUARANTEES
 
 
-class Variant(NamedTuple):
+class SettingsGroup(NamedTuple):
     """Settings that differ only in traced floats, and so share one program.
 
     `places` gives each one's position in its grid and its label. `failure` is a status and a reason, if there is no
@@ -33,7 +33,7 @@ class Variant(NamedTuple):
     read: frozenset[str] = frozenset()
 
 
-def variants(engine: Engine, template: Batch, grid: Sequence[Settings]) -> list[Variant]:
+def variants(engine: Engine, template: Batch, grid: Sequence[Settings]) -> list[SettingsGroup]:
     """A method that cannot take its floats traced gets only its rate traced, and failing that nothing."""
     seen: Counter[str] = Counter()
     pending = []
@@ -51,7 +51,7 @@ def variants(engine: Engine, template: Batch, grid: Sequence[Settings]) -> list[
         pending = []
         for (traced, _), members in groups.items():
             batch = replace(template, traced=traced, settings=[settings for settings, _ in members])
-            variant = _traced(engine, Variant(batch, [place for _, place in members]))
+            variant = _traced(engine, SettingsGroup(batch, [place for _, place in members]))
             if variant.failure and variant.failure[0] == "error" and traced:
                 pending += members
             else:
@@ -59,15 +59,15 @@ def variants(engine: Engine, template: Batch, grid: Sequence[Settings]) -> list[
     return found
 
 
-def _traced(engine: Engine, variant: Variant) -> Variant:
+def _traced(engine: Engine, variant: SettingsGroup) -> SettingsGroup:
     try:
-        stepper = engine.stepper(variant.batch)
+        traced_method = engine.traced_method(variant.batch)
     except Skip as skip:
         return variant._replace(failure=("skipped", str(skip)))
     except Exception as error:
         return variant._replace(failure=("error", one_line(error)))
-    random = stepper.random or variant.batch.problem.start is not None
-    return variant._replace(random=random, read=frozenset(stepper.read))
+    random = traced_method.random or variant.batch.problem.start is not None
+    return variant._replace(random=random, read=frozenset(traced_method.read))
 
 
 @functools.cache
@@ -78,17 +78,17 @@ def environment() -> str:
     return fingerprint(digest, versions(), jax.devices()[0].device_kind)
 
 
-def code(engine: Engine, variant: Variant) -> str:
+def code(engine: Engine, variant: SettingsGroup) -> str:
     """Which variant it is, a hyphen, and a hash of all that it computes with. "" if its runs cannot be reused."""
     batch = variant.batch
     if variant.failure:
         return ""
-    subject, stepper = engine.subject(batch.problem, batch.options.dtype), engine.stepper(batch)
+    prepared, traced_method = engine.prepared(batch.problem, batch.options.dtype), engine.traced_method(batch)
     # What a callback, a batching rule or a user's own guarantee does is in no program text.
-    if subject.opaque or not stepper.fingerprint or any(GUARANTEES.get(c.name) is not c for c in batch.claims):
+    if prepared.opaque or not traced_method.fingerprint or any(GUARANTEES.get(c.name) is not c for c in batch.claims):
         return ""
     claims = ([claim.name for claim in batch.claims], batch.textbook)
-    computed = fingerprint(subject.fingerprint, stepper.fingerprint, claims)
+    computed = fingerprint(prepared.fingerprint, traced_method.fingerprint, claims)
     return f"{fingerprint(describe(batch.fixed), batch.traced, batch.options.dtype, environment())[:8]}-{computed}"
 
 

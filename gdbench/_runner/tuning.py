@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbench._checks.prepared import Subject
+from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.facts import Facts
 from gdbench._core.measures import passes
 from gdbench._core.steps import Columns
@@ -18,15 +18,17 @@ FIRST_ROUND, LATER_ROUND, ROUNDS = 8, 4, 3
 TRIALS, TRIAL_SEEDS = FIRST_ROUND + LATER_ROUND * (ROUNDS - 1), 3
 
 
-def first_rates(subject: Subject, start_curvature: float) -> list[float]:
+def first_rates(prepared: PreparedProblem, start_curvature: float) -> list[float]:
     """A range that covers both scales that a learning rate can have.
 
     One that multiplies the gradient is near 1/curvature. One that multiplies a normalised direction, as in
     Adam, is near the distance that a coordinate has to go.
     """
-    problem, start = subject.problem, subject.problem.start_at(0)
+    problem, start = prepared.problem, prepared.problem.start_at(0)
     step = 1 / (problem.beta or start_curvature or 1)
-    reach = max(step * np.linalg.norm(subject.objective(start)[1]), np.linalg.norm(start)) / math.sqrt(problem.dim) or 1
+    reach = (
+        max(step * np.linalg.norm(prepared.objective(start)[1]), np.linalg.norm(start)) / math.sqrt(problem.dim) or 1
+    )
     low, high = math.log10(min(0.03, 1e-3 * reach / step)), math.log10(max(10, 3 * reach / step))
     spacing = (high - low) / (FIRST_ROUND - 1)
     return [_rounded(step * 10 ** (spacing * (round(low / spacing) + i))) for i in range(FIRST_ROUND)]

@@ -36,7 +36,7 @@ class Tables:
         self.manifest: dict[str, Any] = store.manifest
         self.folder = store.folder
         self._store, self._parts = store, list(store.parts)
-        self.remembered: dict[Any, Any] = {}
+        self.cache: dict[Any, Any] = {}
 
     @property
     def earlier(self) -> int:
@@ -155,14 +155,14 @@ def _has_failed(checks: pa.Table) -> pa.Array:
     return pc.or_kleene(pc.equal(checks["verdict"], "violated"), pc.is_finite(checks["first_violation"]))
 
 
-def remembered(function: Callable[Concatenate[Tables, P], R]) -> Callable[Concatenate[Tables, P], R]:
+def cached(function: Callable[Concatenate[Tables, P], R]) -> Callable[Concatenate[Tables, P], R]:
     """Works a function of the tables out once for each set of arguments. Each caller gets its own copy of a frame."""
 
     @wraps(function)
     def recall(tables: Tables, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if (key := (function, args, *kwargs.items())) not in tables.remembered:
-            tables.remembered[key] = function(tables, *args, **kwargs)
-        found = tables.remembered[key]
+        if (key := (function, args, *kwargs.items())) not in tables.cache:
+            tables.cache[key] = function(tables, *args, **kwargs)
+        found = tables.cache[key]
         return found.copy() if isinstance(found, pd.DataFrame) else found
 
     return recall

@@ -13,7 +13,7 @@ import pandas as pd
 
 from gdbench._core.measures import DEFAULT_TARGET
 from gdbench._core.outcomes import SOUND, STATUSES, STOPPED_BY_ROUNDING, STRANDED
-from gdbench._store.tables import Tables, remembered
+from gdbench._store.tables import Tables, cached
 from gdbench.analysis import scoring
 from gdbench.analysis.history import curves_of, resolution, scoring_runs
 from gdbench.errors import InputError
@@ -59,7 +59,7 @@ def _crossings(tables: Tables, runs: pd.DataFrame, levels: Sequence[float]) -> p
     return table.assign(tolerance=tolerance, cost=scores.cost.ravel(), steps=scores.steps.ravel())
 
 
-@remembered
+@cached
 def scored(tables: Tables, role: str = "final", alone: bool = False) -> pd.DataFrame:
     """The runs of one role, with `cost` and `solved_at` (a step) for the target, how near they `reached`, and why not.
 
@@ -86,7 +86,7 @@ def best_settings(runs: pd.DataFrame, within: list[str]) -> pd.DataFrame:
     return medians.sort_values(["cost", "reached"], kind="stable").drop_duplicates(within).sort_index()
 
 
-@remembered
+@cached
 def chosen_runs(tables: Tables) -> pd.DataFrame:
     """The rows of `scored` that belong to each method's best setting on each problem."""
     runs = scored(tables)
@@ -133,7 +133,7 @@ def cost_to_tolerance(tables: Tables, levels: Sequence[float] | None = None) -> 
     return _over_seeds(run_costs(tables, levels), _pairs(tables, tolerance=levels)).reset_index()
 
 
-@remembered
+@cached
 def chosen_settings(tables: Tables) -> pd.DataFrame:
     """A row for each problem and method: the setting that stands for it, and how that did at the target.
 

@@ -9,7 +9,7 @@ import pandas as pd
 from gdbench._core.facts import Facts, best_pl
 from gdbench._core.measures import GapKnowledge, Reading
 from gdbench._core.outcomes import SOUND
-from gdbench._store.tables import Tables, remembered
+from gdbench._store.tables import Tables, cached
 from gdbench.analysis import scoring
 
 History = dict[str, np.ndarray]
@@ -28,7 +28,7 @@ def constants_of(problem: dict[str, Any]) -> tuple[float, float, bool, float]:
     return facts.trusted("beta"), facts.trusted("pl"), convex, problem.get("f_star_uncertainty", 0.0)
 
 
-@remembered
+@cached
 def scoring_runs(tables: Tables) -> scoring.Runs:
     """Every run, in order. A problem's final runs compete with each other, and a method's trials with each other."""
     stored = tables.stored

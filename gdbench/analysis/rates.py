@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gdbench._core.outcomes import SOUND
-from gdbench._store.tables import Tables, remembered
+from gdbench._store.tables import Tables, cached
 from gdbench.analysis.cost import PAIR, chosen_runs, target
 from gdbench.analysis.history import History, histories
 
@@ -43,7 +43,7 @@ def _tail(history: History, level: float, power: int) -> tuple[float, bool]:
     return gained / (history["step"][end] - history["step"][middle]), bool(arrived.any()) or gained >= _SETTLED
 
 
-@remembered
+@cached
 def final_rates(tables: Tables) -> pd.DataFrame:
     """Steps per decade of the gap: `observed` in the second half of a run, and from the Hessian at x*.
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gdbench._store.tables import Tables, remembered
+from gdbench._store.tables import Tables, cached
 from gdbench.analysis.cost import PAIR, best_settings, chosen_runs, scored
 
 
@@ -14,7 +14,7 @@ def _searched(tables: Tables) -> pd.DataFrame:
     return pd.concat([scored(tables, "tuning"), grid]).sort_index()
 
 
-@remembered
+@cached
 def sensitivity(tables: Tables) -> pd.DataFrame:
     """The median `cost` and measure `reached` at each `learning_rate` tried, with any other settings at their best."""
     runs, keys = _searched(tables).query("learning_rate > 0"), [*PAIR, "learning_rate"]

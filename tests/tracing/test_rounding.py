@@ -39,7 +39,7 @@ LOSSES = {
 @pytest.mark.parametrize("name", LOSSES)
 def test_the_noise_covers_the_true_error(name):
     problem = gb.Problem(LOSSES[name], np.ones(6))
-    coarse, fine = (Engine().subject(problem, dtype) for dtype in ("float32", "float64"))
+    coarse, fine = (Engine().prepared(problem, dtype) for dtype in ("float32", "float64"))
     points = np.random.default_rng(1).standard_normal((40, 6)).astype(np.float32)
     pairs = [(coarse.objective(x), fine.objective(x)) for x in points]
     true = np.array([[abs(a[0] - b[0]), np.linalg.norm(a[1] - b[1])] for a, b in pairs])
@@ -51,7 +51,7 @@ def test_the_noise_covers_the_true_error(name):
 def test_a_large_matrix_is_as_noisy_as_its_transposed_transpose():
     """The first has its absolute value worked out beforehand, and the second inside the program."""
     losses = (lambda x, X: jnp.sum(jnp.tanh(X @ x)), lambda x, X: jnp.sum(jnp.tanh(X.T.T @ x)))
-    subjects = (Engine().subject(gb.Problem(loss, np.ones(6), data=TALL), "float64") for loss in losses)
+    subjects = (Engine().prepared(gb.Problem(loss, np.ones(6), data=TALL), "float64") for loss in losses)
     first, second = (subject.noise.errors(A).mean(axis=0) for subject in subjects)
     np.testing.assert_allclose(first, second, rtol=0.3)
 
