@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from gdbench._core.outcomes import failure_words
-from gdbench._store.folder import Store
+from gdbench._store.folder import read_store
 from gdbench._store.tables import Tables
 
 
@@ -63,4 +63,4 @@ class Results(Tables):
 
 def load(folder: str | os.PathLike[str]) -> Results:
     """The results that `out=` saved. Nothing is run."""
-    return Results(Store.read(Path(folder)))
+    return Results(read_store(Path(folder).absolute()))

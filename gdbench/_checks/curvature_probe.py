@@ -2,91 +2,191 @@
 
 import math
 import sys
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.constants import CONSTANTS
 from gdbench._core.guarantee import MARGIN
 from gdbench._core.lanczos import Ritz, lanczos
+from gdbench._core.outcomes import Verdict
+from gdbench._core.records import ProbeResult, ProblemEntry, Surface
 from gdbench.errors import one_line
 
 PROBE = "curvature_probe"
 PROBE_STATEMENT = "m ≤ e·d/‖d‖² ≤ β along the Hessian's extreme eigenvectors, found by Lanczos at x_0, 0 and x*"
 _SHOWN_EIGENVALUES = 200
 _GRID = 48
+# How far from a point the curvature is tried, in units of 1 + ‖x‖. The first is the point itself.
+_DISTANCES = np.array([0, 1, -1, 1e-2, -1e-2, 1e-4, 1e-6, 1e-9])
+
+Vector = Float[np.ndarray, " dim"]
+
+
+class _Hessian(NamedTuple):
+    point: Vector
+    spectrum: Ritz
 
 
 class _Refutation(NamedTuple):
+    """`error` is a share of the constant."""
+
     constant: str
     evidence: str
-    error: float  # As a share of the constant.
+    error: float
 
 
-def survey(prepared: PreparedProblem) -> dict[str, Any]:
-    """Everything that the results keep about a problem, as JSON values."""
-    problem, facts = prepared.problem, prepared.declared
-    constants = {name: getattr(problem, name) for name in CONSTANTS} | {"f_star": facts.f_star}
-    declared = {
-        "dim": problem.dim,
-        **{name: None if value is None else float(value) for name, value in constants.items()},
-        **{
-            f"{name}_source": getattr(value, "source", value if value is None else "declared")
-            for name, value in constants.items()
-        },
-        "f_star_uncertainty": facts.f_star_uncertainty,
-        "quadratic": problem.quadratic,
-        "stochastic": facts.stochastic,
-        "family": problem.family,
-        "parameters": dict(problem.parameters),
-    }
+def describe(prepared: PreparedProblem) -> ProblemEntry:
+    """All that the results keep about a problem."""
+    declared = _declared(prepared)
     try:
-        return declared | _measured(prepared)
+        return _measured(prepared, declared)
     except Exception as error:  # It evaluates the loss where no run goes, and the user's code may raise there.
-        return declared | {
-            "start_curvature": 0.0,
-            "local_mu": None,
-            "local_beta": None,
-            "spectrum": [],
-            "surface": None,
-            "probe": {"verdict": "unresolved", "reason": f"the probe could not be made: {one_line(error)}"},
-        }
+        reason = f"the probe could not be made: {one_line(error)}"
+        return replace(declared, probe=ProbeResult(Verdict.UNRESOLVED, reason))
 
 
-def _measured(prepared: PreparedProblem) -> dict[str, Any]:
+def _declared(prepared: PreparedProblem) -> ProblemEntry:
+    problem = prepared.problem
+    facts = prepared.declared
+    entry = ProblemEntry(
+        dim=problem.dim,
+        f_star_uncertainty=facts.f_star_uncertainty,
+        quadratic=problem.quadratic,
+        stochastic=facts.stochastic,
+        family=problem.family,
+        parameters=dict(problem.parameters),
+    )
+    for name in CONSTANTS:
+        value = facts.f_star if name == "f_star" else getattr(problem, name)
+        if value is not None:
+            source = getattr(value, "source", "declared")
+            entry = replace(entry, **{name: float(value), f"{name}_source": source})  # type: ignore[arg-type]
+    return entry
+
+
+def _measured(prepared: PreparedProblem, entry: ProblemEntry) -> ProblemEntry:
     problem = prepared.problem
     start = problem.start_at(0)
     centre = start if prepared.x_star is None else prepared.x_star.astype(float)
-    # A quadratic has one Hessian. The origin is where the losses of linear models curve most.
-    bases = [centre] if problem.quadratic else [centre, start, np.zeros_like(start)]
-    spectra: list[Ritz] = []
-    for index, base in enumerate(bases):
-        steps = int(np.clip(2**27 // prepared.work, 24, 48 if index or problem.spectrum is not None else 128))
-        if index == 0 and problem.mu and "mu" in problem.constants_from("declared") and prepared.work < 2**21:
-            steps = max(steps, min(2**31 // problem.dim**2, 1200))  # The bottom of a spectrum is slow to show.
-        same = next((ritz for ritz, other in zip(spectra, bases, strict=False) if (other == base).all()), None)
-        spectra.append(same or lanczos(partial(prepared.objective.hessian_product, base), problem.dim, steps))
-    local = spectra[0].values if problem.spectrum is None else np.sort(problem.spectrum)
-    at_minimiser = (prepared.x_star is not None or problem.quadratic) and bool(np.isfinite(local).all())
-    shown = local[np.unique(np.linspace(0, len(local) - 1, _SHOWN_EIGENVALUES).round().astype(int))]
-    return {
-        "start_curvature": float(np.nan_to_num(np.abs(spectra[0 if problem.quadratic else 1].values).max())),
-        "local_mu": float(local[0]) if at_minimiser else None,
-        "local_beta": float(local[-1]) if at_minimiser else None,
-        "spectrum": shown.tolist() if at_minimiser else [],
-        "surface": _surface(prepared, start, centre) if problem.dim == 2 else None,
-        "probe": _probe(prepared, bases, spectra),
-    }
+    hessians = _hessians(prepared, centre, start)
+    at_start = hessians[0] if problem.quadratic else hessians[1]
+    start_curvature = float(np.nan_to_num(np.abs(at_start.spectrum.values).max()))
+    entry = replace(entry, start_curvature=start_curvature, probe=_probe(prepared, hessians))
+
+    local = hessians[0].spectrum.values if problem.spectrum is None else np.sort(problem.spectrum)
+    is_at_minimiser = prepared.x_star is not None or problem.quadratic
+    if is_at_minimiser and np.isfinite(local).all():
+        shown = np.unique(np.linspace(0, len(local) - 1, _SHOWN_EIGENVALUES).round().astype(int))
+        entry = replace(entry, local_mu=float(local[0]), local_beta=float(local[-1]), spectrum=local[shown].tolist())
+    if problem.dim == 2:
+        entry = replace(entry, surface=_surface(prepared, start, centre))
+    return entry
 
 
-def _secant(prepared: PreparedProblem, base: np.ndarray, direction: np.ndarray, sign: int) -> tuple[float, float]:
+def _hessians(prepared: PreparedProblem, centre: Vector, start: Vector) -> list[_Hessian]:
+    """At the minimiser, the start, and the origin, where the losses of linear models curve most."""
+    points = [centre]
+    if not prepared.problem.quadratic:  # A quadratic has one Hessian.
+        points += [start, np.zeros_like(start)]
+    hessians: list[_Hessian] = []
+    for point in points:
+        same = [hessian for hessian in hessians if (hessian.point == point).all()]
+        if same:
+            hessians.append(same[0])
+        else:
+            steps = _lanczos_steps(prepared, at_centre=not hessians)
+            spectrum = lanczos(partial(prepared.objective.hessian_product, point), prepared.problem.dim, steps)
+            hessians.append(_Hessian(point, spectrum))
+    return hessians
+
+
+def _lanczos_steps(prepared: PreparedProblem, at_centre: bool) -> int:
+    """As many as are cheap for a loss of this size, and more where the spectrum will be drawn."""
+    problem = prepared.problem
+    most = 128 if at_centre and problem.spectrum is None else 48
+    steps = int(np.clip(2**27 // prepared.size, 24, most))
+    audits_mu = bool(problem.mu) and "mu" in problem.constants_from("declared")
+    if at_centre and audits_mu and prepared.size < 2**21:
+        return max(steps, min(2**31 // problem.dim**2, 1200))  # The bottom of a spectrum is slow to show.
+    return steps
+
+
+def _probe(prepared: PreparedProblem, hessians: list[_Hessian]) -> ProbeResult:
+    """The active audit. A path from a random start misses a 1% error in beta."""
+    facts = prepared.declared
+    if facts.beta is None and facts.lower is None:
+        return ProbeResult(Verdict.NOT_APPLICABLE, facts.lacks(["smooth"]) or "")
+    if not any(np.isfinite(hessian.spectrum.values).all() for hessian in hessians):
+        return ProbeResult(Verdict.UNRESOLVED, "the Hessian is not finite at the points that were tried")
+    attempts = (
+        _kink_at_start(prepared),
+        _beyond_limit(prepared, hessians, facts.beta, 1, "smooth"),
+        _beyond_limit(prepared, hessians, facts.lower, -1, "lower_curvature"),
+    )
+    found = [refutation for refutation in attempts if refutation is not None]
+    if not found:
+        return ProbeResult(Verdict.HELD, "not refuted where it looked, which does not confirm the constants")
+    worst = min(found, key=lambda refutation: (refutation.constant in facts.estimated, -refutation.error))
+    if worst.constant in facts.estimated:
+        reason = f"{worst.constant} is only an estimate, so this is no accusation: {worst.evidence}"
+        return ProbeResult(Verdict.UNRESOLVED, reason)
+    error = float(min(worst.error, sys.float_info.max))  # JSON has no infinity.
+    reason = "found by probing the loss, apart from any run"
+    return ProbeResult(Verdict.VIOLATED, reason, worst.constant, worst.evidence, error)
+
+
+def _kink_at_start(prepared: PreparedProblem) -> _Refutation | None:
+    """Refutes beta if the gradient changes just beside the start by far more than beta and rounding allow."""
+    beta = prepared.declared.beta
+    if beta is None:
+        return None
+    start = prepared.problem.start_at(0)
+    distance = math.sqrt(prepared.objective.eps) * (1 + np.linalg.norm(start))
+    beside = start + distance * np.random.default_rng(0).standard_normal(len(start)) / len(start) ** 0.5
+    jump = float(np.linalg.norm(prepared.objective(beside)[1] - prepared.objective(start)[1]))
+    if not jump > 1e6 * beta * distance:
+        return None
+    grad_errors = prepared.noise.errors(np.stack([start, beside]))[:, 1]
+    if not jump > MARGIN * grad_errors.sum():
+        return None
+    cause = "so the loss has a kink there or autodiff is wrong, as it is for a softplus written with abs"
+    return _Refutation("beta", f"the gradient jumps by {jump:.3g} at x0, {cause}", math.inf)
+
+
+def _beyond_limit(
+    prepared: PreparedProblem, hessians: list[_Hessian], limit: float | None, sign: int, hypothesis: str
+) -> _Refutation | None:
+    """Refutes an upper limit on the curvature if `sign` is 1, and a lower one if it is −1."""
+    if limit is None:
+        return None
+    facts = prepared.declared
+    end = -1 if sign > 0 else 0
+    extremes = np.array([sign * hessian.spectrum.values[end] for hessian in hessians])
+    worst = int(np.nanargmax(extremes))
+    if not extremes[worst] > sign * limit + MARGIN * facts.curvature_error:
+        return None
+    point, spectrum = hessians[worst]
+    direction = spectrum.top if sign > 0 else spectrum.bottom
+    with np.errstate(all="ignore"):
+        seen, allowance = _secant(prepared, point, direction, sign)
+    if not sign * (seen - limit) > allowance:
+        return None
+    error = (abs(seen - limit) + allowance) / abs(limit) if limit else math.inf
+    (constant,) = facts.constants([hypothesis])
+    return _Refutation(constant, f"curvature {seen:.12g} was seen", error)
+
+
+def _secant(prepared: PreparedProblem, base: Vector, direction: Vector, sign: int) -> tuple[float, float]:
     """Of the curvatures between `base` and points along `direction`, the surest extreme, and its allowance.
 
-    Autodiff can give any Hessian at a kink, so an accusation rests on real gradients and their rounding bounds.
+    Autodiff can give any Hessian at a kink, so an accusation rests on real gradients and their rounding errors.
     """
-    lengths = (1 + np.linalg.norm(base)) * np.array([0, 1, -1, 1e-2, -1e-2, 1e-4, 1e-6, 1e-9])
+    lengths = (1 + np.linalg.norm(base)) * _DISTANCES
     points = (base + lengths[:, None] * direction).astype(prepared.dtype).astype(float)
     gradients = np.array([prepared.objective(point)[1] for point in points])
     errors = prepared.noise.errors(points)[:, 1]
@@ -98,66 +198,14 @@ def _secant(prepared: PreparedProblem, base: np.ndarray, direction: np.ndarray, 
     return float(seen[best]), float(allowance[best])
 
 
-def _jump(prepared: PreparedProblem, start: np.ndarray) -> float:
-    """How much the gradient changes just beside the start, if that is far more than beta and rounding allow."""
-    distance = math.sqrt(prepared.objective.eps) * (1 + np.linalg.norm(start))
-    points = np.stack(
-        [start, start + distance * np.random.default_rng(0).standard_normal(len(start)) / len(start) ** 0.5]
-    )
-    change = float(np.linalg.norm(prepared.objective(points[1])[1] - prepared.objective(points[0])[1]))
-    sudden = (
-        change > 1e6 * prepared.problem.beta * distance and change > MARGIN * prepared.noise.errors(points)[:, 1].sum()
-    )
-    return change if sudden else 0.0
-
-
-def _probe(prepared: PreparedProblem, bases: list[np.ndarray], spectra: list[Ritz]) -> dict[str, Any]:
-    """The active audit's row of the checks table. A path from a random start misses a 1% error in beta."""
-    facts = prepared.declared
-    limits = [(1, facts.beta, "smooth"), (-1, facts.lower, "lower_curvature")]
-    limits = [limit for limit in limits if limit[1] is not None]
-    if not limits:
-        return {"verdict": "not_applicable", "reason": facts.lacks(["smooth"])}
-    if not any(np.isfinite(ritz.values).all() for ritz in spectra):
-        return {"verdict": "unresolved", "reason": "the Hessian is not finite at the points that were tried"}
-    failures = []
-    if facts.beta is not None and (jump := _jump(prepared, prepared.problem.start_at(0))):
-        cause = "so the loss has a kink there or autodiff is wrong, as it is for a softplus written with abs"
-        failures.append(_Refutation("beta", f"the gradient jumps by {jump:.3g} at x0, {cause}", math.inf))
-    for sign, limit, hypothesis in limits:
-        assert limit is not None
-        extremes = np.array([sign * ritz.values[-1 if sign > 0 else 0] for ritz in spectra])
-        worst = int(np.nanargmax(extremes))
-        if extremes[worst] > sign * limit + MARGIN * facts.curvature_error:
-            direction = spectra[worst].top if sign > 0 else spectra[worst].bottom
-            with np.errstate(all="ignore"):
-                seen, allowance = _secant(prepared, bases[worst], direction, sign)
-            if sign * (seen - limit) > allowance:
-                error = (abs(seen - limit) + allowance) / abs(limit) if limit else math.inf
-                name = facts.constants([hypothesis])[0]
-                failures.append(_Refutation(name, f"curvature {seen:.12g} was seen", error))
-    if not failures:
-        return {
-            "verdict": "held",
-            "reason": "not refuted where it looked, which does not confirm the constants",
-        }
-    name, evidence, error = min(failures, key=lambda each: (each.constant in facts.estimated, -each.error))
-    if name in facts.estimated:
-        return {"verdict": "unresolved", "reason": f"{name} is only an estimate, so this is no accusation: {evidence}"}
-    return {
-        "verdict": "violated",
-        "reason": "found by probing the loss, apart from any run",
-        "constants": name,
-        "evidence": evidence,
-        "curvature_error": min(error, sys.float_info.max),  # JSON has no infinity.
-    }
-
-
-def _surface(prepared: PreparedProblem, start: np.ndarray, centre: np.ndarray) -> dict[str, Any]:
-    """Values on a grid around the start and the minimiser: `values[i][j]` is at (x1[j], x2[i])."""
-    reach = 0.9 * np.abs(start - centre).max() or 1.5 * max(np.abs(start).max(), 1)
+def _surface(prepared: PreparedProblem, start: Vector, centre: Vector) -> Surface:
+    """Values on a grid around the start and the minimiser."""
+    reach = 0.9 * np.abs(start - centre).max()
+    if reach == 0:
+        reach = 1.5 * max(np.abs(start).max(), 1)
     x1, x2 = ((start + centre) / 2 + np.linspace(-reach, reach, _GRID)[:, None]).T
-    values = prepared.values(np.stack(np.meshgrid(x1, x2), axis=-1).reshape(-1, 2)).reshape(_GRID, _GRID)
-    finite = [[value if np.isfinite(value) else None for value in row] for row in values.tolist()]
+    points = np.stack(np.meshgrid(x1, x2), axis=-1).reshape(-1, 2)
+    values = prepared.values(points).reshape(_GRID, _GRID)
+    finite = [[value if math.isfinite(value) else None for value in row] for row in values.tolist()]
     x_star = None if prepared.x_star is None else centre.tolist()
-    return {"x1": x1.tolist(), "x2": x2.tolist(), "values": finite, "x_star": x_star}
+    return Surface(x1.tolist(), x2.tolist(), finite, x_star)

@@ -13,14 +13,13 @@ from gdbench._support.lazy import lazy
 from gdbench._tracing.precision import (
     DType,
     coarsest_eps,
-    float_types,
-    forget_casts,
     is_float,
     is_key,
     on_device,
     working,
 )
-from gdbench._tracing.program import Program, Traced, trace
+from gdbench._tracing.program import Program
+from gdbench._tracing.traced import Traced, trace
 from gdbench.errors import InputError, one_line
 
 
@@ -74,11 +73,6 @@ class Objective:
             given = [leaf if is_key(leaf) else np.asarray(leaf) for leaf in (self._leaves[i] for i in self._traced)]
             self._data = [on_device(leaf, dtype) if is_float(leaf) else jax.device_put(leaf.copy()) for leaf in given]
         self.evaluate = self.trace(self.value_and_grad, self.vector)
-        if float_types(self.evaluate.jaxpr) - {self.vector.dtype}:
-            # Either the loss means to mix precisions, or the user has jitted its arrays at another one.
-            del self.evaluate
-            forget_casts()
-            self.evaluate = self.trace(self.value_and_grad, self.vector)
         stored = [float(jnp.finfo(leaf.dtype).eps) for leaf in given if is_float(leaf)]
         # Constants that a user worked out from float32 data are only as good as float32.
         # Nobody works them out in half precision.

@@ -154,9 +154,14 @@ class Problem:
     def stochastic(self) -> bool:
         return self.noise > 0 or self.batch_size is not None
 
+    @property
+    def sources(self) -> dict[str, Source | None]:
+        """How each constant was obtained."""
+        return {name: getattr(getattr(self, name), "source", None) for name in CONSTANTS}
+
     def constants_from(self, source: Source) -> frozenset[str]:
         """The names of the constants that were obtained in this way."""
-        return frozenset(name for name in CONSTANTS if getattr(getattr(self, name), "source", None) == source)
+        return frozenset(name for name, own in self.sources.items() if own == source)
 
     def start_at(self, seed: int) -> np.ndarray:
         """The start for a seed, as a flat vector."""

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from gdbench._core.method import RATE_NAMES, Settings
-from gdbench._engine.batch import Batch, Engine, identity
+from gdbench._engine.batch import Batch, identity
+from gdbench._engine.engine import Engine
 from gdbench._engine.timing import bare_run
 
 # Two measured steps count as equal within this share.
@@ -21,12 +22,16 @@ def step_sizes(engine: Engine, batch: Batch) -> list[float] | None:
     first = batch.settings[0]
     # In a method that reads β, a learning rate may well be a multiple of 1/β.
     reads_beta = "beta" in engine.traced_method(batch).read
-    for name in ("step",) if reads_beta else ("step", batch.method.tune or "step", *RATE_NAMES):
+    names = ["step"]
+    if not reads_beta:
+        names += [batch.method.tune or "step", *RATE_NAMES]
+    for name in names:
         if callable(first.get(name)):
             return [math.nan] * len(batch.settings)
         if _is_number(first.get(name)):
             return [each[name] for each in batch.settings]
-    if batch.method.built_in or (reads_beta and not any(map(_is_number, first.values()))):
+    has_numbers = any(map(_is_number, first.values()))
+    if batch.method.built_in or (reads_beta and not has_numbers):
         return None
     distinct = {identity(each): each for each in batch.settings}
     try:
@@ -53,10 +58,14 @@ class _Trial:
         self._start = batch.problem.start_at(seed).astype(batch.options.dtype).astype(float)
 
     def _sharpness(self, x: np.ndarray) -> float:
-        return float(np.linalg.norm(self._prepared.objective(x)[1]) / (np.linalg.norm(x) + 1e-150))
+        """‖g‖/‖x‖, which is how far a step stands out from the rounding of x."""
+        _, gradient = self._prepared.objective(x)
+        return float(np.linalg.norm(gradient) / (np.linalg.norm(x) + 1e-150))
 
     def _iterate(self, settings: Settings, steps: int) -> np.ndarray:
-        return bare_run(self._engine, replace(self._batch, settings=[settings]), steps)().astype(float)
+        batch = replace(self._batch, settings=[settings])
+        run = bare_run(self._engine, batch, steps, is_known_to_end=False)
+        return run().astype(float)
 
     def _along_gradient(self, before: np.ndarray, after: np.ndarray) -> float:
         gradient = self._prepared.objective(before)[1]
@@ -83,10 +92,14 @@ class _Trial:
             ((name, doubled),) = effects.items()
             if math.isclose(doubled, 2, rel_tol=_CLOSE):
                 return settings[name]
-        return first if self._is_fixed(settings, first) and not self._is_textbook(first) else None
+        if self._is_fixed(settings, first) and not self._is_textbook(first):
+            return first
+        return None
 
     def _is_fixed(self, settings: Settings, first: float) -> bool:
-        x1, x2 = (self._iterate(settings, steps) for steps in (1, 2))
+        """Whether the second step is the same multiple of its gradient."""
+        x1 = self._iterate(settings, 1)
+        x2 = self._iterate(settings, 2)
         expected = x1 - first * self._prepared.objective(x1)[1]
         return bool(np.linalg.norm(x2 - expected) <= _CLOSE * np.linalg.norm(x1 - self._start))
 

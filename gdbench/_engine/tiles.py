@@ -1,18 +1,20 @@
 """Holds a batch's runs in full tiles of one width between chunks, so that one program serves them to the end."""
 
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
-from gdbench._engine.loop import ChunkBuffer, RunState
+from gdbench._checks.rows import Rows
+from gdbench._engine.loop import ChunkBuffer
+from gdbench._engine.traced_method import RunState
 
-# Fresh memory is slow to touch, so this many bytes of finished logs are kept for later batches.
-_SPARE_BYTES = 2**26
-_spare: list[ChunkBuffer] = []
-_spare_lock = threading.Lock()
+# From each run's step, a number of steps, the runs and a buffer, to the last two after those steps.
+Chunk = Callable[[np.ndarray, np.int64, RunState, ChunkBuffer], tuple[RunState, ChunkBuffer]]
+
+_SHORTEST_TURN = 32
 
 
 class Tiles:
@@ -21,75 +23,72 @@ class Tiles:
     `live` lists the runs that have not stopped, in the order in which the tiles hold them.
     """
 
-    def __init__(self, lanes: RunState, width: int, in_unison: bool, log: ChunkBuffer) -> None:
-        self._width, self._in_unison = width, in_unison
-        self.live = np.arange(len(lanes.seed))
+    def __init__(self, runs: RunState, width: int, in_unison: bool, shapes: ChunkBuffer) -> None:
+        self._width = width
+        self._in_unison = in_unison
+        self.live = np.arange(len(runs.seed))
         self._reached = np.zeros(len(self.live), np.int64)
-        self._lanes = self._tiled(lanes, self.live)
-        self._logs = [_spare_log(log) for _ in range(0, len(self.moving), width)]
+        self._tiles = self._tiled(runs, self.live)
+        blank = ChunkBuffer(*(np.broadcast_to(np.zeros((), like.dtype), like.shape) for like in shapes))
+        self._buffers = [blank for _ in range(0, len(self.moving), width)]
 
     @property
-    def moving(self) -> np.ndarray:
+    def moving(self) -> Int[np.ndarray, " runs"]:
         """The runs of the next chunk."""
         runs = len(self.live)
-        return self.live[: runs if self._in_unison or runs < self._width else runs - runs % self._width]
+        if self._in_unison or runs < self._width:
+            return self.live
+        return self.live[: runs - runs % self._width]
 
     @property
-    def first(self) -> np.ndarray:
+    def first(self) -> Int[np.ndarray, " runs"]:
         """The step that each moving run has reached."""
         return self._reached[self.moving]
 
     def longest_turn(self, end: int) -> int:
         """While some runs wait, turns shorten towards the step `end`, so that all get there nearly together."""
         left = end - self.first.min()
-        return left if len(self.moving) == len(self.live) else max(left // 2, min(left, 32))
+        if len(self.moving) == len(self.live):
+            return left
+        return max(left // 2, min(left, _SHORTEST_TURN))
 
-    def advance(self, chunk: Callable[..., tuple[RunState, ChunkBuffer]], count: int) -> np.ndarray:
-        """Takes `count` steps of the moving runs, and returns (quantities, runs, steps)."""
-        firsts = self._tiled(self.first, np.arange(len(self.moving)))
+    def advance(self, chunk: Chunk, count: int) -> Rows:
+        """Takes `count` steps of the moving runs."""
+        moving = self.moving
+        firsts = self._tiled(self.first, np.arange(len(moving)))
         for index, first in enumerate(firsts):
-            self._lanes[index], self._logs[index] = chunk(first, np.int64(count), self._lanes[index], self._logs[index])
-        self._reached[self.moving] += count
-        rows = [np.asarray(log.rows)[:count].transpose(2, 1, 0) for log in self._logs[: len(firsts)]]
-        return np.concatenate(rows, axis=1)[:, : len(self.moving)]
+            advanced = chunk(first, np.int64(count), self._tiles[index], self._buffers[index])
+            self._tiles[index], self._buffers[index] = advanced
+        self._reached[moving] += count
+        rows = [np.asarray(buffer.rows)[:count].transpose(2, 1, 0) for buffer in self._buffers[: len(firsts)]]
+        return np.concatenate(rows, axis=1)[:, : len(moving)]
 
-    def points(self, positions: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def points(
+        self, positions: Int[np.ndarray, " points"], columns: Int[np.ndarray, " points"]
+    ) -> Float[np.ndarray, "points dim"]:
         """The last chunk's iterates, at positions among the runs that moved."""
         tiles, within = np.divmod(positions, self._width)
-        like = self._logs[0].iterates
+        like = self._buffers[0].iterates
         points = np.empty((len(positions), like.shape[-1]), like.dtype)
         for tile in np.unique(tiles):
             chosen = tiles == tile
-            points[chosen] = np.asarray(self._logs[tile].iterates)[columns[chosen], within[chosen]]
+            points[chosen] = np.asarray(self._buffers[tile].iterates)[columns[chosen], within[chosen]]
         return points
 
-    def repack(self, stopped: np.ndarray) -> None:
+    def repack(self, stopped: Bool[np.ndarray, " runs"]) -> None:
         """Drops those of the moving runs that have stopped, and puts the runs that are furthest behind first."""
-        kept = np.delete(np.arange(len(self.live)), np.flatnonzero(stopped))
-        if not kept.size:
-            _keep_spare(self._logs)
-        elif stopped.any() or len(stopped) < len(self.live):
-            kept = kept[np.argsort(self._reached[self.live[kept]], kind="stable")]
-            self._lanes = self._tiled(jax.tree.map(lambda *leaves: np.concatenate(leaves), *self._lanes), kept)
-        self.live = self.live[kept]
+        remaining = np.delete(np.arange(len(self.live)), np.flatnonzero(stopped))
+        some_waited = len(stopped) < len(self.live)
+        if remaining.size and (stopped.any() or some_waited):
+            remaining = remaining[np.argsort(self._reached[self.live[remaining]], kind="stable")]
+            runs = jax.tree.map(lambda *leaves: np.concatenate(leaves), *self._tiles)
+            self._tiles = self._tiled(runs, remaining)
+        self.live = self.live[remaining]
 
-    def _tiled(self, lanes: Any, chosen: np.ndarray) -> list[Any]:
-        """The chosen lanes in full tiles. Copies of the last one fill the last tile."""
-        places = np.arange(-(-len(chosen) // self._width) * self._width).reshape(-1, self._width)
-        return [jax.tree.map(lambda leaf, rows=rows: leaf[rows], lanes) for rows in chosen.take(places, mode="clip")]
-
-
-def _spare_log(like: ChunkBuffer) -> ChunkBuffer:
-    """A log of these shapes, with anything in it."""
-    with _spare_lock:
-        for index, log in enumerate(_spare):
-            if all((a.shape, a.dtype) == (b.shape, b.dtype) for a, b in zip(log, like, strict=True)):
-                return _spare.pop(index)
-    return ChunkBuffer(*(np.broadcast_to(np.zeros((), each.dtype), each.shape) for each in like))
-
-
-def _keep_spare(logs: Sequence[ChunkBuffer]) -> None:
-    with _spare_lock:
-        _spare.extend(logs)
-        while sum(array.nbytes for log in _spare for array in log) > _SPARE_BYTES:
-            del _spare[0]
+    def _tiled(self, runs: Any, chosen: Int[np.ndarray, " runs"]) -> list[Any]:
+        """The chosen runs in full tiles. Copies of the last one fill the last tile."""
+        tiles = []
+        for first in range(0, len(chosen), self._width):
+            rows = chosen.take(range(first, first + self._width), mode="clip")
+            tiles.append(jax.tree.map(lambda leaf, rows=rows: leaf[rows], runs))
+        return tiles

@@ -1,37 +1,78 @@
-"""Wall time of one run: alone, without the recorder, and with compilation apart."""
+"""Repeats one run alone and without the recorder: to time it, or to see which points it evaluates."""
 
 import timeit
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import Float
 
-from gdbench._engine.batch import Batch, Engine
+from gdbench._engine.batch import Batch
+from gdbench._engine.engine import FIRST_TURNS, Engine
+from gdbench._engine.loop import chunk_program
 from gdbench._tracing.precision import working
 
 _LONG_ENOUGH = 0.05
 
+Vector = Float[np.ndarray, " dim"]
 
-def bare_run(engine: Engine, batch: Batch, steps: int) -> Callable[[], np.ndarray]:
-    """A compiled and warmed-up function that takes `steps` steps of the batch's first run, and returns x."""
-    batch = replace(batch, settings=batch.settings[:1], seeds=batch.seeds[:1])
-    prepared, traced_method = engine.prepared(batch.problem, batch.options.dtype), engine.traced_method(batch)
-    program, lanes = traced_method.program(width=1, log=None).compiled(careful=True), engine.start(batch)
-    shared = traced_method.shared(prepared, batch.options.steps)
-    with working():
-        span = np.zeros(1, np.int64), np.int64(steps)
-        arguments = jax.device_put((traced_method.arrays, shared, lanes.x[0], *span, lanes, None))
 
-    def run() -> np.ndarray:
+def bare_run(engine: Engine, batch: Batch, steps: int, is_known_to_end: bool = True) -> Callable[[], Vector]:
+    """A compiled and warmed-up function that takes `steps` steps of the batch's first run, and returns x.
+
+    Unless those steps are known to end, the method's own loops may be cut short.
+    """
+    batch = batch.only(0)
+    program = chunk_program(engine.traced_method(batch), width=1, buffer=None).compiled(careful=True)
+    most_turns = FIRST_TURNS
+    while True:
+        engine.check_cancelled()
+        first = np.zeros(1, np.int64)
         with working():
-            return np.asarray(program(*arguments)[0].x)[0]  # The copy to the host waits for the work to finish.
+            arguments = jax.device_put((engine.inputs(batch, most_turns), first, np.int64(steps), engine.start(batch)))
+            ended, _ = program(*arguments, None)
+        if np.isfinite(np.asarray(ended.counts)).all() or not is_known_to_end:
+            break
+        most_turns *= 4
 
-    run()
+    def run() -> Vector:
+        with working():
+            ended, _ = program(*arguments, None)
+            return np.asarray(ended.x)[0]  # The copy to the host waits for the work to finish.
+
     return run
 
 
 def seconds(run: Callable[[], object]) -> float:
     """The fastest of 3 to 25 timings, since noise only ever adds time."""
     times = timeit.repeat(run, number=1, repeat=3)
-    return min(times + timeit.repeat(run, number=1, repeat=min(int(_LONG_ENOUGH / min(times)), 22)))
+    more = min(int(_LONG_ENOUGH / min(times)), 22)
+    return min(times + timeit.repeat(run, number=1, repeat=more))
+
+
+class Replayer:
+    """Repeats runs of a batch, and gives the last points that the method evaluated."""
+
+    def __init__(self, engine: Engine, batch: Batch) -> None:
+        self._engine = engine
+        self._batch = replace(batch, watch=self._watch)
+        self._points = deque[Vector](maxlen=int(np.clip(2**23 // batch.problem.dim, 8, 4096)))
+
+    def _watch(self, point: jax.Array) -> None:
+        # As integers, since the thread that gets it would round float64 down.
+        words = jax.lax.bitcast_convert_type(jax.lax.stop_gradient(point), np.uint32)
+        jax.debug.callback(self._keep, words)
+
+    def _keep(self, words: Any) -> None:
+        self._points.append(np.array(words).view(self._batch.options.dtype).ravel())
+
+    def __call__(self, run: int, steps: int) -> list[Vector]:
+        self._points.clear()
+        with suppress(Exception):  # A user's method may crash here. The runs must be kept, and the points so far serve.
+            bare_run(self._engine, self._batch.only(run), steps, is_known_to_end=False)
+            jax.effects_barrier()
+        return list(self._points)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from gdbench._core.outcomes import SOUND
+from gdbench._core.records import Surface
 from gdbench.analysis.history import ULPS, History
 
 # A failed run is followed this far above its start, and then leaves the chart.
@@ -146,18 +147,18 @@ def removed_shares(run: Run, promised: float, noise: float, points: int) -> dict
     return {"x": step[1:][worst].astype(float), "y": np.minimum(share[worst], 1)}
 
 
-def path(run: Run, surface: dict[str, Any], points: int) -> dict[str, np.ndarray]:
+def path(run: Run, surface: Surface, points: int) -> dict[str, np.ndarray]:
     """The first steps all, since a zigzag is the point of the picture, and the later ones thinned."""
-    away = np.hypot(run.steps["x1"] - surface["x1"][0], run.steps["x2"] - surface["x2"][0])
+    away = np.hypot(run.steps["x1"] - surface.x1[0], run.steps["x2"] - surface.x2[0])
     # A path that blows up is cut off far outside the picture, before its coordinates are too large to draw.
-    count = max(int(np.argmin([*(away <= 1e4 * np.ptp(surface["x1"])), False])), 1)
+    count = max(int(np.argmin([*(away <= 1e4 * np.ptp(surface.x1)), False])), 1)
     kept = np.union1d(np.arange(min(count, points)), _spaced(count, points, log=True))
     return {name: run.steps[name][kept] for name in ("step", "x1", "x2")}
 
 
-def framed(surface: dict[str, Any], points: np.ndarray) -> np.ndarray:
+def framed(surface: Surface, points: np.ndarray) -> np.ndarray:
     """The (low, high) of each coordinate: the part of the surface that the points visit, and never a sliver."""
-    low, high = np.array([[surface[name][end] for name in ("x1", "x2")] for end in (0, -1)])
+    low, high = np.array([[surface.x1[end], surface.x2[end]] for end in (0, -1)])
     inside = points[((points >= low) & (points <= high)).all(axis=1)]
     inside = inside if len(inside) else np.stack([low, high])
     spans = np.ptp(inside, axis=0)
@@ -166,12 +167,12 @@ def framed(surface: dict[str, Any], points: np.ndarray) -> np.ndarray:
     return np.stack([start, start + spans], axis=1)
 
 
-def contours(surface: dict[str, Any], count: int = 12) -> pd.DataFrame:
+def contours(surface: Surface, count: int = 12) -> pd.DataFrame:
     """Level lines as segments from (x1, x2) to (u1, u2): where each level cuts the triangles of the grid."""
-    values = np.array(surface["values"], float)
+    values = np.array(surface.values, float)
     finite = values[np.isfinite(values)]
     levels = np.unique(np.quantile(finite, np.linspace(0.2, 0.96, count) ** 2)) if finite.size else finite
-    nodes = np.stack([*np.meshgrid(surface["x1"], surface["x2"]), values], axis=-1)
+    nodes = np.stack([*np.meshgrid(surface.x1, surface.x2), values], axis=-1)
     a, b, c, d = (part.reshape(-1, 3) for part in (nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]))
     starts = np.concatenate([np.stack([a, b, c], axis=1), np.stack([a, c, d], axis=1)])
     starts = starts[np.isfinite(starts).all(axis=(1, 2))]

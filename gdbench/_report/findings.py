@@ -53,7 +53,7 @@ class Findings:
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
         self.target = analysis.target(tables)
-        self.problems, self.methods = list(tables.manifest["problems"]), list(tables.manifest["methods"])
+        self.problems, self.methods = list(tables.manifest.problems), list(tables.manifest.methods)
         self.pairs = analysis.chosen_settings(tables)
         self.ranking = analysis.ranking(tables)
         self.palette = Palette(self.methods)
@@ -66,7 +66,7 @@ class Findings:
         """Why there is nothing to find, or "" if there is something."""
         if (tables.runs["role"] == "final").any():
             return ""
-        return "These results hold no final run." + " They were interrupted." * (not tables.manifest["complete"])
+        return "These results hold no final run." + " They were interrupted." * (not tables.manifest.complete)
 
     def marked(self, method: str) -> str:
         return method + HANDED if method in self.handed else method
@@ -138,7 +138,7 @@ class Findings:
         if diverged := self.pairs["diverged"].sum():
             where = self.pairs[self.pairs["diverged"] > 0]
             detail += f" But {counted(diverged, 'run')} diverged: {some(where['method'])}."
-        calm = self.tables.manifest["complete"] and not diverged
+        calm = self.tables.manifest.complete and not diverged
         return Card(_HEALTH, "No violation, no crash", detail, "good" if calm else "warning")
 
     @property
@@ -200,7 +200,7 @@ class Findings:
     @property
     def alerts(self) -> list[Paragraph]:
         missing = int((self.pairs["status"] == "missing").sum())
-        words = ["These results are incomplete: the run was interrupted."] * (not self.tables.manifest["complete"])
+        words = ["These results are incomplete: the run was interrupted."] * (not self.tables.manifest.complete)
         if earlier := self.tables.earlier:
             words.append(f"This includes {counted(earlier, 'run')} that an earlier call left in the folder.")
             if len(self.tables.runs[["budget", "tolerance", "dtype"]].drop_duplicates()) > 1:

@@ -52,11 +52,13 @@ def document(tables: Tables) -> tuple[str, list[Section]]:
 def _checks(found: Findings) -> list[Block]:
     """The verdicts one level down: by guarantee, and the audits of the constants."""
     verdicts, checks = found.verdicts, found.tables.checks
-    described = found.tables.manifest["guarantees"]
+    described = found.tables.manifest.guarantees
     how = dict.fromkeys(VERDICTS, "sum") | {"tightness": "max"}
 
     def with_statements(rows: pd.DataFrame) -> pd.DataFrame:
-        return rows.assign(statement=[described.get(name, {}).get("statement") for name in rows["guarantee"]])
+        return rows.assign(
+            statement=[described[name].statement if name in described else None for name in rows["guarantee"]]
+        )
 
     def table(name: str, title: str, caption: str, rows: pd.DataFrame) -> Section:
         frame = rows.rename(columns=lambda column: column.replace("_", " ").capitalize())
@@ -102,13 +104,14 @@ def _checks(found: Findings) -> list[Block]:
 
 def _provenance(found: Findings) -> Table:
     manifest = found.tables.manifest
-    machine = dict(manifest["provenance"])
+    machine = dict(vars(manifest.provenance))
+    machine["XLA options"] = ", ".join(machine.pop("xla_options")) or "not recorded"
     versions = machine.pop("versions", {})
     rows = {name.replace("dtype", "precision").capitalize(): str(value) for name, value in machine.items()} | {
         "Libraries": ", ".join(f"{name} {version}" for name, version in versions.items()),
         "Runs": found.scope,
         "Tolerance": ", ".join(f"{value:g}" for value in found.tables.runs["tolerance"].unique()),
-        "Results format": f"version {manifest['format']}, {'complete' if manifest['complete'] else 'interrupted'}",
+        "Results format": f"version {manifest.format}, {'complete' if manifest.complete else 'interrupted'}",
     }
     frame = pd.DataFrame(list(rows.items()), columns=["Item", "Value"])
     return Table("provenance", "Provenance", "What produced these results.", frame)

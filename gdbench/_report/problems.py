@@ -67,11 +67,11 @@ def problem_sections(found: Findings) -> Iterator[Section]:
 class ProblemView:
     def __init__(self, found: Findings, name: str, runs: pd.DataFrame, points: int) -> None:
         self._found, self._name, self._points = found, name, points
-        self._about: dict[str, Any] = found.tables.manifest["problems"][name]
+        self._about = found.tables.manifest.problems[name]
         self._pairs = found.pairs[found.pairs["problem"] == name]
         self._on_gap = bool(len(runs)) and (runs["measure"] == "gap").all()
         # A gap to an estimate plunges to zero as a run passes that estimate, whether or not it has converged.
-        is_guess = self._about["f_star_source"] == "estimated" and not self._about.get("f_star_uncertainty")
+        is_guess = self._about.f_star_source == "estimated" and not self._about.f_star_uncertainty
         self._measure = "gap" if self._on_gap and not is_guess else "gradient"
         self._by_lowest = (runs["solved_by"] == "lowest").any()
         if self._on_gap and self._measure == "gradient":
@@ -108,14 +108,14 @@ class ProblemView:
 
     def facts(self) -> Paragraph:
         about, symbols = self._about, {"beta": "β", "mu": "μ", "f_star": "f*"}
-        facts = [f"Dimension {about['dim']:,}"] + [
-            f"{symbol} = {about[name]:.6g} ({about[f'{name}_source']})"
+        facts = [f"Dimension {about.dim:,}"] + [
+            f"{symbol} = {getattr(about, name):.6g} ({getattr(about, f'{name}_source')})"
             for name, symbol in symbols.items()
-            if about[name] is not None
+            if getattr(about, name) is not None
         ]
-        if about["beta"] and about["mu"]:
-            facts.append(f"κ = β/μ = {number(about['beta'] / about['mu'])}")
-        if about["stochastic"]:
+        if about.beta and about.mu:
+            facts.append(f"κ = β/μ = {number(about.beta / about.mu)}")
+        if about.stochastic:
             facts.append("stochastic gradients")
         if self._shared_note:
             facts.append(self._shared_note)
@@ -227,14 +227,14 @@ class ProblemView:
         )
 
     def paths(self) -> Figure | None:
-        surface = self._about["surface"]
+        surface = self._about.surface
         if not surface or not self._seeds:
             return None
         lines = curves.stacked(
             {method: curves.path(seeds[0], surface, self._points) for method, seeds in self._seeds.items()}
         )
         spots = [("start", *lines[["x1", "x2"]].iloc[0])]
-        spots += [("x*", *surface["x_star"])] if surface["x_star"] else []
+        spots += [("x*", *surface.x_star)] if surface.x_star else []
         frame = curves.framed(surface, np.vstack([lines[["x1", "x2"]], [spot[1:] for spot in spots]]))
         ranges, spans = dict(zip(("x1", "x2"), frame.tolist(), strict=True)), frame[:, 1] - frame[:, 0]
         x, y = (
@@ -265,10 +265,10 @@ class ProblemView:
         return Figure(f"{self._name}-paths", "Paths", caption, spec, data)
 
     def spectrum(self) -> Figure | None:
-        values, about = np.array(self._about["spectrum"]), self._about
+        values, about = np.array(self._about.spectrum), self._about
         if len(values) < 3:
             return None
-        limits = {name: about[key] for key, name in (("mu", "μ"), ("beta", "β")) if about[key]}
+        limits = {name: limit for name, limit in (("μ", about.mu), ("β", about.beta)) if limit}
         span = [*values, *limits.values()]
         low, high = min(span), max(span)
         y = log_axis("y", "Eigenvalue", low / 2, high * 2) if low > 1e-14 * high else linear_axis("y", "Eigenvalue")
@@ -276,8 +276,8 @@ class ProblemView:
         x["axis"]["format"] = "%"
         dots = layer("values", "point", {"x": x, "y": y, "tooltip": field("y")}, color=MUTED, size=18)
         caption = "The Hessian's eigenvalues at x*: a wide spread slows first-order methods, and clusters help some."
-        if len(values) < about["dim"]:
-            caption += f" These {len(values)} values stand for all {about['dim']:,}, and may be Lanczos estimates."
+        if len(values) < about.dim:
+            caption += f" These {len(values)} values stand for all {about.dim:,}, and may be Lanczos estimates."
         caption += " Dotted lines are the global constants." * bool(limits)
         layers = [
             dots,

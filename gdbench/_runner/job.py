@@ -1,232 +1,324 @@
-"""The work of one method on one problem: its batches, what can be reused from the store, and its tuning."""
+"""A job: one method on one problem. It obtains each run from the folder or by computing it, and does the tuning."""
 
-import hashlib
+import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, Future
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
-
-import numpy as np
+from typing import NamedTuple
 
 from gdbench._checks.options import Options
-from gdbench._core.method import Method, Settings
+from gdbench._checks.prepared import Signature
+from gdbench._core.method import Method
 from gdbench._core.oracle import Skip
+from gdbench._core.outcomes import Role, Status
 from gdbench._core.problem import Problem
-from gdbench._engine.batch import Batch, Engine, batch_size, failed, tile_width
+from gdbench._core.records import BatchResult, Outcome, ProblemEntry
+from gdbench._engine import sizes
+from gdbench._engine.batch import Batch
+from gdbench._engine.engine import Engine
 from gdbench._engine.step_size import step_sizes
 from gdbench._engine.timing import bare_run, seconds
-from gdbench._runner import tuning, workers
+from gdbench._runner import plan, tuning, workers
+from gdbench._runner.plan import GridPoint, PlannedRun
 from gdbench._runner.resolve import claims_of
-from gdbench._runner.rows import Row, as_part
-from gdbench._runner.settings_groups import SettingsGroup, code, edited, variants
-from gdbench._store.folder import Store
+from gdbench._runner.reuse import Request
+from gdbench._runner.rows import Labels, all_checks, run_rows
+from gdbench._runner.schedule import Schedule
+from gdbench._runner.settings_groups import SettingsGroup, code_of, settings_groups
 from gdbench._store.part import Part
+from gdbench._store.schema import Pair
+from gdbench._store.store import StoredRun
+from gdbench._store.transaction import Transaction
+from gdbench._support.lazy import lazy
 from gdbench._tracing.fingerprint import fingerprint
-from gdbench.analysis import scoring
-from gdbench.errors import InputError
-
-# Runs that are to be made: the settings of each, and the columns that identify it.
-Plan = list[tuple[Settings, Row]]
-
-_OUTCOME = ["run", "settings", "seed", "role", *scoring.COLUMNS]
 
 
-def _key(row: Row) -> tuple[str, int, str]:
-    """With the problem and the method, this identifies a run."""
-    return row["settings"], row["seed"], row["role"]
+@dataclass(frozen=True)
+class Call:
+    """The checked arguments of `gb.run`, but for its problems, its methods and its folder."""
 
-
-@dataclass
-class RunContext:
-    """What the pairs of one call share. `pool` runs batches, and `advance` is told the share of a pair that is done."""
-
-    engine: Engine
-    store: Store
     options: Options
     seeds: int
-    executor: Executor | None
-    pool: Executor
-    advance: Callable[[float], None]
-    timing: bool
-    problems: set[str]
-    shapes: Counter[Any]
+    executor: Executor | None = None
+    timing: bool = False
+    progress: Callable[[float], None] | None = None
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """What the jobs of one call share.
+
+    Attributes:
+        conditions: A hash of the options, the libraries and the device.
+        signatures: How many of the problems have each signature.
+        alone: Whether there is only one job.
+        advance: Is told the share of a job that has just been done.
+        problems: The entry of each problem, once it has been probed.
+        approved: Done once the whole call is known to lose nothing, with the pairs whose runs count at once.
+    """
+
+    call: Call
+    engine: Engine
+    schedule: Schedule
+    transaction: Transaction
+    conditions: str
+    signatures: Counter[Signature]
     alone: bool
-    # The problems' entries, once the manifest has them. No run is saved before that.
-    described: Future[dict[str, Any]] = field(default_factory=Future)
+    advance: Callable[[float], None]
+    problems: Mapping[str, Future[ProblemEntry]]
+    approved: Future[frozenset[Pair]] = field(default_factory=Future)
+
+
+class _Timed(NamedTuple):
+    batch: Batch
+    steps: int
+    fingerprint: str
 
 
 class Job:
-    def __init__(self, session: RunContext, problem: Problem, method: Method) -> None:
-        self._session, self.problem, self._method = session, problem, method
-        self._prepared = session.engine.prepared(problem, session.options.dtype)
-        self._name = (problem.name, method.name)
-        self._template = Batch(problem, method, *claims_of(method), session.options)
-        self._read: set[str] = set()
-        self._stored: dict[tuple[str, int, str], Row] = {}
-        self._current: set[tuple[str, int, str]] = set()
-        self._timed: list[tuple[Batch, Plan]] = []
-        self._skipped, self.made = "", 0
+    """Making one resolves the method's grid on the problem, and runs nothing."""
+
+    def __init__(self, engine: Engine, call: Call, problem: Problem, method: Method) -> None:
+        self.pair = (problem.name, method.name)
+        self.title = f"{method.name} on {problem.name}"
+        self.template = Batch(problem, method, *claims_of(method), call.options)
+        self.call = call
+        self.engine = engine
+        self.prepared = engine.prepared(problem, call.options.dtype)
+        self.tuned = method.tune if method.tuned else None
+        # The constants that its settings were worked out from.
+        self.read: set[str] = set()
+        self.skipped: Outcome | None = None
         try:
-            self._grid = method.grid(problem, session.options.steps, self._read)
+            grid = method.grid(problem, call.options.steps, self.read)
         except Skip as skip:
-            self._grid, self._skipped = [{}], str(skip)
+            grid = [{}]
+            self.skipped = Outcome(Status.SKIPPED, str(skip))
+        self.points = plan.grid_points(grid)
 
     @property
-    def planned_runs(self) -> int:
-        trials = tuning.TRIALS * tuning.TRIAL_SEEDS if self._method.tuned else 0
-        return len(self._grid) * (self._session.seeds + trials)
+    def size(self) -> plan.JobSize:
+        trials = tuning.TRIALS * tuning.TRIAL_SEEDS if self.tuned else 0
+        return plan.JobSize(len(self.points) * (self.call.seeds + trials), self.template.problem.dim)
 
-    def run(self) -> None:
-        session, tuned = self._session, self._method.tuned
-        self._stored = {_key(row): row for row in session.store.rows(self._name)}
-        if self._skipped:
-            skipped = SettingsGroup(replace(self._template, settings=[{}]), [(0, "{}")], ("skipped", self._skipped))
-            self._obtain(skipped, self._seeds(skipped, range(session.seeds)), "final", 1, session.store.add)
-        elif tuned:
-            for index, settings in enumerate(self._grid):
-                self._tune(index, settings)
+    def groups(self, points: Sequence[GridPoint]) -> list[SettingsGroup]:
+        if self.skipped is not None:
+            return [SettingsGroup(replace(self.template, settings=[{}]), points, self.skipped)]
+        return settings_groups(self.engine, self.template, points)
+
+    def request(self, conditions: str) -> Request:
+        """What it asks for, to set beside what a folder has. This traces the method."""
+        points = self.points
+        if self.tuned is not None:
+            points = [point.with_setting(self.tuned, 1.0) for point in points]
+        labels = [point.label for point in self.points]
+        codes = set()
+        opaque: set[str] = set()
+        for group in self.groups(points):
+            code = code_of(self.engine, group)
+            if code is None:
+                opaque.update(labels[point.order] for point in group.points)
+            else:
+                codes.add(code)
+        options = self.call.options
+        return Request(
+            settings=frozenset(labels),
+            tuned=self.tuned,
+            seeds=self.call.seeds,
+            steps=options.steps,
+            tolerance=options.tolerance,
+            dtype=options.dtype,
+            conditions=conditions,
+            codes=frozenset(codes),
+            opaque=frozenset(opaque),
+        )
+
+
+class JobRunner:
+    """Carries out one job."""
+
+    def __init__(self, context: RunContext, job: Job) -> None:
+        self._context = context
+        self._job = job
+        self._timed: list[_Timed] = []
+
+    @lazy
+    def _reusable(self) -> dict[str, StoredRun]:
+        """By fingerprint. A crash may have been bad luck, so it is never reused."""
+        transaction = self._context.transaction
+        found = (*transaction.waiting(self._job.pair), *transaction.stored(self._job.pair))
+        return {run.row.fingerprint: run for run in found if run.row.status != Status.ERROR}
+
+    def run(self) -> list[StoredRun]:
+        """Every run that the job asks for, saved."""
+        job = self._job
+        runs = []
+        if job.tuned is not None and job.skipped is None:
+            for point in job.points:
+                runs += self._tune(point, job.tuned)
         else:
-            for variant in variants(session.engine, self._template, self._grid):
-                seeds, share = self._seeds(variant, range(session.seeds)), len(variant.places) / len(self._grid)
-                self._obtain(variant, seeds, "final", share, session.store.add)
-
-        def superseded(row: Row) -> bool:
-            """An earlier tuning that this one did not repeat, or an earlier failure to run."""
-            return _key(row) not in self._current and (
-                (tuned and row["tuned"]) or row["status"] in ("skipped", "error")
-            )
-
-        if any(map(superseded, self._stored.values())):
-            session.store.discard(self._name, superseded)
-        self.made, self._stored = len(self._current), {}
-
-    def _seeds(self, variant: SettingsGroup, seeds: Sequence[int]) -> Sequence[int]:
-        return seeds if variant.random or self.problem.start is not None else [0]
-
-    def _tune(self, index: int, settings: Settings) -> None:
-        name, session, trials = self._method.tune, self._session, list[Part]()
-        assert name is not None
-        rates = tuning.first_rates(self._prepared, session.described.result()[self._name[0]]["start_curvature"])
-        first = max(session.seeds, 1000)  # Trials use seeds that are never reported.
-        trial_seeds = range(first, first + tuning.TRIAL_SEEDS)
-
-        def attempt(
-            rates: list[float], role: str = "tuning", note: str = "", rounds: int = 1
-        ) -> list[list[tuning.Trial]]:
-            found = {}
-            for variant in variants(session.engine, self._template, [settings | {name: rate} for rate in rates]):
-                variant = variant._replace(places=[(index, label) for _, label in variant.places])
-                seeds = self._seeds(variant, trial_seeds if role == "tuning" else range(session.seeds))
-                share = rounds * len(variant.places) / len(rates) / len(self._grid) / (tuning.ROUNDS + 1)
-                # Every round has the width of the smallest, so that one program serves them all.
-                runs = tuning.LATER_ROUND * len(self._seeds(variant, trial_seeds))
-                keep = trials.append if role == "tuning" else session.store.add
-                rows = self._obtain(variant, seeds, role, share, keep, note, runs)
-                tried = [tuning.Trial(row, partial(row["part"].steps_of, row["run"])) for row in rows]
-                for place, each in enumerate(variant.batch.settings):
-                    found[each[name]] = tried[place * len(seeds) : (place + 1) * len(seeds)]
-            return [found[rate] for rate in rates]
-
-        if variants(session.engine, self._template, [settings | {name: rates[0]}])[0].failure:
-            attempt(rates[:1], "final", rounds=tuning.ROUNDS + 1)
-        else:
-            best, at_edge = tuning.tune(rates, attempt, self._prepared.declared, session.options.target)
-            if trials:
-                session.store.add(Part.joined(trials))
-            attempt([best], "final", f"the best {name} is at the edge of those tried" if at_edge else "")
-
-    def _plan(self, variant: SettingsGroup, seeds: Sequence[int], role: str) -> Plan:
-        """Lists the runs, and drops the stored ones that they show to be out of date."""
-        session = self._session
-        program = "" if session.store.folder is None else code(session.engine, variant)
-        starts = {seed: self._prepared.start_fingerprint(seed) for seed in seeds} if program else {}
-        common = fingerprint(program, session.options, self._name, self._method.tuned)
-        plan: Plan = []
-        for settings, (order, label) in zip(variant.batch.settings, variant.places, strict=True):
-            for seed in seeds:
-                digest = hashlib.sha256(f"{common}{label}{seed}{role}{starts.get(seed)}".encode()).hexdigest()[:32]
-                row = {"order": order, "settings": label, "seed": seed, "role": role}
-                plan.append((settings, row | {"code": program, "fingerprint": digest}))
-        wanted = {_key(row): row["fingerprint"] for _, row in plan}
-
-        def stale(row: Row) -> bool:
-            if _key(row) in wanted:
-                return not program or row["status"] == "error" or row["fingerprint"] != wanted[_key(row)]
-            return edited(row["code"], program)
-
-        if outdated := {key for key, row in self._stored.items() if key not in self._current and stale(row)}:
-            self._refuse_to_mix(program, (self._stored[key] for key in outdated))
-            session.store.discard(self._name, lambda row: _key(row) in outdated)
-            self._stored = {key: row for key, row in self._stored.items() if key not in outdated}
-        self._current |= wanted.keys()
-        return plan
-
-    def _refuse_to_mix(self, program: str, outdated: Iterable[Row]) -> None:
-        """If the method was edited, its runs on problems outside this call would be ranked under the new one's name."""
-        store, name = self._session.store, self._method.name
-        others = [
-            problem for problem, method in store.pairs() if method == name and problem not in self._session.problems
-        ]
-        if others and any(edited(row["code"], program) for row in outdated):
-            raise InputError(
-                f"{store.folder} has runs of an earlier version of {name} on {others[0]}, which would be out of date. "
-                f"Run {others[0]} too, or choose another folder."
-            )
-
-    def _obtain(
-        self,
-        variant: SettingsGroup,
-        seeds: Sequence[int],
-        role: str,
-        share: float,
-        keep: Callable[[Part], None],
-        note: str = "",
-        runs: int | None = None,
-    ) -> list[Row]:
-        """The outcome of each setting at each seed: from the store where it is up to date, else computed and kept."""
-        session, plan = self._session, self._plan(variant, seeds, role)
-        # Rounding depends on the width, so it follows from the request alone, and never from what is stored.
-        # Two batches side by side keep two cores busier than XLA does with one.
-        together = -(-len(plan) // 2) if session.alone and len(plan) >= 16 and runs is None else len(plan)
-        width = tile_width(self._prepared, runs or together, session.options.tolerance > 0)
-        size = min(batch_size(self._prepared, width, session.options.steps), max(together, width))
-        planned = self.planned_runs * session.shapes[self._prepared.shape]
-        variant = variant._replace(batch=replace(variant.batch, width=width, planned=planned))
-        if session.seeds > 1 and not variant.random and not variant.failure:
-            note = "; ".join(filter(None, [note, "run once, since seeds change nothing here"]))
-        pieces = [plan[first : first + size] for first in range(0, len(plan), size)]
-        for piece, _ in zip(pieces, session.pool.map(partial(self._compute, variant, note, keep), pieces), strict=True):
-            session.advance(share * len(piece) / len(plan))
-        if session.timing and role == "final" and not variant.failure:
-            self._timed.append((variant.batch, [(each, row | self._stored[_key(row)]) for each, row in plan]))
-        return [self._stored[_key(row)] for _, row in plan]
-
-    def _compute(self, variant: SettingsGroup, note: str, keep: Callable[[Part], None], piece: Plan) -> None:
-        """Runs a whole batch if any of its runs is missing, so that they round as they would have from scratch."""
-        session, missing = self._session, np.array([_key(row) not in self._stored for _, row in piece])
-        if session.engine.cancelled.is_set():
-            raise CancelledError
-        if not missing.any():
-            return
-        rows = [row for _, row in piece]
-        batch = replace(variant.batch, settings=[each for each, _ in piece], seeds=[row["seed"] for row in rows])
-        if variant.failure:
-            record = failed(len(piece), *variant.failure)
-        else:
-            batch = replace(batch, step_sizes=step_sizes(session.engine, batch))
-            record = workers.execute(batch, session.engine, session.executor)
-        probe = session.described.result()[self.problem.name]["probe"]
-        part = as_part(session.engine, batch, record, rows, self._read | variant.read, note, probe)
-        part.keep(missing)
-        self._stored.update((_key(row), row | {"part": part}) for row in part.read("runs").select(_OUTCOME).to_pylist())
-        keep(part)
+            for group in self._groups(job.points):
+                runs += self._finals(group, share=len(group.points) / len(job.points))
+        vars(self).pop("_reusable", None)
+        return runs
 
     def timings(self) -> Iterator[tuple[str, float]]:
         """The wall time of each final run, by its fingerprint."""
-        for batch, plan in self._timed:
-            for settings, row in plan:
-                if row["status"] != "error":
-                    alone = replace(batch, settings=[settings], seeds=[row["seed"]])
-                    yield row["fingerprint"], seconds(bare_run(self._session.engine, alone, row["steps"]))
+        for batch, steps, run in self._timed:
+            yield run, seconds(bare_run(self._job.engine, batch, steps))
+
+    def _groups(self, points: Sequence[GridPoint]) -> list[SettingsGroup]:
+        with self._context.schedule.busy_with(self._job.title):
+            return self._job.groups(points)
+
+    def _seeds(self, group: SettingsGroup, seeds: Sequence[int]) -> Sequence[int]:
+        if group.random or group.batch.problem.start is not None:
+            return seeds
+        return [0]
+
+    def _tune(self, point: GridPoint, name: str) -> list[StoredRun]:
+        """The trials for one point of the grid, and the final runs at the best rate."""
+        job = self._job
+        share = 1 / len(job.points) / (tuning.ROUNDS + 1)
+        entry = self._context.problems[job.template.problem.name].result()
+        rates = tuning.first_rates(job.prepared, entry.start_curvature)
+        (first,) = self._groups([point.with_setting(name, rates[0])])
+        if first.failure is not None:
+            return self._finals(first, share * (tuning.ROUNDS + 1))
+        trials: dict[str, StoredRun] = {}
+
+        def attempt(rates: list[float]) -> list[list[StoredRun]]:
+            by_label: dict[str, list[StoredRun]] = {}
+            points = [point.with_setting(name, rate) for rate in rates]
+            for group in self._groups(points):
+                for run in self._trials(group, share * len(group.points) / len(rates)):
+                    trials[run.row.fingerprint] = run
+                    by_label.setdefault(run.row.settings, []).append(run)
+            return [by_label[each.label] for each in points]
+
+        choice = tuning.tune(rates, attempt, job.prepared.declared, job.call.options.target)
+        saved = self._save_together(list(trials.values()))
+        note = f"the best {name} is at the edge of those tried" if choice.at_edge else ""
+        (best,) = self._groups([point.with_setting(name, choice.rate)])
+        return saved + self._finals(best, share, note)
+
+    def _trials(self, group: SettingsGroup, share: float) -> list[StoredRun]:
+        seeds = self._seeds(group, tuning.trial_seeds(self._job.call.seeds))
+        # Every round has the width of the smallest, so that one program serves them all.
+        width_for = tuning.LATER_ROUND * len(seeds)
+        return self._obtain(group, seeds, Role.TUNING, share, "", width_for, len(group.points) * len(seeds))
+
+    def _finals(self, group: SettingsGroup, share: float, note: str = "") -> list[StoredRun]:
+        call = self._job.call
+        seeds = self._seeds(group, range(call.seeds))
+        together = len(group.points) * len(seeds)
+        if self._job.tuned is None:
+            together = plan.runs_together(together, self._context.alone)
+            width_for = together
+        else:
+            width_for = tuning.LATER_ROUND * len(self._seeds(group, tuning.trial_seeds(call.seeds)))
+        runs = self._obtain(group, seeds, Role.FINAL, share, note, width_for, together)
+        if call.timing:
+            points = [point for point in group.points for _ in seeds]
+            for point, (row, _) in zip(points, runs, strict=True):
+                if row.is_result:
+                    alone = replace(group.batch, settings=[point.settings], seeds=[row.seed])
+                    self._timed.append(_Timed(alone, row.steps or 0, row.fingerprint))
+        return runs
+
+    def _labels(self, group: SettingsGroup, note: str) -> Labels:
+        job = self._job
+        notes = [note]
+        if job.call.seeds > 1 and not group.random and group.failure is None:
+            notes.append("run once, since seeds change nothing here")
+        if job.template.method.note is not None:
+            notes.append(job.template.method.note(job.template.problem))
+        code = None
+        if self._context.transaction.folder is not None:
+            code = code_of(job.engine, group)
+        read = group.read | job.read
+        return Labels(read, "; ".join(filter(None, notes)), str(code or ""), self._context.conditions)
+
+    def _plan(self, group: SettingsGroup, seeds: Sequence[int], role: Role, labels: Labels) -> list[PlannedRun]:
+        job = self._job
+        if not labels.code:  # These runs equal no others.
+            return plan.planned_runs(group.points, seeds, role, uuid.uuid4().hex, str)
+        note = labels.note if role == Role.FINAL else ""
+        common = fingerprint(job.pair, job.tuned, labels.code, labels.conditions, sorted(labels.read), note)
+        return plan.planned_runs(group.points, seeds, role, common, job.prepared.start_fingerprint)
+
+    def _obtain(
+        self,
+        group: SettingsGroup,
+        seeds: Sequence[int],
+        role: Role,
+        share: float,
+        note: str,
+        width_for: int,
+        together: int,
+    ) -> list[StoredRun]:
+        """Each point at each seed, in tiles that suit `width_for` runs, and in batches of at most `together`.
+
+        Rounding depends on the width, so it follows from the request alone, and never from what is stored.
+        """
+        context = self._context
+        job = self._job
+        options = job.call.options
+        labels = self._labels(group, note)
+        planned = self._plan(group, seeds, role, labels)
+        width = sizes.tile_width(job.prepared, width_for, early_stop=options.tolerance > 0)
+        size = min(sizes.batch_size(job.prepared, width, options.steps), max(together, width))
+        sharing = job.size.runs * context.signatures[job.prepared.signature]
+        group = group._replace(batch=replace(group.batch, width=width, planned=sharing))
+        batches = [planned[first : first + size] for first in range(0, len(planned), size)]
+        runs = []
+        for found in context.schedule.batches.map(partial(self._batch, group, labels, self._reusable), batches):
+            runs += found
+            context.advance(share * len(found) / len(planned))
+        return runs
+
+    def _batch(
+        self, group: SettingsGroup, labels: Labels, reusable: Mapping[str, StoredRun], planned: Sequence[PlannedRun]
+    ) -> list[StoredRun]:
+        """Runs a whole batch if any of its runs is missing, so that they round as they would have from scratch."""
+        self._job.engine.check_cancelled()
+        found = {run.fingerprint: reusable[run.fingerprint] for run in planned if run.fingerprint in reusable}
+        if any(run.fingerprint not in found for run in planned):
+            batch = replace(group.batch, settings=[run.point.settings for run in planned])
+            batch = replace(batch, seeds=[run.seed for run in planned])
+            result = self._compute(batch, group.failure, labels)
+            rows = run_rows(self._job.engine, batch, result, planned, labels)
+            missing = {row.fingerprint: row for row in rows if row.fingerprint not in found}
+            part = Part.build(list(missing.values()), result)
+            if planned[0].role == Role.FINAL:
+                self._save(part)
+            found |= {name: StoredRun(row, part) for name, row in missing.items()}
+        return [found[run.fingerprint] for run in planned]
+
+    def _compute(self, batch: Batch, failure: Outcome | None, labels: Labels) -> BatchResult:
+        context = self._context
+        with context.schedule.busy_with(self._job.title):
+            if failure is None:
+                batch = replace(batch, step_sizes=step_sizes(context.engine, batch))
+                result = workers.execute(batch, context.engine, context.call.executor)
+            else:
+                result = BatchResult.not_started(len(batch.seeds), failure.status, failure.reason)
+            probe = context.problems[batch.problem.name].result().probe
+            return result._replace(checks=all_checks(context.engine, batch, result, labels.read, probe))
+
+    def _save(self, part: Part) -> None:
+        counts_at_once = self._job.pair in self._context.approved.result()
+        self._context.transaction.add(part, counts_at_once)
+
+    def _save_together(self, trials: list[StoredRun]) -> list[StoredRun]:
+        """Saves the new trials as one part, since each round alone would make many small files."""
+        reused = [run for run in trials if run.row.fingerprint in self._reusable]
+        new_parts = dict.fromkeys(run.part for run in trials if run.row.fingerprint not in self._reusable)
+        if not new_parts:
+            return reused
+        part = Part.joined(list(new_parts))
+        new = {row.fingerprint: StoredRun(row, part) for row in part.rows()}
+        self._save(part)
+        return [*reused, *new.values()]

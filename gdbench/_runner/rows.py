@@ -1,65 +1,130 @@
 """Completes what the engine recorded for a batch into the rows that are stored."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from gdbench._checks.curvature_probe import PROBE
-from gdbench._checks.judging import check_rows
 from gdbench._checks.second_look import second_look
-from gdbench._engine.batch import Batch, Engine, Record
-from gdbench._store.part import Part
+from gdbench._core.method import Method, Settings
+from gdbench._core.outcomes import CheckKind, Verdict
+from gdbench._core.records import BatchResult, CheckBlock, ProbeResult
+from gdbench._engine.batch import Batch
+from gdbench._engine.engine import Engine
+from gdbench._engine.timing import Replayer
+from gdbench._runner.plan import PlannedRun
+from gdbench._store.schema import RunRow
 from gdbench.guarantees import HEADLINE
-
-Row = dict[str, Any]
 
 _HANDED = ("beta", "mu", "pl", "f_star", "x_star")
 
 
-def as_part(
-    engine: Engine, batch: Batch, record: Record, planned: Sequence[Row], read: set[str], note: str, probe: Row
-) -> Part:
-    """`planned` identifies each run. `read` names the constants that the method was handed."""
-    method, options, count = batch.method, batch.options, len(planned)
+class Labels(NamedTuple):
+    """What the rows of a batch say besides their outcomes. `read` names the constants that the method was handed."""
+
+    read: frozenset[str]
+    note: str
+    code: str
+    conditions: str
+
+
+def run_rows(
+    engine: Engine, batch: Batch, result: BatchResult, planned: Sequence[PlannedRun], labels: Labels
+) -> list[RunRow]:
+    options = batch.options
     prepared = engine.prepared(batch.problem, options.dtype)
-    same = {
-        "problem": batch.problem.name,
-        "method": method.name,
-        "note": "; ".join(filter(None, [note, method.note and method.note(batch.problem)])),
-        **options.goal_on(prepared)._asdict(),
-        "claims": ", ".join(claim.name for claim in batch.claims),
-        "knows": ", ".join(name for name in _HANDED if name in read and record.checks),
-        "dtype": options.dtype,
-        "budget": options.steps,
-        "tolerance": options.tolerance,
-        "f_star": prepared.declared.f_star,
-        "fraction": prepared.fraction,
-        "tuned": method.tuned,
-    }
-    rates = [each.get(method.tune or "learning_rate", each.get("step")) for each in batch.settings]
-    runs = {name: [value] * count for name, value in same.items()} | record.runs
-    runs |= {name: [row[name] for row in planned] for name in planned[0]}
-    runs |= {"run": range(count), "learning_rate": [rate if isinstance(rate, int | float) else None for rate in rates]}
-    checks = list(_checks(batch, record, read, probe))
-    return Part.build(runs, checks + second_look(engine, batch, checks), record.steps, record.solutions)
+    goal = options.goal_on(prepared)
+    claims = ", ".join(claim.name for claim in batch.claims)
+    knows = ""
+    if result.checks:
+        knows = ", ".join(name for name in _HANDED if name in labels.read)
+    rows = []
+    for number, (run, outcome) in enumerate(zip(planned, result.outcomes, strict=True)):
+        row = RunRow(
+            run=number,
+            problem=batch.problem.name,
+            method=batch.method.name,
+            settings=run.label,
+            seed=run.seed,
+            role=run.role,
+            note=labels.note,
+            learning_rate=_rate(batch.method, run.point.settings),
+            measure=goal.measure,
+            solved_by=goal.solved_by,
+            claims=claims,
+            knows=knows,
+            dtype=options.dtype,
+            budget=options.steps,
+            tolerance=options.tolerance,
+            f_star=prepared.declared.f_star,
+            fraction=prepared.fraction,
+            tuned=batch.method.tuned,
+            versions=result.versions,
+            order=run.point.order,
+            code=labels.code,
+            conditions=labels.conditions,
+            fingerprint=run.fingerprint,
+            **outcome._asdict(),
+        )
+        rows.append(row)
+    return rows
 
 
-def _checks(batch: Batch, record: Record, read: set[str], probe: Row) -> Iterator[Row]:
-    claimed, count = [claim.name for claim in batch.claims], len(batch.seeds)
-    for block in record.checks[: len(claimed)]:  # A claim also rests on whatever the method was told.
-        constants = ", ".join(dict.fromkeys([*block["constants"][0].split(", "), *sorted(read)]))
-        block = block | {"constants": np.full(count, constants, object)}
-        if read & {"f_star", "x_star"}:  # Nothing says how much a method makes of an error in these.
-            block["f_star_error"] = np.zeros(count)
-        yield block
-    if not record.checks:
-        for name in claimed:
-            yield check_rows(count, name, "claim", "not_applicable", f"it did not run: {record.runs['reason'][0]}")
+def _rate(method: Method, settings: Settings) -> float | None:
+    rate = settings.get(method.tune or "learning_rate", settings.get("step"))
+    return rate if isinstance(rate, int | float) else None
+
+
+def all_checks(
+    engine: Engine, batch: Batch, result: BatchResult, read: frozenset[str], probe: ProbeResult
+) -> list[CheckBlock]:
+    """The claims, the well-known guarantees that were not claimed, and the audits."""
+    if not result.checks:
+        return [*_unchecked_claims(batch, result), *_unclaimed(batch)]
+    claims = [_resting_on(read, block) for block in result.checks if block.kind == CheckKind.CLAIM]
+    audits = [block for block in result.checks if block.kind == CheckKind.AUDIT]
+    checks = [*claims, *_unclaimed(batch), *audits, _probe_block(probe, len(batch.seeds))]
+    prepared = engine.prepared(batch.problem, batch.options.dtype)
+    return checks + second_look(prepared, checks, batch.seeds, Replayer(engine, batch))
+
+
+def _resting_on(read: frozenset[str], claim: CheckBlock) -> CheckBlock:
+    """A claim also rests on whatever the method was told."""
+    claim = replace(claim, constants=claim.constants | read)
+    if read & {"f_star", "x_star"}:  # Nothing says how much a method makes of an error in these.
+        return replace(claim, f_star_error=0.0)
+    return claim
+
+
+def _unchecked_claims(batch: Batch, result: BatchResult) -> Iterator[CheckBlock]:
+    runs = np.arange(len(batch.seeds))
+    reason = f"it did not run: {result.outcomes[0].reason}"
+    for claim in batch.claims:
+        yield CheckBlock(runs, claim.name, CheckKind.CLAIM, Verdict.NOT_APPLICABLE, reason)
+
+
+def _unclaimed(batch: Batch) -> Iterator[CheckBlock]:
+    runs = np.arange(len(batch.seeds))
+    claimed = {claim.name for claim in batch.claims}
+    reason = f"{batch.method.name} does not claim it"
     for name in HEADLINE:
         if name not in claimed:
-            yield check_rows(count, name, "unclaimed", "not_applicable", f"{batch.method.name} does not claim it")
-    yield from record.checks[len(claimed) :]
-    if record.checks:
-        counts = {} if probe["verdict"] == "not_applicable" else {probe["verdict"]: 1}
-        yield check_rows(count, PROBE, "audit", **probe, **counts)
+            yield CheckBlock(runs, name, CheckKind.UNCLAIMED, Verdict.NOT_APPLICABLE, reason)
+
+
+def _probe_block(probe: ProbeResult, runs: int) -> CheckBlock:
+    return CheckBlock(
+        run=np.arange(runs),
+        guarantee=PROBE,
+        kind=CheckKind.AUDIT,
+        verdict=probe.verdict,
+        reason=probe.reason,
+        held=int(probe.verdict == Verdict.HELD),
+        unresolved=int(probe.verdict == Verdict.UNRESOLVED),
+        violated=int(probe.verdict == Verdict.VIOLATED),
+        constants=frozenset([probe.constants] if probe.constants else []),
+        evidence=probe.evidence,
+        curvature_error=np.nan if probe.curvature_error is None else probe.curvature_error,
+    )

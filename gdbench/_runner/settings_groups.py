@@ -1,97 +1,89 @@
 """Groups a grid of settings by the program that each needs, and fingerprints those programs."""
 
-import functools
-import hashlib
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
-
-import jax
 
 from gdbench._core.method import Settings, describe
 from gdbench._core.oracle import Skip
-from gdbench._engine.batch import Batch, Engine, identity
-from gdbench._store.provenance import versions
+from gdbench._core.outcomes import Status
+from gdbench._core.records import Outcome
+from gdbench._engine.batch import Batch, identity
+from gdbench._engine.engine import Engine
+from gdbench._runner.plan import GridPoint
+from gdbench._runner.reuse import Code
 from gdbench._tracing.fingerprint import fingerprint
 from gdbench.errors import one_line
 from gdbench.guarantees import GUARANTEES
 
 
 class SettingsGroup(NamedTuple):
-    """Settings that differ only in traced floats, and so share one program.
+    """Points of a grid that differ only in traced floats, and so share one program.
 
-    `places` gives each one's position in its grid and its label. `failure` is a status and a reason, if there is no
-    program. `read` names the constants that the method asked for.
+    `failure` is the outcome of its runs if there is no program. `random` says whether the seed changes a run, and
+    `read` names the constants that the method asked for.
     """
 
     batch: Batch
-    places: Sequence[tuple[int, str]]
-    failure: tuple[str, str] | None = None
+    points: Sequence[GridPoint]
+    failure: Outcome | None = None
     random: bool = False
     read: frozenset[str] = frozenset()
 
 
-def variants(engine: Engine, template: Batch, grid: Sequence[Settings]) -> list[SettingsGroup]:
+def settings_groups(engine: Engine, template: Batch, points: Sequence[GridPoint]) -> list[SettingsGroup]:
     """A method that cannot take its floats traced gets only its rate traced, and failing that nothing."""
-    seen: Counter[str] = Counter()
-    pending = []
-    for index, settings in enumerate(grid):
-        seen[label := describe(settings)] += 1
-        pending.append((settings, (index, label if seen[label] == 1 else describe(settings | {"#": seen[label]}))))
-    found, rate = [], template.method.tune or "learning_rate"
-    attempts: list[Callable[[str], bool]] = [lambda _: True, lambda name: name == rate, lambda _: False]
-    for traceable in attempts:
-        groups = defaultdict(list)
-        for settings, place in pending:
-            traced = tuple(name for name, value in settings.items() if isinstance(value, float) and traceable(name))
-            fixed = {name: value for name, value in settings.items() if name not in traced}
-            groups[traced, identity(fixed)].append((settings, place))
-        pending = []
-        for (traced, _), members in groups.items():
-            batch = replace(template, traced=traced, settings=[settings for settings, _ in members])
-            variant = _traced(engine, SettingsGroup(batch, [place for _, place in members]))
-            if variant.failure and variant.failure[0] == "error" and traced:
-                pending += members
+    every_name = {name for point in points for name in point.settings}
+    rate = template.method.tune or "learning_rate"
+    groups = []
+    for traceable in (every_name, {rate}, set()):
+        retry: list[GridPoint] = []
+        for group in _grouped(template, points, traceable):
+            group = _traced(engine, group)
+            has_crashed = group.failure is not None and group.failure.status == Status.ERROR
+            if has_crashed and group.batch.traced:
+                retry += group.points
             else:
-                found.append(variant)
-    return found
+                groups.append(group)
+        points = retry
+    return groups
 
 
-def _traced(engine: Engine, variant: SettingsGroup) -> SettingsGroup:
+def _grouped(template: Batch, points: Sequence[GridPoint], traceable: set[str]) -> list[SettingsGroup]:
+    members = defaultdict(list)
+    for point in points:
+        traced = tuple(name for name, value in point.settings.items() if isinstance(value, float) and name in traceable)
+        fixed: Settings = {name: value for name, value in point.settings.items() if name not in traced}
+        members[traced, identity(fixed)].append(point)
+    groups = []
+    for (traced, _), alike in members.items():
+        batch = replace(template, traced=traced, settings=[point.settings for point in alike])
+        groups.append(SettingsGroup(batch, alike))
+    return groups
+
+
+def _traced(engine: Engine, group: SettingsGroup) -> SettingsGroup:
     try:
-        traced_method = engine.traced_method(variant.batch)
+        method = engine.traced_method(group.batch)
     except Skip as skip:
-        return variant._replace(failure=("skipped", str(skip)))
+        return group._replace(failure=Outcome(Status.SKIPPED, str(skip)))
     except Exception as error:
-        return variant._replace(failure=("error", one_line(error)))
-    random = traced_method.random or variant.batch.problem.start is not None
-    return variant._replace(random=random, read=frozenset(traced_method.read))
+        return group._replace(failure=Outcome(Status.ERROR, one_line(error)))
+    random = method.random or group.batch.problem.start is not None
+    return group._replace(random=random, read=frozenset(method.read))
 
 
-@functools.cache
-def environment() -> str:
-    """Changes with gdbench's own source, the libraries that compute, and the device."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-    return fingerprint(digest, versions(), jax.devices()[0].device_kind)
-
-
-def code(engine: Engine, variant: SettingsGroup) -> str:
-    """Which variant it is, a hyphen, and a hash of all that it computes with. "" if its runs cannot be reused."""
-    batch = variant.batch
-    if variant.failure:
-        return ""
-    prepared, traced_method = engine.prepared(batch.problem, batch.options.dtype), engine.traced_method(batch)
-    # What a callback, a batching rule or a user's own guarantee does is in no program text.
-    if prepared.opaque or not traced_method.fingerprint or any(GUARANTEES.get(c.name) is not c for c in batch.claims):
-        return ""
-    claims = ([claim.name for claim in batch.claims], batch.textbook)
-    computed = fingerprint(prepared.fingerprint, traced_method.fingerprint, claims)
-    return f"{fingerprint(describe(batch.fixed), batch.traced, batch.options.dtype, environment())[:8]}-{computed}"
-
-
-def edited(old: str, new: str) -> bool:
-    """Whether two codes are of one variant, before and after a change to what it computes."""
-    return old != new and old.partition("-")[0] == new.partition("-")[0] != ""
+def code_of(engine: Engine, group: SettingsGroup) -> Code | None:
+    """None if its runs cannot be reused, since no program shows what a callback or a user's own guarantee does."""
+    if group.failure is not None:
+        return None
+    batch = group.batch
+    prepared = engine.prepared(batch.problem, batch.options.dtype)
+    method = engine.traced_method(batch)
+    has_own_claims = any(GUARANTEES.get(claim.name) is not claim for claim in batch.claims)
+    if prepared.opaque or not method.fingerprint or has_own_claims:
+        return None
+    slot = fingerprint(prepared.fingerprint, describe(batch.fixed), batch.traced)
+    program = fingerprint(method.fingerprint, [claim.name for claim in batch.claims], batch.textbook)
+    return Code(slot, program)

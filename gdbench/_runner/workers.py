@@ -1,20 +1,29 @@
 """Hands batches to this process's threads, or to any `concurrent.futures.Executor`."""
 
-import os
 import pickle
-from concurrent.futures import CancelledError, Executor, ProcessPoolExecutor, wait
+from concurrent.futures import Executor, ProcessPoolExecutor, wait
 from contextlib import closing
+from dataclasses import replace
 
-from gdbench._engine.batch import Batch, Engine, Record
+from gdbench._core.outcomes import Status
+from gdbench._core.records import BatchResult
+from gdbench._engine.batch import Batch
+from gdbench._engine.engine import Engine
+from gdbench._runner.environment import versions
+from gdbench._support.machine import cores
+from gdbench._tracing.user_settings import UserSettings
 from gdbench.errors import InputError, one_line
 
 # Threads that only wait for an executor's answers. They bound the batches in flight, and so the memory.
-_WAITING = 32
+_WAITING_THREADS = 32
+_MOST_THREADS = 8
 
 
 def thread_count(executor: Executor | None) -> int:
     """One more than there are cores, so that tracing in Python overlaps with compiling and running."""
-    return min((os.cpu_count() or 1) + 1, 8) if executor is None else _WAITING
+    if executor is not None:
+        return _WAITING_THREADS
+    return min(cores() + 1, _MOST_THREADS)
 
 
 def check_executor(executor: Executor | None) -> None:
@@ -25,25 +34,41 @@ def check_executor(executor: Executor | None) -> None:
         )
 
 
-def _execute_pickled(payload: bytes) -> Record:
-    with closing(Engine()) as engine:
-        return engine.execute(pickle.loads(payload))
-
-
-def execute(batch: Batch, engine: Engine, executor: Executor | None) -> Record:
-    if executor is None:
-        return engine.execute(batch)
-    import cloudpickle
+def packed(batch: Batch) -> bytes:
+    """A batch as a worker gets it. The worker computes on its own default device."""
+    import cloudpickle  # Plain pickle cannot carry the closures that optax is made of.
 
     try:
-        payload = cloudpickle.dumps(batch)  # Plain pickle cannot carry the closures that optax is made of.
+        return cloudpickle.dumps((batch, replace(UserSettings.current(), device=None)))
     except Exception as error:
         raise InputError(
             f"{batch.method.name} on {batch.problem.name} cannot be sent to a worker: {one_line(error)}"
         ) from error
-    future = executor.submit(_execute_pickled, payload)
-    while not wait([future], timeout=0.2).done:
-        if engine.cancelled.is_set():
-            future.cancel()
-            raise CancelledError
-    return future.result()
+
+
+def _execute_here(batch: Batch, engine: Engine) -> BatchResult:
+    return engine.execute(batch)._replace(versions=versions())
+
+
+def _execute_packed(payload: bytes) -> BatchResult:
+    batch, settings = pickle.loads(payload)
+    with settings.followed(), closing(Engine()) as engine:
+        return _execute_here(batch, engine)
+
+
+def execute(batch: Batch, engine: Engine, executor: Executor | None) -> BatchResult:
+    """A worker that dies, or cannot load the batch, gives runs that have crashed."""
+    if executor is None:
+        return _execute_here(batch, engine)
+    payload = packed(batch)
+    try:
+        future = executor.submit(_execute_packed, payload)
+        while not wait([future], timeout=0.2).done:
+            if engine.cancelled.is_set():
+                future.cancel()
+                break
+        engine.check_cancelled()
+        return future.result()
+    except Exception as error:
+        engine.check_cancelled()
+        return BatchResult.not_started(len(batch.seeds), Status.ERROR, f"its worker failed: {one_line(error)}")

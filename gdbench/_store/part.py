@@ -1,140 +1,198 @@
-"""A part: the rows of some runs that finished together, and their Parquet files."""
+"""A part: some runs of one method on one problem, in four tables. Once saved, its files never change."""
 
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from jaxtyping import Int
 
+from gdbench._core.records import BatchResult
+from gdbench._store.schema import CHECKS, KINDS, RUNS, SOLUTIONS, STEPS, Pair, RunRow, TableKind
+from gdbench._support.files import write_atomically
 from gdbench.errors import InputError, one_line
 
+# Up to this many bytes of saved tables stay in memory, so that small results outlive changes to their folder.
+CACHE_BYTES = 2**28
 
-def _schema(**groups: str) -> pa.Schema:
-    return pa.schema([(name, pa.type_for_alias(kind)) for kind, names in groups.items() for name in names.split()])
-
-
-RUNS = _schema(
-    string="problem method settings role status reason note measure claims knows dtype fingerprint code solved_by",
-    int64="run seed steps value_evals grad_evals budget order",
-    float64="value grad_norm start_value progress predicted_steps learning_rate tolerance f_star fraction "
-    "lowest gap_error",
-    bool="tuned",
-)
-CHECKS = _schema(
-    string="guarantee kind verdict reason constants evidence",
-    int64="run held unresolved violated",
-    float64="first_violation tightness left right factor curvature_error f_star_error",
-)
-STEPS = _schema(int64="run step value_evals grad_evals", float64="value grad_norm")
-# Columns that the first release did not write. They are read as empty.
-_OPTIONAL = {"solved_by", "lowest", "gap_error", "curvature_error", "f_star_error"}
-# Written in this order. The runs file is the last, and a part exists only once that is in place.
-KINDS = ("steps", "solutions", "checks", "runs")
+# Counters differ by a constant from row to row, and values hardly compress at all.
+_STEPS_ENCODING = {
+    "use_dictionary": False,
+    "column_encoding": dict.fromkeys(("run", "step", "value_evals", "grad_evals"), "DELTA_BINARY_PACKED"),
+    "write_statistics": False,
+}
 
 
-def write_atomically(path: Path, write: Callable[[Path], object]) -> None:
-    """A reader sees the old file or the whole new one, whenever the process is killed or the disk fills."""
-    temporary = path.with_name(path.name + ".tmp")
-    try:
-        write(temporary)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+class Damaged(InputError):
+    """A part's file cannot be read. `cause` says which and why."""
+
+    def __init__(self, cause: str, pair: Pair | None = None) -> None:
+        self.cause = cause
+        self.pair = pair
+        held = "" if pair is None else f" It held runs of {pair[1]} on {pair[0]}."
+        remedy = "Repeat the call that made them, with this folder as `out`: it computes only what is missing."
+        super().__init__(f"The results are damaged: {cause}.{held} {remedy}")
+
+
+class CacheRoom:
+    """The memory that is left for the tables of one folder."""
+
+    def __init__(self) -> None:
+        self.is_full = False
+        self._left = CACHE_BYTES
+        self._lock = threading.Lock()
+
+    def take(self, size: int) -> bool:
+        with self._lock:
+            self.is_full |= size > self._left
+            if not self.is_full:
+                self._left -= size
+            return not self.is_full
 
 
 class Part:
-    """Holds tables in memory, or reads them from `stem`.<kind>.parquet when asked. `run` counts from 0 in each."""
+    """Holds its tables in memory, or reads them from `stem`.<kind>.parquet. `run` counts from 0 in each part."""
 
-    def __init__(self, tables: dict[str, pa.Table], stem: Path | None = None) -> None:
-        self.tables, self.stem = tables, stem
+    def __init__(self, tables: dict[str, pa.Table]) -> None:
+        self._tables = tables
+        self._room: CacheRoom | None = None
+        self._listed_pair: Pair | None = None
+        self.stem: Path | None = None
 
     @staticmethod
-    def build(
-        runs: Mapping[str, Any],
-        checks: Sequence[Mapping[str, Any]],
-        steps: Mapping[str, np.ndarray] | None,
-        solutions: np.ndarray | None,
-    ) -> "Part":
-        count = len(runs["status"])
-        columns = {name: np.concatenate([block[name] for block in checks]) for name in CHECKS.names}
-        points = np.empty((0, 0)) if solutions is None else solutions
-        offsets = np.arange(len(points) + 1) * points.shape[1]
+    def saved(stem: Path, room: CacheRoom, pair: Pair | None = None) -> "Part":
+        """`pair` is what the manifest says of it, for when its own runs cannot be read."""
+        part = Part({})
+        part.stem = stem
+        part._room = room
+        part._listed_pair = pair
+        return part
+
+    @staticmethod
+    def build(rows: Sequence[RunRow], result: BatchResult) -> "Part":
+        """`rows` may leave out some runs of the batch. Their rows in the other tables are then never read."""
+        runs = dict(zip(RunRow._fields, zip(*rows, strict=True), strict=True))
+        checks = {name: np.concatenate([block.column(name) for block in result.checks]) for name in CHECKS.schema.names}
+        steps = STEPS.schema.empty_table()
+        if result.steps:
+            steps = pa.table({**result.steps, "run": result.steps["run"].astype(np.int64)})
+        solutions = SOLUTIONS.schema.empty_table()
+        if result.solutions is not None:
+            count, dim = result.solutions.shape
+            points = pa.LargeListArray.from_arrays(np.arange(count + 1) * dim, result.solutions.ravel())
+            solutions = pa.table({"run": np.arange(count), "x": points})
         return Part(
             {
-                "runs": pa.table({name: runs.get(name, [None] * count) for name in RUNS.names}, schema=RUNS),
-                "checks": pa.table(columns, schema=CHECKS),
-                "steps": pa.table({**steps, "run": steps["run"].astype(np.int64)}) if steps else STEPS.empty_table(),
-                "solutions": pa.table(
-                    {
-                        "run": np.arange(len(points)),
-                        "x": pa.LargeListArray.from_arrays(offsets, points.ravel()),
-                    }
-                ),
+                RUNS.name: pa.table(runs, schema=RUNS.schema),
+                CHECKS.name: pa.table(checks, schema=CHECKS.schema),
+                STEPS.name: steps,
+                SOLUTIONS.name: solutions,
             }
         )
 
     @staticmethod
     def joined(parts: Sequence["Part"]) -> "Part":
-        """Several parts as one."""
-        tables, offset = {kind: [] for kind in KINDS}, 0  # type: ignore[var-annotated]
+        """Several parts of one pair as one."""
+        pieces: dict[str, list[pa.Table]] = {kind.name: [] for kind in KINDS}
+        offset = 0
         for part in parts:
             for kind in KINDS:
-                tables[kind].append(renumbered(part.read(kind), part.read(kind)["run"].to_numpy() + offset))
-            offset += int(part.read("runs")["run"].to_numpy().max()) + 1
-        return Part({kind: pa.concat_tables(tables[kind], promote_options="default") for kind in KINDS})
+                table = part.read(kind)
+                pieces[kind.name].append(renumbered(table, table["run"].to_numpy() + offset))
+            offset += int(part.read(CHECKS)["run"].to_numpy().max()) + 1
+        return Part({name: pa.concat_tables(tables, promote_options="default") for name, tables in pieces.items()})
 
-    def path(self, kind: str) -> Path:
+    @property
+    def pair(self) -> Pair:
+        runs = self.read(RUNS)
+        return runs["problem"][0].as_py(), runs["method"][0].as_py()
+
+    @property
+    def name(self) -> str:
         assert self.stem is not None
-        return self.stem.with_name(f"{self.stem.name}.{kind}.parquet")
+        return self.stem.name
 
-    def read(self, kind: str) -> pa.Table:
-        if kind in self.tables:
-            return self.tables[kind]
+    def path(self, kind: TableKind) -> Path:
+        assert self.stem is not None
+        return self.stem.with_name(f"{self.name}.{kind.name}.parquet")
+
+    def numbers(self) -> frozenset[int]:
+        return frozenset(self.read(RUNS)["run"].to_pylist())
+
+    def rows(self) -> list[RunRow]:
+        runs = self.read(RUNS)
+        columns = [runs[name].to_pylist() for name in RunRow._fields]
+        return list(map(RunRow, *columns))
+
+    def read(self, kind: TableKind) -> pa.Table:
+        """One of the tables. The runs stay in memory, and so do the others while there is room."""
+        if kind.name in self._tables:
+            return self._tables[kind.name]
+        table = self._read_file(kind)
+        self._cache(kind, table)
+        return table
+
+    def _cache(self, kind: TableKind, table: pa.Table) -> None:
+        assert self._room is not None
+        if kind is RUNS or self._room.take(table.nbytes):
+            self._tables[kind.name] = table
+
+    def _read_file(self, kind: TableKind, footer_only: bool = False) -> pa.Table:
+        path = self.path(kind)
         try:
-            file = pq.ParquetFile(self.path(kind), page_checksum_verification=True, pre_buffer=False)
-            table = file.read(use_threads=False)  # These files are small, and threads only slow them.
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(
-                f"The results are damaged: {self.path(kind)} cannot be read ({one_line(error)})."
-            ) from None
-        schema = {"runs": RUNS, "checks": CHECKS, "steps": STEPS}.get(kind)
-        absent = set(["run", "x"] if schema is None else schema.names) - set(table.column_names)
-        if missing := absent - _OPTIONAL:
-            raise InputError(f"The results are damaged: {self.path(kind)} has no column {min(missing)!r}.")
-        if schema is None or not absent:
-            return table
-        return pa.concat_tables([schema.empty_table(), table], promote_options="default")
+            # Python opens the file, since Arrow takes only paths that are UTF-8.
+            with path.open("rb") as opened:
+                file = pq.ParquetFile(opened, page_checksum_verification=True, pre_buffer=False)
+                # These files are small, and threads only slow them.
+                table = file.schema_arrow.empty_table() if footer_only else file.read(use_threads=False)
+            return kind.completed(table)
+        except FileNotFoundError:
+            cause = "is missing"
+        except PermissionError:
+            raise
+        except KeyError as error:
+            cause = f"has no column {error}"
+        except (OSError, ValueError, pa.ArrowException) as error:
+            cause = f"cannot be read ({one_line(error)})"
+        raise Damaged(f"{path} {cause}", self._listed_pair)
+
+    def check(self, every_page: bool) -> None:
+        """Raises `Damaged` unless all four files open. With `every_page`, their checksums must match too."""
+        for kind in reversed(KINDS):
+            if every_page or kind is RUNS:
+                self.read(kind)
+            else:
+                self._read_file(kind, footer_only=True)
 
     def steps_of(self, run: int) -> dict[str, np.ndarray]:
         """One run's columns of the steps table, which is in the order of the runs."""
-        table = self.read("steps")
+        table = self.read(STEPS)
         first, end = np.searchsorted(table["run"].to_numpy(), [run, run + 1])
-        return {name: table[name][first:end].to_numpy() for name in STEPS.names}
+        return {name: table[name][first:end].to_numpy() for name in STEPS.schema.names}
 
-    def save(self, kinds: Sequence[str] = KINDS) -> None:
-        for kind in kinds:
-            table = self.tables[kind]
-            # Counters differ by a constant from row to row, and values hardly compress at all.
-            deltas = dict.fromkeys(STEPS.names[:4], "DELTA_BINARY_PACKED")
-            tuned = (
-                {"use_dictionary": False, "column_encoding": deltas, "write_statistics": False}
-                if kind == "steps"
-                else {}
-            )
-            write_atomically(self.path(kind), partial(pq.write_table, table, write_page_checksum=True, **tuned))
+    def save(self, stem: Path, room: CacheRoom) -> None:
+        """Writes the files, and frees the tables for which there is no room."""
+        self.stem = stem
+        self._room = room
+        self._listed_pair = self.pair
+        for kind in KINDS:
+            write_atomically(self.path(kind), partial(_write_table, kind, self._tables[kind.name]))
+        for kind in KINDS:
+            self._cache(kind, self._tables.pop(kind.name))
 
-    def release(self) -> None:
-        """Frees the tables that can be read again, but for the runs."""
-        for kind in KINDS[:-1]:
-            self.tables.pop(kind, None)
-
-    def keep(self, rows: np.ndarray) -> None:
-        """Drops runs. Their rows in the other tables stay where they are, and are never read."""
-        self.tables["runs"] = self.read("runs").filter(rows)
+    def delete(self) -> None:
+        for kind in reversed(KINDS):
+            self.path(kind).unlink(missing_ok=True)
 
 
-def renumbered(table: pa.Table, runs: np.ndarray) -> pa.Table:
+def _write_table(kind: TableKind, table: pa.Table, path: Path) -> None:
+    encoding = _STEPS_ENCODING if kind is STEPS else {}
+    with path.open("wb") as file:
+        pq.write_table(table, file, write_page_checksum=True, **encoding)
+
+
+def renumbered(table: pa.Table, runs: Int[np.ndarray, " rows"]) -> pa.Table:
     return table.set_column(table.schema.get_field_index("run"), "run", pa.array(runs))

@@ -8,21 +8,25 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from jaxtyping import Float
 
 from gdbench._core.measures import passes
+from gdbench._core.outcomes import Status, Verdict
 from gdbench._store.blame import blamed
-from gdbench._store.folder import Store
-from gdbench._store.part import CHECKS, RUNS, STEPS, renumbered
+from gdbench._store.part import renumbered
+from gdbench._store.schema import CHECKS, RUNS, SOLUTIONS, STEPS, TableKind
+from gdbench._store.store import Store
 from gdbench.errors import InputError
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_PROBLEMS = "dim beta mu f_star pl min_curvature local_mu local_beta"
-_DESCRIBED = "beta_source mu_source f_star_source quadratic stochastic family"
+# The columns that users see, in order.
+_PROBLEM_NUMBERS = "beta mu f_star pl min_curvature local_mu local_beta"
+_PROBLEMS = f"problem dim {_PROBLEM_NUMBERS} beta_source mu_source f_star_source quadratic stochastic family"
 _RUNS = """run problem method settings seed role status reason steps value_evals grad_evals passes value gap grad_norm
     start_value measure progress predicted_steps seconds learning_rate tuned claims knows note budget tolerance dtype
-    solved_by lowest"""
+    solved_by lowest versions"""
 _CHECKS = """run problem method guarantee verdict reason first_violation tightness held unresolved violated
     kind blame left right factor"""
 _STEPS = "run step value gap grad_norm grad_evals value_evals passes gap_bound grad_bound"
@@ -32,85 +36,96 @@ class Tables:
     """`problems`, `runs`, `checks` and `steps`, each built when first read. `manifest` has all else that was saved."""
 
     def __init__(self, store: Store) -> None:
-        store.hold()
-        self.manifest: dict[str, Any] = store.manifest
+        self.manifest = store.manifest
         self.folder = store.folder
-        self._store, self._parts = store, list(store.parts)
         self.cache: dict[Any, Any] = {}
+        self._store = store
+        self._parts = list(store.selection)
 
     @property
     def earlier(self) -> int:
         """How many runs the last call on the folder did not ask for."""
-        requested = self.manifest.get("requested") if self.folder and self.manifest["complete"] else None
-        return 0 if requested is None else len(self.runs) - requested
+        if self.folder is None or not self.manifest.complete or self.manifest.requested is None:
+            return 0
+        return len(self.runs) - self.manifest.requested
 
     @property
     def nothing_ran(self) -> bool:
-        return bool((self.runs["status"] == "skipped").all())
+        return bool((self.runs["status"] == Status.SKIPPED).all())
 
     @cached_property
     def problems(self) -> pd.DataFrame:
-        described = self.manifest["problems"]
-        rows = [{"problem": name} | entry for name, entry in described.items()]
-        table = pd.DataFrame(rows, columns=["problem", *_PROBLEMS.split(), *_DESCRIBED.split()])
-        return table.astype(dict.fromkeys(_PROBLEMS.split()[1:], float))
+        rows = [{"problem": name} | vars(entry) for name, entry in self.manifest.problems.items()]
+        table = pd.DataFrame(rows, columns=_PROBLEMS.split())
+        return table.astype(dict.fromkeys(_PROBLEM_NUMBERS.split(), float))
 
     @cached_property
     def stored(self) -> pd.DataFrame:
-        """The runs in their final order, each with its part and its number there."""
-        tables = [part.read("runs") for part in self._parts]
-        runs = pa.concat_tables([RUNS.empty_table(), *tables]).to_pandas()
+        """The runs in their final order, each with its `part` and its `local` number there."""
+        tables = [self._store.runs_table(part) for part in self._parts]
+        runs = pa.concat_tables([RUNS.schema.empty_table(), *tables]).to_pandas()
         runs["part"] = np.repeat(np.arange(len(tables)), [table.num_rows for table in tables])
-        for column in ("problem", "method"):
-            runs[f"{column}_order"] = runs[column].map({name: i for i, name in enumerate(self.manifest[column + "s"])})
-            if runs[f"{column}_order"].isna().any():
+        for column, names in (("problem", self.manifest.problems), ("method", self.manifest.methods)):
+            places = runs[column].map({name: place for place, name in enumerate(names)})
+            if places.isna().any():
                 raise InputError(f"The results are damaged: some runs belong to a {column} that is not listed.")
-        # The first release stored none of these columns.
-        excess = {name: problem.get("f_star_excess", 0.0) for name, problem in self.manifest["problems"].items()}
-        runs = runs.fillna(
+            runs[f"{column}_order"] = places
+        keys = ["problem_order", "method_order", "role", "budget", "order", "settings", "seed"]
+        runs = self._with_format_1_filled_in(runs).sort_values(keys, ignore_index=True)
+        return runs.rename(columns={"run": "local"})
+
+    def _with_format_1_filled_in(self, runs: pd.DataFrame) -> pd.DataFrame:
+        excess = {name: problem.f_star_excess for name, problem in self.manifest.problems.items()}
+        return runs.fillna(
             {
                 "solved_by": runs["measure"].where(runs["f_star"].notna(), "lowest"),
                 "lowest": runs["value"],
                 "gap_error": runs["problem"].map(excess).astype(float),
             }
         )
-        keys = ["problem_order", "method_order", "role", "budget", "order", "settings", "seed"]
-        return runs.sort_values(keys, ignore_index=True).rename(columns={"run": "local"})
 
     @cached_property
     def runs(self) -> pd.DataFrame:
-        runs = self.stored.fillna({"steps": 0, "value_evals": 0, "grad_evals": 0})
-        runs = runs.astype(dict.fromkeys(("steps", "value_evals", "grad_evals"), "int64"))
-        return runs.assign(
+        counts = ("steps", "value_evals", "grad_evals")
+        runs = self.stored.fillna(dict.fromkeys(counts, 0)).astype(dict.fromkeys(counts, "int64"))
+        runs = runs.assign(
             run=runs.index,
             gap=runs["value"] - runs["f_star"],
             passes=passes(runs["value_evals"], runs["grad_evals"], runs["fraction"]),
-            seconds=runs["fingerprint"].map(self.manifest["seconds"]).astype(float),
-        )[_RUNS.split()]
+            seconds=runs["fingerprint"].map(self.manifest.seconds).astype(float),
+        )
+        return runs[_RUNS.split()]
 
-    def _rows(self, kind: str, runs: Iterable[int] | None = None, failed_only: bool = False) -> list[pa.Table]:
+    def _rows(self, kind: TableKind, runs: Iterable[int] | None = None, failed_only: bool = False) -> list[pa.Table]:
         """Each part's table for the chosen runs, under their final numbers, with each run's rows together."""
-        chosen = self.stored if runs is None else self.stored.loc[sorted(set(runs))]
-        numbers, locals_ = chosen.index.to_numpy(), chosen["local"].to_numpy()
+        chosen = self.stored
+        if runs is not None:
+            chosen = chosen.loc[sorted(set(runs))]
+        final_numbers = chosen.index.to_numpy()
+        local_numbers = chosen["local"].to_numpy()
         found = []
         for part, positions in chosen.groupby("part", sort=False).indices.items():
-            table = self._store.table(self._parts[part], kind)
-            table = table.filter(_has_failed(table)) if failed_only else table
+            table = self._parts[part].read(kind)
+            if failed_only:
+                table = table.filter(_has_failed(table))
             local = table["run"].to_numpy()
-            final = np.full(max(local.max(initial=0), locals_[positions].max()) + 1, -1)
-            final[locals_[positions]] = numbers[positions]
-            table, kept = renumbered(table, final[local]), final[local] >= 0
-            found.append(table if kept.all() else table.filter(kept))
+            highest = max(local.max(initial=0), local_numbers[positions].max())
+            to_final = np.full(highest + 1, -1)
+            to_final[local_numbers[positions]] = final_numbers[positions]
+            final = to_final[local]
+            table = renumbered(table, final)
+            if (final < 0).any():
+                table = table.filter(final >= 0)
+            found.append(table)
         return found
 
-    def _frame(
-        self, kind: str, schema: pa.Schema, runs: Iterable[int] | None = None, failed_only: bool = False
-    ) -> pd.DataFrame:
-        table = pa.concat_tables(
-            [schema.empty_table(), *self._rows(kind, runs, failed_only)], promote_options="default"
-        )
+    def _frame(self, kind: TableKind, runs: Iterable[int] | None = None, failed_only: bool = False) -> pd.DataFrame:
+        pieces = [kind.schema.empty_table(), *self._rows(kind, runs, failed_only)]
+        table = pa.concat_tables(pieces, promote_options="default")
         run = table["run"].to_numpy()
-        return (table if (run[1:] >= run[:-1]).all() else table.take(np.argsort(run, kind="stable"))).to_pandas()
+        if (run[1:] < run[:-1]).any():
+            table = table.take(np.argsort(run, kind="stable"))
+        return table.to_pandas()
 
     @cached_property
     def checks(self) -> pd.DataFrame:
@@ -124,45 +139,69 @@ class Tables:
     @cached_property
     def violations(self) -> pd.DataFrame:
         """The rows of `checks` that are violated."""
-        return self.failed_checks[self.failed_checks["verdict"] == "violated"].reset_index(drop=True)
+        failed = self.failed_checks
+        return failed[failed["verdict"] == Verdict.VIOLATED].reset_index(drop=True)
 
     def _checks(self, failed_only: bool) -> pd.DataFrame:
-        checks = self._frame("checks", CHECKS, failed_only=failed_only)
-        named = self.stored[["problem", "method"]].take(checks["run"]).reset_index(drop=True)
-        return blamed(checks.join(named), self.manifest["problems"])[_CHECKS.split()]
+        checks = self._frame(CHECKS, failed_only=failed_only)
+        names = self.stored[["problem", "method"]].take(checks["run"]).reset_index(drop=True)
+        return blamed(checks.join(names), self.manifest.problems)[_CHECKS.split()]
 
     def steps_of(self, runs: Iterable[int] | None) -> pd.DataFrame:
-        """The rows of `steps` for some runs. It reads only their files, so it suits results too large for memory."""
-        steps = self._frame("steps", STEPS, runs)
-        f_star, fraction = (self.stored[name].to_numpy(float)[steps["run"]] for name in ("f_star", "fraction"))
+        """The rows of `steps` for some runs. It reads only their files, so it suits results too large for memory.
+
+        Args:
+            runs: Numbers from the `run` column, or None for all.
+
+        >>> import gdbench as gb
+        >>> gb.run("boyd", ["gd", "nesterov"], steps=2).steps_of([1])["step"].tolist()
+        [0, 1, 2]
+        """
+        steps = self._frame(STEPS, runs)
+        f_star = self.stored["f_star"].to_numpy(float)[steps["run"]]
+        fraction = self.stored["fraction"].to_numpy(float)[steps["run"]]
         steps["gap"] = steps["value"] - f_star
         steps["passes"] = passes(steps["value_evals"], steps["grad_evals"], fraction)
-        return steps.reindex(columns=list(dict.fromkeys([*_STEPS.split(), *sorted(steps.columns)])))
+        usual = _STEPS.split()
+        others = sorted(set(steps.columns) - set(usual))
+        return steps.reindex(columns=[*usual, *others])
 
     @cached_property
     def steps(self) -> pd.DataFrame:
         return self.steps_of(None)
 
-    def solution(self, run: int) -> np.ndarray:
-        """A run's last iterate, as a flat vector. `problem.layout.unflatten` gives it the problem's shapes."""
-        if run not in self.stored.index or not (table := self._rows("solutions", [run])[0]).num_rows:
-            raise InputError(f"There is no run {run} that took a step.")
-        return np.array(table["x"][0].values)
+    def solution(self, run: int) -> Float[np.ndarray, " dim"]:
+        """A run's last iterate, as a flat vector. `problem.layout.unflatten` gives it the problem's shapes.
+
+        Args:
+            run: A number from the `run` column.
+
+        >>> import gdbench as gb
+        >>> gb.run(gb.Problem(lambda x: (x[0] - 3) ** 2, [0.0], beta=2), "gd").solution(0)
+        array([3.])
+        """
+        if run in self.stored.index:
+            (table,) = self._rows(SOLUTIONS, [run])
+            if table.num_rows:
+                return np.array(table["x"][0].values)
+        raise InputError(f"There is no run {run} that took a step.")
 
 
 def _has_failed(checks: pa.Table) -> pa.Array:
     """Marks the violations, and the claims that failed grossly on an estimated constant."""
-    return pc.or_kleene(pc.equal(checks["verdict"], "violated"), pc.is_finite(checks["first_violation"]))
+    violated = pc.equal(checks["verdict"], Verdict.VIOLATED.value)
+    return pc.or_kleene(violated, pc.is_finite(checks["first_violation"]))
 
 
 def cached(function: Callable[Concatenate[Tables, P], R]) -> Callable[Concatenate[Tables, P], R]:
     """Works a function of the tables out once for each set of arguments. Each caller gets its own copy of a frame."""
 
     @wraps(function)
-    def recall(tables: Tables, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        if (key := (function, args, *kwargs.items())) not in tables.cache:
+    def look_up(tables: Tables, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        key = (function, args, *kwargs.items())
+        if key not in tables.cache:
             tables.cache[key] = function(tables, *args, **kwargs)
         found = tables.cache[key]
         return found.copy() if isinstance(found, pd.DataFrame) else found
 
-    return recall
+    return look_up

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ParamSpec, TypeVar
 
 import numpy as np
-import psutil
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from gdbench.errors import InputError, unknown
@@ -88,14 +87,3 @@ def validated(function: Callable[P, R]) -> Callable[P, R]:
         return function(**checked_call(function, args, kwargs))  # type: ignore[call-arg]
 
     return call
-
-
-def require_memory(size: float, what: str, remedy: str) -> None:
-    """Refuses work that needs `size` bytes when this process cannot have that much."""
-    limit = psutil.virtual_memory().total
-    if hasattr(psutil, "RLIMIT_AS") and (cap := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) > 0:
-        limit = min(limit, cap)
-    if size > limit:
-        raise InputError(
-            f"{what} would need about {size / 2**30:,.1f} GiB of memory, and there are {limit / 2**30:,.1f}. {remedy}"
-        )

@@ -69,6 +69,10 @@ class Interpreter:
     def zero(self) -> Any:
         return jnp.zeros((), int)
 
+    def tested(self, going: Any, tally: Any) -> tuple[Any, Any]:
+        """Whether a `while` loop goes on, given its own test and its tally so far; and its new tally."""
+        return going, tally
+
     def apply(self, equation: Any, cells: list[Any]) -> Outcome:
         return bind(equation, cells), 0
 
@@ -120,7 +124,8 @@ class Interpreter:
 
         def test(carry: list[Any], tally: Any) -> tuple[Any, list[Any], Any]:
             (going,), more = self._body(params["cond_jaxpr"], [*cells[:tested], *carry])
-            return self.value(going), carry, tally + more
+            going, tally = self.tested(self.value(going), tally + more)
+            return going, carry, tally
 
         def step(loop: tuple[Any, list[Any], Any]) -> tuple[Any, list[Any], Any]:
             going, before, tally = loop

@@ -1,6 +1,5 @@
 """Working precision, set for the current thread only, so that the user's JAX settings stay as they were."""
 
-import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -10,25 +9,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import jaxprs_in_params
 
+from gdbench._tracing.user_settings import current_device, without_debugging_aids
+
 DType = Literal["float64", "float32"]
+
+# JAX on a CPU takes memory with this alignment, in bytes, without copying it.
+_ALIGNMENT = 64
 
 
 @contextmanager
 def working(dtype: DType = "float64") -> Iterator[None]:
     """JAX at the given precision. GPUs would otherwise round the inputs of float32 products to 10 bits."""
-    # A CPU has only one way to multiply float64, and JAX 0.12 is ten times as slow there if asked for the highest.
-    products = "default" if dtype == "float64" and jax.default_backend() == "cpu" else "highest"
-    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision(products):
+    products = "highest"
+    if dtype == "float64" and current_device().platform == "cpu":
+        products = "default"  # There is only one way, and JAX 0.12 is ten times as slow if asked for the highest.
+    with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision(products), without_debugging_aids():
         yield
 
 
 def on_device(array: np.ndarray, dtype: Any, function: Callable[..., Any] = np.positive) -> jax.Array:
-    """A ufunc of the array, in fresh memory that is aligned so that JAX on a CPU takes it without a second copy."""
-    memory = np.empty(array.size * np.dtype(dtype).itemsize + 64, np.uint8)
-    start = -memory.ctypes.data % 64
-    copy = memory[start : start - 64].view(dtype).reshape(array.shape)
+    """A ufunc of the array, written once into fresh memory that JAX can adopt."""
+    size = array.size * np.dtype(dtype).itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    copy = memory[start : start + size].view(dtype).reshape(array.shape)
+    function(array, out=copy, casting="unsafe")
     with working():
-        return jax.device_put(function(array, out=copy, casting="unsafe"))
+        return jax.device_put(copy)
 
 
 def is_float(value: Any) -> bool:
@@ -52,23 +59,16 @@ def equations(jaxpr: Any) -> Iterator[Any]:
             yield from equations(inner)
 
 
-def held_arrays(closed: Any) -> list[Any]:
-    """The constants of a program and of the jitted functions that it calls."""
-    inner = [equation.params.get("jaxpr") for equation in equations(closed.jaxpr)]
-    return [array for program in (closed, *inner) for array in getattr(program, "consts", ())]
-
-
 def float_types(jaxpr: Any) -> set[Any]:
-    atoms = (atom for equation in equations(jaxpr) for atom in (*equation.invars, *equation.outvars))
-    return {atom.aval.dtype for atom in atoms if is_float(atom.aval)}
+    found = set()
+    for equation in equations(jaxpr):
+        for atom in (*equation.invars, *equation.outvars):
+            if is_float(atom.aval):
+                found.add(atom.aval.dtype)
+    return found
 
 
 def coarsest_eps(jaxpr: Any) -> float:
     """The machine epsilon of the least precise float that a program touches."""
-    return max((float(jnp.finfo(dtype).eps) for dtype in float_types(jaxpr)), default=0.0)
-
-
-def forget_casts() -> None:
-    """JAX reuses its cast of a NumPy array, at whatever precision, for as long as a cached program holds it."""
-    jax.clear_caches()
-    gc.collect()
+    epsilons = [float(jnp.finfo(dtype).eps) for dtype in float_types(jaxpr)]
+    return max(epsilons, default=0.0)

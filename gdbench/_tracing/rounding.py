@@ -21,7 +21,7 @@ from jax.extend.core import jaxprs_in_params
 from gdbench._tracing.flow import exit_sources
 from gdbench._tracing.interpreter import CONTAINERS, Interpreter, Outcome, bind
 from gdbench._tracing.precision import equations, is_float, is_inexact, is_key, on_device
-from gdbench._tracing.program import Traced
+from gdbench._tracing.traced import Traced
 
 # A result is moved by up to this many times eps, where rounding moves it by at most eps/2. A perturbation is itself
 # rounded, and so vanishes once in 16 times. All of 8 copies miss an operation about once in 16⁸ = 4e9 times.

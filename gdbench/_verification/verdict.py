@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gdbench._store.folder import Store
+from gdbench._store.store import Store
 from gdbench._verification.instances import LONG_HORIZON, SHORT_HORIZONS, Instance, ogm_theta
 from gdbench.errors import printable_lines
 from gdbench.results import Results

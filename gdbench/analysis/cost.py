@@ -120,7 +120,7 @@ def _over_seeds(costs: pd.DataFrame, index: pd.MultiIndex) -> pd.DataFrame:
 
 
 def _pairs(tables: Tables, **more: Sequence[float]) -> pd.MultiIndex:
-    levels = [list(tables.manifest["problems"]), list(tables.manifest["methods"]), *more.values()]
+    levels = [list(tables.manifest.problems), list(tables.manifest.methods), *more.values()]
     return pd.MultiIndex.from_product(levels, names=[*PAIR, *more])
 
 

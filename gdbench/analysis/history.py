@@ -1,7 +1,6 @@
 """Hands the stored runs and their steps to `scoring`, a bounded number of rows at a time."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,7 @@ import pandas as pd
 from gdbench._core.facts import Facts, best_pl
 from gdbench._core.measures import GapKnowledge, Reading
 from gdbench._core.outcomes import SOUND
+from gdbench._core.records import ProblemEntry
 from gdbench._store.tables import Tables, cached
 from gdbench.analysis import scoring
 
@@ -19,13 +19,13 @@ _ROWS_AT_ONCE = 1_000_000
 ULPS = 16
 
 
-def constants_of(problem: dict[str, Any]) -> tuple[float, float, bool, float]:
+def constants_of(problem: ProblemEntry) -> tuple[float, float, bool, float]:
     """The fields of `scoring.Constants`, from a problem's entry in the manifest."""
-    estimated = frozenset(name for name in ("beta", "mu", "pl") if problem.get(f"{name}_source") == "estimated")
-    pl = best_pl(problem["pl"], problem["mu"])
-    facts = Facts(problem["dim"], beta=problem["beta"], mu=problem["mu"], pl=pl, estimated=estimated)
+    estimated = frozenset(filter(problem.is_estimated, ("beta", "mu", "pl")))
+    pl = best_pl(problem.pl, problem.mu)
+    facts = Facts(problem.dim, beta=problem.beta, mu=problem.mu, pl=pl, estimated=estimated)
     convex = facts.has("convex") or facts.has("pl")
-    return facts.trusted("beta"), facts.trusted("pl"), convex, problem.get("f_star_uncertainty", 0.0)
+    return facts.trusted("beta"), facts.trusted("pl"), convex, problem.f_star_uncertainty
 
 
 @cached
@@ -33,10 +33,10 @@ def scoring_runs(tables: Tables) -> scoring.Runs:
     """Every run, in order. A problem's final runs compete with each other, and a method's trials with each other."""
     stored = tables.stored
     problems = stored["problem_order"].to_numpy(int)
-    each = np.reshape([constants_of(problem) for problem in tables.manifest["problems"].values()], (-1, 4))
+    each = np.reshape([constants_of(problem) for problem in tables.manifest.problems.values()], (-1, 4))
     beta, pl, convex, uncertainty = each[problems].T
     rivals = np.where(stored["role"] == "final", 0, stored["method_order"] + 1).astype(int)
-    contests = problems * (len(tables.manifest["methods"]) + 1) + rivals
+    contests = problems * (len(tables.manifest.methods) + 1) + rivals
     return scoring.as_runs(stored, scoring.Constants(beta, pl, convex > 0, uncertainty), problems, contests)
 
 

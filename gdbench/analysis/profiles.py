@@ -13,7 +13,7 @@ _CELLS_AT_ONCE = 2_000_000
 
 
 def _shape(tables: Tables) -> tuple[int, int]:
-    return len(tables.manifest["problems"]), len(tables.manifest["methods"])
+    return len(tables.manifest.problems), len(tables.manifest.methods)
 
 
 def _costs(tables: Tables, tolerance: float | None) -> np.ndarray:
@@ -43,7 +43,7 @@ def _ratios(costs: np.ndarray) -> np.ndarray:
 def _profile(tables: Tables, values: np.ndarray, name: str, first: float) -> pd.DataFrame:
     rows = [
         (method, x, np.sum(column <= x) / max(ran, 1))
-        for method, column, ran in zip(tables.manifest["methods"], values.T, _ran(tables).sum(axis=0), strict=True)
+        for method, column, ran in zip(tables.manifest.methods, values.T, _ran(tables).sum(axis=0), strict=True)
         for x in np.unique([first, *column[np.isfinite(column)]])
     ]
     return pd.DataFrame(rows, columns=["method", name, "share"])
@@ -73,7 +73,7 @@ def ranking(tables: Tables, tolerance: float | None = None, seed: int = 0) -> pd
     costs, chosen, ran = _costs(tables, tolerance), chosen_settings(tables), _ran(tables)
     contested = np.isfinite(costs).any(axis=1)
     charge = PENALTY * np.fmax(_budgets(tables), np.where(np.isfinite(costs), costs, 0).max(axis=1, initial=0))
-    table = pd.DataFrame({"method": list(tables.manifest["methods"])}).assign(
+    table = pd.DataFrame({"method": list(tables.manifest.methods)}).assign(
         solved=np.isfinite(costs).sum(axis=0),
         ran=ran.sum(axis=0),
         problems=len(costs),
@@ -109,7 +109,7 @@ def _budgets(tables: Tables) -> np.ndarray:
     """For each problem, the passes that one evaluation a step would have made."""
     runs = chosen_runs(tables)
     each = runs["budget"] * tables.stored["fraction"].loc[runs.index]
-    return each.groupby(runs["problem"]).max().reindex(tables.manifest["problems"]).to_numpy(float)
+    return each.groupby(runs["problem"]).max().reindex(tables.manifest.problems).to_numpy(float)
 
 
 def _log_ratios(costs: np.ndarray, charge: np.ndarray) -> np.ndarray:
@@ -119,7 +119,7 @@ def _log_ratios(costs: np.ndarray, charge: np.ndarray) -> np.ndarray:
 def _resampled(tables: Tables, tolerance: float | None, random: np.random.Generator) -> np.ndarray:
     """Median costs as (resamples, problems, methods). Methods share their starts, so they share the draws."""
     runs = run_costs(tables, None if tolerance is None else [tolerance])
-    pairs = pd.MultiIndex.from_product([list(tables.manifest[key]) for key in ("problems", "methods")])
+    pairs = pd.MultiIndex.from_product([list(tables.manifest.problems), list(tables.manifest.methods)])
     sizes = runs.groupby(PAIR).size().reindex(pairs, fill_value=0).to_numpy()
     costs = np.append(runs["cost"].to_numpy(), np.inf)
     starts = np.where(sizes > 0, sizes.cumsum() - sizes, len(costs) - 1).reshape(*_shape(tables), 1)

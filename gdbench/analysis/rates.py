@@ -1,12 +1,12 @@
 """What was observed, beside what theory predicts."""
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gdbench._core.outcomes import SOUND
+from gdbench._core.records import ProblemEntry
 from gdbench._store.tables import Tables, cached
 from gdbench.analysis.cost import PAIR, chosen_runs, target
 from gdbench.analysis.history import History, histories
@@ -93,10 +93,10 @@ def _per_decade(share: pd.Series) -> pd.Series:
     return -math.log(10) / (2 * np.log1p(-share.where((share > 0) & (share < 1))))
 
 
-def _series(problem: dict[str, Any]) -> str:
-    kept = {key: value for key, value in problem["parameters"].items() if key not in _CONDITIONING}
+def _series(problem: ProblemEntry) -> str:
+    kept = {key: value for key, value in problem.parameters.items() if key not in _CONDITIONING}
     words = ", ".join(f"{key}={value}" for key, value in sorted(kept.items()))
-    return (problem["family"] or "own problems") + (f"({words})" if words else "")
+    return (problem.family or "own problems") + (f"({words})" if words else "")
 
 
 def rate_against_condition(tables: Tables) -> pd.DataFrame:
@@ -105,7 +105,7 @@ def rate_against_condition(tables: Tables) -> pd.DataFrame:
     Across unlike problems a fit would measure their spectra as much as their condition numbers.
     """
     problems = tables.problems.query("mu > 0 and beta > 0")
-    series = problems["problem"].map(lambda name: _series(tables.manifest["problems"][name]))
+    series = problems["problem"].map(lambda name: _series(tables.manifest.problems[name]))
     spread = (problems["beta"] / problems["mu"]).groupby(series).transform(lambda each: each.max() / each.min())
     swept = pd.DataFrame({"series": series, "problem": problems["problem"]})[spread >= 2]
     columns = ["series", *PAIR, "condition", "observed", "settled"]

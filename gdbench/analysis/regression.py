@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from gdbench._core.outcomes import SOUND, STATUSES
-from gdbench._store.part import write_atomically
 from gdbench._store.tables import Tables
+from gdbench._support.files import write_text
 from gdbench.analysis.cost import PAIR, SETTING, scored, settings_text, target
 from gdbench.analysis.spreadsheet import as_csv, unguarded
 from gdbench.errors import InputError, one_line
@@ -36,7 +36,7 @@ def baseline(tables: Tables) -> pd.DataFrame:
     """A row for each final run. `held` and `violated` list guarantees, and `settings` leaves out what was tuned."""
     # Judged beside the others, a run would seem to regress when another method improved.
     runs, checks = scored(tables, alone=True), tables.checks
-    tuned = {name: entry.get("tuned") for name, entry in tables.manifest["methods"].items()}
+    tuned = {name: entry.tuned for name, entry in tables.manifest.methods.items()}
     labels = {
         (method, settings): settings_text(settings, 10, without=tuned[method])
         for method, settings in runs[["method", "settings"]].drop_duplicates().itertuples(index=False)
@@ -66,7 +66,7 @@ def baseline(tables: Tables) -> pd.DataFrame:
 
 
 def whole(tables: Tables) -> Tables:
-    if not tables.manifest["complete"]:
+    if not tables.manifest.complete:
         raise InputError("These results were interrupted, so a baseline of them would lack runs. Finish them first.")
     return tables
 
@@ -82,7 +82,7 @@ def write_baseline(tables: Tables, path: str | os.PathLike[str]) -> Path:
     text = _HEADER + as_csv(table)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, lambda temporary: temporary.write_text(text, encoding="utf-8", newline=""))
+        write_text(path, text)
     except OSError as error:
         raise InputError(f"The baseline cannot be written to {path}: {error.strerror}.") from None
     return path

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from gdbench._support.validation import require_memory
+from gdbench._support.machine import require_memory
 from gdbench.errors import InputError
 
 MAX_FILE_BYTES = 4 * 2**30

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from gdbench._support.validation import MAX_DIMENSION, require_memory
+from gdbench._support.machine import require_memory
+from gdbench._support.validation import MAX_DIMENSION
 from gdbench.data.cells import shown
 from gdbench.data.files import first_unreadable
 from gdbench.errors import InputError

@@ -11,7 +11,8 @@ import numpy as np
 from pydantic import BeforeValidator
 
 from gdbench._support.cache import from_library
-from gdbench._support.validation import checked_call, require_memory, validated
+from gdbench._support.machine import require_memory
+from gdbench._support.validation import checked_call, validated
 from gdbench.data.arrays import Column, Origin, as_floats, as_target, complete_rows, is_sparse, position
 from gdbench.data.dataset import Dataset
 from gdbench.data.files import read_text

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from gdbench._support.validation import Count, Dimension, NonNegative, Positive, Real, Seed, require_memory
+from gdbench._support.machine import require_memory
+from gdbench._support.validation import Count, Dimension, NonNegative, Positive, Real, Seed
 from gdbench.errors import InputError
 
 

@@ -5,7 +5,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from gdbench._support.validation import Count, require_memory
+from gdbench._support.machine import require_memory
+from gdbench._support.validation import Count
 from gdbench.data import DataOptions, Dataset, load_dataset
 from gdbench.errors import InputError
 from gdbench.families.base import Common

@@ -10,7 +10,8 @@ from pydantic import Field
 
 from gdbench._core.constants import Constant
 from gdbench._core.problem import Problem
-from gdbench._support.validation import Count, Dimension, NonNegative, Real, Seed, require_memory
+from gdbench._support.machine import require_memory
+from gdbench._support.validation import Count, Dimension, NonNegative, Real, Seed
 from gdbench.errors import InputError
 from gdbench.families import losses as terms
 from gdbench.families.arguments import Source

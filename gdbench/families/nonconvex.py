@@ -9,7 +9,8 @@ import numpy as np
 
 from gdbench._core.constants import Constant
 from gdbench._core.problem import Problem
-from gdbench._support.validation import Dimension, require_memory
+from gdbench._support.machine import require_memory
+from gdbench._support.validation import Dimension
 from gdbench.families.base import Common, family, gaussian_start, with_options
 
 

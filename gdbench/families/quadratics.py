@@ -8,7 +8,8 @@ from pydantic import Field
 
 from gdbench._core.constants import Constant
 from gdbench._core.problem import Problem
-from gdbench._support.validation import Dimension, Positive, Real, Seed, require_memory
+from gdbench._support.machine import require_memory
+from gdbench._support.validation import Dimension, Positive, Real, Seed
 from gdbench.data import load_matrix
 from gdbench.errors import InputError
 from gdbench.families.arguments import Source, Vector, as_vector

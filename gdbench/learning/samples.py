@@ -8,7 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from gdbench._core.problem import Problem
-from gdbench._support.validation import Real, Seed, require_memory, validated
+from gdbench._support.machine import require_memory
+from gdbench._support.validation import Real, Seed, validated
 from gdbench.data import Dataset, load_dataset
 from gdbench.data.cells import shown
 from gdbench.errors import InputError, unknown

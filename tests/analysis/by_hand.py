@@ -1,19 +1,19 @@
 """Results written out by hand, so that what an analysis should find is known without running anything."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 
-from gdbench._store.folder import Store
-from gdbench._store.part import CHECKS, RUNS, Part
+from gdbench._core.records import BatchResult, CheckBlock, ProblemEntry
+from gdbench._store.manifest import Manifest, MethodEntry
+from gdbench._store.part import Part
+from gdbench._store.schema import RunRow
+from gdbench._store.store import Store
 from gdbench.results import Results
 
 TOLERANCE = 1e-8
-PROBLEM = {
-    **dict.fromkeys(["beta", "mu", "pl", "min_curvature", "local_mu", "local_beta", "beta_source", "mu_source"]),
-    **{"dim": 5, "f_star": 0.0, "f_star_source": "exact", "quadratic": False, "stochastic": False},
-    **{"family": None, "parameters": {}, "spectrum": [], "surface": None},
-}
+PROBLEM = ProblemEntry(dim=5, f_star=0.0, f_star_source="exact")
 
 
 def run(problem, method, gaps, status=None, *, evals=1, settings=None, checks=None, **columns):
@@ -39,24 +39,20 @@ def run(problem, method, gaps, status=None, *, evals=1, settings=None, checks=No
         row |= {name: steps[name][-1] for name in ("value_evals", "grad_evals", "value", "grad_norm")}
         row |= {"steps": k[-1], "start_value": steps["value"][0], "lowest": np.nanmin(steps["value"])}
         row["progress"] = columns.get("progress", gaps[-1] / (gaps[0] or 1))
-    blank = {field.name: [""] if field.type == "string" else [0] for field in CHECKS}
-    blank |= {"factor": [np.nan], "first_violation": [np.nan]}
     verdicts = [
-        blank | {"guarantee": [name], "kind": ["claim"], "verdict": [verdict], "held": [int(verdict == "held")]}
+        CheckBlock(np.zeros(1, int), name, "claim", verdict, "", held=int(verdict == "held"))
         for name, verdict in (checks or {"descent_lemma": "not_applicable"}).items()
     ]
-    return Part.build({name: [row.get(name)] for name in RUNS.names}, verdicts, steps, None)
+    return Part.build([RunRow(**row)], BatchResult([], verdicts, steps))
 
 
 def results(*parts, complete=True, problems=None):
-    store = Store()
+    manifest = Manifest(complete=complete)
     for part in parts:
-        row = part.read("runs").to_pylist()[0]
-        store.manifest["problems"][row["problem"]] = PROBLEM | (problems or {}).get(row["problem"], {})
-        store.manifest["methods"][row["method"]] = {"tuned": "learning_rate" if row["tuned"] else None}
-        store.add(part)
-    store.save_manifest(complete=complete)
-    return Results(store)
+        (row,) = part.rows()
+        manifest.problems[row.problem] = replace(PROBLEM, **(problems or {}).get(row.problem, {}))
+        manifest.methods[row.method] = MethodEntry("learning_rate" if row.tuned else None)
+    return Results(Store(manifest, {part: part.numbers() for part in parts}))
 
 
 def three_by_four():

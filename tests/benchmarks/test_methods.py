@@ -7,7 +7,8 @@ import pytest
 
 import gdbench as gb
 from gdbench._checks.options import Options
-from gdbench._engine.batch import Batch, Engine
+from gdbench._engine.batch import Batch
+from gdbench._engine.engine import Engine
 from gdbench._engine.timing import bare_run
 from gdbench._runner.resolve import as_problem
 
@@ -24,7 +25,9 @@ def measure(benchmark, problem, method, **options):
     run = results.runs.query("role == 'final'").iloc[0]
     settings = json.loads(run["settings"])
     traced = tuple(key for key, value in settings.items() if isinstance(value, float))
-    batch = Batch(problem, method, (), False, Options(run["budget"], 0.0, None, "float64"), traced, 1, [settings], [0])
+    batch = Batch(
+        problem, method, (), False, Options(run["budget"], 0.0, None, "float64"), traced, settings=[settings], seeds=[0]
+    )
     x = benchmark(bare_run(Engine(), batch, run["steps"]))
     assert np.linalg.norm(x - results.solution(run["run"])) <= 1e-3 * np.linalg.norm(problem.start_at(0))
     benchmark.extra_info |= {"steps": int(run["steps"]), "passes": float(run["passes"])}

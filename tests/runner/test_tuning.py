@@ -3,7 +3,8 @@ import pytest
 
 import gdbench as gb
 from gdbench._core.facts import Facts
-from gdbench._runner.tuning import FAILED, SOLVED, Trial, merits
+from gdbench._runner.tuning import Standing, merits
+from gdbench._store.store import StoredRun
 from tests.analysis.by_hand import run
 
 F = gb.families
@@ -46,13 +47,13 @@ def test_where_seeds_change_nothing_it_runs_once_and_says_so():
 
 def trial(gaps, status=None, **columns):
     part = run("p", "m", gaps, status, solved_by="gap", **columns)
-    return Trial(part.read("runs").to_pylist()[0], lambda: part.steps_of(0))
+    return StoredRun(part.rows()[0], part)
 
 
 def test_a_setting_is_scored_on_its_median_seed_with_failures_counted():
     failure = trial([1, 1e30], "diverged")
     found = merits({1: [trial(1), failure, failure], 2: [trial(90), trial(100), failure]}, Facts(5), 1e-8)
-    assert found == {1: (FAILED, 0), 2: (SOLVED, 100)}
+    assert found == {1: (Standing.FAILED, 0), 2: (Standing.SOLVED, 100)}
 
 
 def test_trials_are_compared_at_equal_passes():

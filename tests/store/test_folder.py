@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import gdbench as gb
-from gdbench._engine.batch import Engine
+from gdbench._engine.engine import Engine
 
 F = gb.families
 TABLES = ("problems", "runs", "checks", "steps")
@@ -53,7 +53,7 @@ def test_format_1_still_opens():
     assert results.solution(boyd["run"]) == pytest.approx([10 * (9 / 11) ** 10, (9 / 11) ** 10])
     assert set(results.checks["verdict"]) >= {"held", "violated", "not_applicable"}
     assert set(results.runs["role"]) == {"final", "tuning"}
-    assert results.manifest["provenance"]["dtype"] == "float64"
+    assert results.manifest.provenance.dtype == "float64"
 
 
 def test_nothing_is_written_without_out(tmp_path, monkeypatch):
@@ -105,7 +105,7 @@ def test_an_edited_method_never_leaves_its_old_runs_under_its_name(tmp_path):
 
 
 def test_runs_from_an_earlier_call_are_pointed_out(tmp_path):
-    assert "earlier call" not in str(gb.run("boyd", ["gd", "ogm"], out=tmp_path))
+    assert "earlier call" not in str(gb.run("boyd", ["gd", "ogm"], steps=5, out=tmp_path))
     summary = " ".join(str(gb.run("boyd", "gd", steps=10, out=tmp_path)).split())
     assert "1 run that an earlier call left" in summary
     assert "not fair" in summary
@@ -117,7 +117,7 @@ def test_continuing_adds_to_what_is_there(tmp_path):
     runs = gb.run("sine", [gb.methods.gd(0.1), "nesterov"], steps=5, seeds=2, out=tmp_path).runs
     assert runs.groupby(["method", "settings"]).size().tolist() == [1, 2, 2]
     assert first.runs["value"].item() in runs["value"].tolist()
-    assert len(gb.run("sine", "nesterov", steps=4, seeds=2, out=tmp_path).runs.query("steps == 4")) == 2
+    assert len(gb.run("sine", "nesterov", steps=6, seeds=2, out=tmp_path).runs.query("steps == 6")) == 2
 
 
 def test_a_full_disk_loses_no_finished_work(tmp_path, monkeypatch):
@@ -125,12 +125,12 @@ def test_a_full_disk_loses_no_finished_work(tmp_path, monkeypatch):
 
     request, write, written = (["boyd", "sine"], ["gd", "nesterov", "ogm"]), pq.write_table, []
 
-    def fill(table, path, **options):
-        written.append(path)
+    def fill(table, file, **options):
+        written.append(file)
         if len(written) > 14:
-            path.write_bytes(b"PAR1")
+            file.write(b"PAR1")
             raise OSError(errno.ENOSPC, "No space left on device")
-        write(table, path, **options)
+        write(table, file, **options)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(pq, "write_table", fill)
@@ -166,18 +166,18 @@ def test_a_damaged_folder_is_named_as_such(tmp_path, kind, damage):
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    (tmp_path / "results.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(gb.InputError, match=r"format 2.*Upgrade"):
+    (tmp_path / "results.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(gb.InputError, match=r"format 3.*Upgrade"):
         gb.load(tmp_path)
 
 
 def test_results_too_large_to_hold_are_read_from_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr("gdbench._store.folder._HELD_BYTES", 0)
+    monkeypatch.setattr("gdbench._store.part.CACHE_BYTES", 0)
     assert_same(gb.run("sine", ["gd", "ogm"], steps=9, out=tmp_path), gb.run("sine", ["gd", "ogm"], steps=9))
 
 
 def test_results_that_outgrow_memory_midway_are_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr("gdbench._store.folder._HELD_BYTES", 30_000)
+    monkeypatch.setattr("gdbench._store.part.CACHE_BYTES", 30_000)
     request = {"problems": ["sine", "boyd"], "methods": ["gd", "ogm", "optax.sgd"], "steps": 40}
     saved = gb.run(**request, out=tmp_path)
     assert_same(saved, gb.run(**request))

@@ -9,7 +9,7 @@ from jax.extend.core import Primitive
 
 import gdbench as gb
 from gdbench._tracing.fingerprint import program_fingerprint
-from gdbench._tracing.program import trace
+from gdbench._tracing.traced import trace
 
 TABLE = np.arange(3000.0)
 CHANGED = np.where(np.arange(3000) == 1500, 1500.001, TABLE)

@@ -8,7 +8,7 @@ from jax import lax
 
 import gdbench as gb
 from gdbench._checks.roughness import roughness
-from gdbench._engine.batch import Engine
+from gdbench._engine.engine import Engine
 
 RNG = np.random.default_rng(0)
 A = RNG.standard_normal((40, 6)).astype(np.float32)

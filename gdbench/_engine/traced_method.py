@@ -1,0 +1,262 @@
+"""A method traced against an oracle, for all problems with one signature."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from gdbench._checks.prepared import PreparedProblem
+from gdbench._core.method import Method, Settings
+from gdbench._core.oracle import Evaluation, Oracle, Vector
+from gdbench._support.lazy import lazy
+from gdbench._tracing.counting import Counted
+from gdbench._tracing.fingerprint import program_fingerprint
+from gdbench._tracing.flow import loop_sources, sources
+from gdbench._tracing.precision import DType, equations, is_key
+from gdbench._tracing.traced import Traced, trace
+
+# Each use of randomness has its own stream of keys.
+_METHOD_KEYS, _MINIBATCH_KEYS, _NOISE_KEYS = 1, 2, 3
+# A state may start as a plain 0 and become an array at the first step. It has to settle within this many.
+_SETTLING_STEPS = 3
+
+Index = Int[jax.Array, ""]
+
+
+class ProblemArguments(NamedTuple):
+    """What all runs of a batch have in common."""
+
+    arrays: Any
+    sample_arrays: Any
+    constants: dict[str, Any]
+    horizon: Any
+
+
+class RunState(NamedTuple):
+    """One run between chunks, or several stacked. `last_x` and `last_grad` belong to the step before `x`.
+
+    `state` has the leaves of the method's state, with random keys as their bits. `counts` are the values and
+    gradients evaluated so far, and NaN once a loop of the method has been cut short.
+    """
+
+    x: Any
+    state: Any
+    last_x: Any
+    last_grad: Any
+    counts: Any
+    settings: dict[str, Any]
+    seed: Any
+
+
+class Tracing(NamedTuple):
+    """How a method is traced: with the `traced` settings as arguments, and the `fixed` ones built in.
+
+    `claims` names its guarantees. `watch` is traced on each iterate, and on each other point that it evaluates.
+    """
+
+    claims: frozenset[str]
+    traced: tuple[str, ...]
+    fixed: Settings
+    watch: Callable[[Vector], None]
+
+
+class TracedMethod:
+    """Tracing raises `Skip` if the problem lacks what the method needs.
+
+    Attributes:
+        read: The constants that the method asked for.
+        example: The shapes of one run's state.
+        arrays: Those that `init` and `step` close over.
+        random: Whether it uses its seed.
+        in_unison: Whether runs side by side must be at the same step. Otherwise they would take both sides of a
+            branch on k, however seldom one is meant.
+        update_type: The least precise float that flows into its iterate.
+    """
+
+    def __init__(self, prepared: PreparedProblem, method: Method, tracing: Tracing) -> None:
+        self.prepared = prepared
+        self.index_type = np.dtype("int64" if prepared.dtype == "float64" else "int32")
+        self.read: set[str] = set()
+        self._method = method
+        self._tracing = tracing
+
+        scalar = jax.ShapeDtypeStruct((), prepared.dtype)
+        index = jax.ShapeDtypeStruct((), self.index_type)
+        vector = prepared.objective.vector
+        settings = dict.fromkeys(tracing.traced, scalar)
+        context = (index, index, self.arguments(prepared, 0), settings, vector)
+        init = trace(self._call_init, prepared.dtype, *context)
+        step, self._state = self._settled_step(context, _strongly_typed(init.shapes), (scalar, vector))
+        self._init = Counted(init)
+        self._step = Counted(step)
+
+        stored = self._state
+        if any(map(is_key, jax.tree.leaves(stored))):
+            stored = jax.eval_shape(_keys_as_bits, stored)
+        counts = jax.ShapeDtypeStruct((2,), np.float64)
+        self.example = RunState(vector, jax.tree.leaves(stored), vector, vector, counts, settings, index)
+        self.arrays = (init.arrays, step.arrays)
+        # Most methods start from constants. The host fills those in, which saves up to a fifth of the compiling.
+        self._first_numbers = self._init.constants()
+        step_uses_seed, step_uses_k = self._step.uses[:2]
+        self.random = self._init.uses[0] or step_uses_seed
+        self.in_unison = step_uses_k and any(equation.primitive.name == "cond" for equation in equations(step.jaxpr))
+        self.update_type = _coarsest_source(init.jaxpr, step.jaxpr, prepared.dtype)
+
+    def _settled_step(self, context: Sequence[Any], state: Any, evaluation: Any) -> tuple[Traced, Any]:
+        """The traced step, and the shapes of a state that it leaves as they are."""
+        for _ in range(_SETTLING_STEPS):
+            step = trace(self._call_step, self.prepared.dtype, *context, state, evaluation)
+            following = _strongly_typed(step.shapes[1])
+            if following == state:
+                break
+            if str(jax.tree.structure(following)) != str(jax.tree.structure(state)):
+                raise TypeError("step must return a state with the same structure as init's")
+            state = following
+        return step, state
+
+    @lazy
+    def fingerprint(self) -> str:
+        """Identifies `init` and `step` at any width. "" if they do work that no program shows, as a callback does."""
+        return program_fingerprint([self._init.traced.jaxpr, self._step.traced.jaxpr], self.arrays)
+
+    @property
+    def needs_init(self) -> bool:
+        """Whether `init` has to run on the device."""
+        return self._first_numbers is None
+
+    def arguments(self, prepared: PreparedProblem, horizon: int) -> ProblemArguments:
+        """For any problem with the signature of the one that it was traced on."""
+        facts = prepared.declared
+        values = {"beta": facts.beta, "mu": facts.mu, "f_star": facts.f_star, "noise": prepared.problem.noise}
+        constants = {name: np.array(value or 0, prepared.dtype) for name, value in values.items()}
+        sample_arrays = None if prepared.sample is None else prepared.sample.arrays
+        return ProblemArguments(prepared.arrays, sample_arrays, constants, np.array(horizon, self.index_type))
+
+    def start(
+        self, starts: Float[np.ndarray, "runs dim"], settings: Sequence[Settings], seeds: Sequence[int]
+    ) -> RunState:
+        """Runs before their first step, on the host."""
+        blank = jax.tree.map(lambda leaf: np.zeros((len(seeds), *leaf.shape), leaf.dtype), self.example)
+        for leaf, number in zip(blank.state, self._first_numbers or (), strict=False):
+            leaf[...] = number
+        x = starts.astype(self.prepared.dtype)
+        traced = {name: np.array([each[name] for each in settings], x.dtype) for name in self._tracing.traced}
+        return blank._replace(x=x, last_x=x, settings=traced, seed=np.array(seeds, self.index_type))
+
+    def initialised(self, arrays: Any, arguments: ProblemArguments, most_turns: Index, run: RunState) -> RunState:
+        """The run after `init`."""
+        k = np.zeros((), self.index_type)
+        state, cost, cut_short = self._init(arrays[0], most_turns, run.seed, k, arguments, run.settings, run.x)
+        return run._replace(state=self._stored(state), counts=jnp.where(cut_short, jnp.nan, cost))
+
+    def stepped(
+        self, arrays: Any, arguments: ProblemArguments, most_turns: Index, k: Index, run: RunState, here: Evaluation
+    ) -> RunState:
+        """The run after step k. `here` is the value and the gradient at its iterate."""
+        most_turns = jnp.where(jnp.isnan(run.counts[0]), 0, most_turns)
+        operands = (run.seed, k, arguments, run.settings, run.x, self._restored(run.state), here)
+        (x, state), cost, cut_short = self._step(arrays[1], most_turns, *operands)
+        counts = jnp.where(cut_short, jnp.nan, run.counts + cost)
+        return run._replace(x=x, state=self._stored(state), last_x=run.x, last_grad=here[1], counts=counts)
+
+    def _stored(self, state: Any) -> list[jax.Array]:
+        leaves = zip(jax.tree.leaves(_keys_as_bits(state)), self.example.state, strict=True)
+        return [jnp.broadcast_to(leaf, like.shape).astype(like.dtype) for leaf, like in leaves]
+
+    def _restored(self, stored: list[jax.Array]) -> Any:
+        examples, tree = jax.tree.flatten(self._state)
+        leaves = []
+        for leaf, like in zip(stored, examples, strict=True):
+            leaves.append(jax.random.wrap_key_data(leaf, dtype=like.dtype) if is_key(like) else leaf)
+        return jax.tree.unflatten(tree, leaves)
+
+    def _call_init(self, seed: Index, k: Index, arguments: ProblemArguments, settings: Settings, x: Vector) -> Any:
+        assert self._method.init is not None
+        oracle = self._oracle(seed, k, arguments, x, None)
+        return self._method.init(x, oracle, **self._tracing.fixed, **settings)
+
+    def _call_step(
+        self,
+        seed: Index,
+        k: Index,
+        arguments: ProblemArguments,
+        settings: Settings,
+        x: Vector,
+        state: Any,
+        here: Evaluation,
+    ) -> tuple[Vector, Any]:
+        self._tracing.watch(x)
+        oracle = self._oracle(seed, k, arguments, x, here)
+        result = self._method.step(x, state, oracle, **self._tracing.fixed, **settings)
+        is_pair = isinstance(result, tuple) and len(result) == 2
+        if not is_pair or getattr(result[0], "shape", None) != x.shape:
+            raise TypeError("step must return (x, state), where x has the shape that it came with")
+        return result[0].astype(x.dtype), result[1]
+
+    def _oracle(self, seed: Index, k: Index, arguments: ProblemArguments, x: Vector, here: Evaluation | None) -> Oracle:
+        prepared = self.prepared
+        problem = prepared.problem
+
+        def key(stream: int) -> jax.Array:
+            return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), k)
+
+        def observe(point: Vector) -> Evaluation:
+            if prepared.sample is not None:
+                shape = (problem.batch_size or 0,)
+                rows = jax.random.randint(key(_MINIBATCH_KEYS), shape, 0, problem.rows, np.int32)
+                value, gradient = prepared.sample(arguments.sample_arrays, point.astype(x.dtype), rows)
+            elif point is x and here is not None:
+                value, gradient = here
+            else:
+                value, gradient = self._evaluated(arguments, point.astype(x.dtype))
+            if problem.noise:
+                gradient += arguments.constants["noise"] * jax.random.normal(key(_NOISE_KEYS), x.shape, x.dtype)
+            return value, gradient
+
+        return Oracle(
+            k=k,
+            horizon=arguments.horizon,
+            layout=prepared.objective.layout,
+            claims=self._tracing.claims,
+            _key=partial(key, _METHOD_KEYS),
+            _observe=observe,
+            _iterate=x,
+            _facts=prepared.declared,
+            _constants=arguments.constants,
+            _read=self.read,
+        )
+
+    def _evaluated(self, arguments: ProblemArguments, point: Vector) -> Evaluation:
+        """The true loss at a point other than the iterate."""
+        self._tracing.watch(point)
+        value, gradient = self.prepared.objective.evaluate(arguments.arrays, point)
+        if self._tracing.claims and self.prepared.problem.value_and_grad is None:
+            # Autodiff gives norm(r)**2 a NaN gradient at its minimiser, and the method is not to blame.
+            gradient = jnp.where(jnp.isnan(gradient) & jnp.isfinite(value), 0, gradient)
+        return value, gradient
+
+
+def _coarsest_source(init: Any, step: Any, dtype: DType) -> Any:
+    """The least precise float that flows into the iterate, at once or through the state."""
+    # The inputs of `step` end with x, the state, and the value and gradient at x. Its results are x and the state.
+    end = len(step.invars) - 2
+    carried = range(end - len(step.outvars), end)
+    into_iterate = loop_sources(step, [0], carried, decisions=False)
+    state_leaves = [place for place, position in enumerate(carried[1:]) if position in into_iterate.inputs]
+    into_state = sources(init, state_leaves, decisions=False)
+    floats = {np.dtype(dtype), *into_iterate.floats, *into_state.floats}
+    return max(floats, key=lambda each: jnp.finfo(each).eps)
+
+
+def _strongly_typed(shapes: Any) -> Any:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), shapes)
+
+
+def _keys_as_bits(state: Any) -> Any:
+    """NumPy cannot hold a random key, only its bits."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, state)

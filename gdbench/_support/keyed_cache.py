@@ -1,0 +1,32 @@
+"""A cache that threads can share."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class KeyedCache:
+    """Builds each value once. A thread waits only for another that is building the same key.
+
+    With a `capacity`, it starts afresh when it holds more than that many values.
+    """
+
+    def __init__(self, capacity: int | None = None) -> None:
+        self._capacity = capacity
+        self._values: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def get(self, key: Hashable, build: Callable[[], T]) -> T:
+        if self._capacity is not None and len(self._values) > self._capacity:
+            self.clear()
+        values = self._values
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in values:
+                values[key] = build()
+            return values[key]
+
+    def clear(self) -> None:
+        self._values = {}
+        self._locks = {}

@@ -1,0 +1,73 @@
+"""The numbers that only affect speed, in one record for each kind of backend."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from gdbench._tracing.user_settings import current_device
+
+XlaOptions = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class Heuristics:
+    """Work is counted in elementwise operations, and sizes in numbers.
+
+    Attributes:
+        careful: The XLA options for a program that runs long enough to repay any time spent compiling it.
+        quick: Those that more than halve the time to compile, and can double the time to run.
+        unoptimised: Those that take a third of that time again. All but matrix products then run five times as slowly.
+        one_thread: Those that keep XLA from sharing an equation among threads.
+        worth_optimising: Optimising an equation takes about as long as it saves on this much work.
+        worth_care: Past this much work, what autodiff produces is compiled with care.
+        worth_sharing: Batches already run side by side, so a smaller equation is not shared among threads.
+        chunk_overhead: What the host spends on each chunk.
+        judging: What the host spends on each step of a run.
+        wide_tile: The most runs in a tile.
+        narrow_tile: The same where runs stop early, and the loss's size is within `narrow_sizes`.
+        narrow_sizes: Smaller losses are all overhead, and larger ones no longer fit the processor's cache.
+        product_rows: XLA multiplies this many rows of a matrix at a time, so that 16 may cost as much as 20.
+        chunk_size: A chunk's iterates are about this many numbers, and at most 16 times as many.
+    """
+
+    careful: XlaOptions = ()
+    quick: XlaOptions = ()
+    unoptimised: XlaOptions = ()
+    one_thread: XlaOptions = ()
+    worth_optimising: float = 2e6
+    worth_care: float = 5e8
+    worth_sharing: float = 1e6
+    chunk_overhead: float = 1e7
+    judging: float = 3000
+    wide_tile: int = 64
+    narrow_tile: int = 64
+    narrow_sizes: tuple[int, int] = (2_000, 500_000)
+    product_rows: int = 1
+    chunk_size: int = 2**19
+
+
+def _cpu() -> Heuristics:
+    """Measured on an AMD Zen 5."""
+    careful: XlaOptions = (("xla_cpu_prefer_vector_width", 512),)
+    cheap: XlaOptions = (("xla_cpu_parallel_codegen_split_count", 1), ("xla_llvm_disable_expensive_passes", True))
+    if jax.__version_info__ < (0, 11):  # Later versions have only the new emitters.
+        cheap += (("xla_cpu_use_fusion_emitters", False),)
+    return Heuristics(
+        careful=careful,
+        quick=(*careful, *cheap, ("xla_backend_optimization_level", 1)),
+        unoptimised=(*careful, *cheap, ("xla_backend_optimization_level", 0)),
+        one_thread=(("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),),
+        narrow_tile=16,
+        product_rows=5,
+    )
+
+
+CPU = _cpu()
+# Not measured on any accelerator: XLA's own options, and wide tiles throughout.
+ACCELERATOR = Heuristics()
+
+
+def heuristics() -> Heuristics:
+    """Those of the device that this thread computes on."""
+    return CPU if current_device().platform == "cpu" else ACCELERATOR
