@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Shaped
 
 MISSING = (
     "",
@@ -20,9 +21,12 @@ MISSING = (
     "#ref!",
     "#num!",
 )
-# Among text labels these are labels: credit data uses + and -, and medical data "none".
+# The extra spellings mean "missing" only in a column of numbers. In a column of text they can be real labels:
+# credit data uses + and -, and medical data uses "none".
 MISSING_NUMBER = (*MISSING, "none", "missing", "-", "--", ".")
 
+_MAX_SHOWN_CHARACTERS = 40
+_MAX_LISTED_VALUES = 12
 _ANY_NUMBER = re.compile(
     r"[-+−]?([.,]?[0-9][0-9.,\u00a0\u202f]*(e[-+]?[0-9]+)?|inf|infinity)|true|false", re.IGNORECASE
 )
@@ -34,15 +38,23 @@ def is_number(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
+    """Whether the cell is text: neither a number nor a missing value."""
     return cell.lower() not in MISSING_NUMBER and not is_number(cell)
 
 
 def shown(value: object) -> str:
+    """A value as a message quotes it. Long text is cut short."""
     if isinstance(value, float | int | np.number):
         return f"{value:.15g}"
     text = str(value)
-    return repr(text if len(text) <= 40 else text[:40] + "…")
+    if len(text) > _MAX_SHOWN_CHARACTERS:
+        text = text[:_MAX_SHOWN_CHARACTERS] + "…"
+    return repr(text)
 
 
-def listed(values: Sequence[object] | np.ndarray) -> str:
-    return ", ".join(map(shown, values[:12])) + (", …" if len(values) > 12 else "")
+def listed(values: Sequence[object] | Shaped[np.ndarray, " values"]) -> str:
+    """The first few values, as a message lists them."""
+    text = ", ".join(map(shown, values[:_MAX_LISTED_VALUES]))
+    if len(values) > _MAX_LISTED_VALUES:
+        text += ", …"
+    return text

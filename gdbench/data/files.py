@@ -2,11 +2,11 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from gdbench._support.machine import require_memory
 from gdbench.errors import InputError
@@ -17,11 +17,12 @@ MAX_EXPANSION = 200
 ANY_EXPANSION_BYTES = 256 * 2**20
 
 _MEMORY_PER_BYTE = 8
-_OPENERS: dict[tuple[bytes, ...], Callable[..., Any]] = {
-    (b"\x1f\x8b",): gzip.open,
-    tuple(b"BZh%d" % level for level in range(1, 10)): bz2.open,
-    (b"\xfd7zXZ\x00",): lzma.open,
-}
+_CHUNK_BYTES = 2**24
+
+# The bytes with which each kind of archive starts.
+_GZIP = b"\x1f\x8b"
+_BZIP2 = tuple(b"BZh%d" % level for level in range(1, 10))
+_XZ = b"\xfd7zXZ\x00"
 
 
 def read_text(path: Path) -> str:
@@ -39,11 +40,14 @@ def read_text(path: Path) -> str:
     try:
         text = content.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        line = len(error.object[: error.start + 1].splitlines())
+        up_to_fault = error.object[: error.start + 1]
+        line = len(up_to_fault.splitlines())
         raise InputError(f"{path}, line {line}: the text is not UTF-8. Save the file as UTF-8.") from None
     if not text or text.isspace():
         raise InputError(f"{path} is empty.")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def first_unreadable(count: int, parse: Callable[[int, int], object]) -> int:
@@ -59,17 +63,27 @@ def first_unreadable(count: int, parse: Callable[[int, int], object]) -> int:
     return start
 
 
+def _open_decompressed(path: Path) -> io.BufferedIOBase:
+    """Opens a plain file or an archive, which it tells apart by their first bytes."""
+    with path.open("rb") as file:
+        start = file.read(8)
+    if start.startswith(_GZIP):
+        return gzip.open(path, "rb")
+    if start.startswith(_BZIP2):
+        return bz2.open(path, "rb")
+    if start.startswith(_XZ):
+        return lzma.open(path, "rb")
+    return path.open("rb")
+
+
 def _read_bytes(path: Path) -> bytearray:
     size = path.stat().st_size
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the path of the data file itself.")
     _require_size(path, size)
-    with path.open("rb") as file:
-        start = file.read(8)
-    opener = next((opener for magic, opener in _OPENERS.items() if start.startswith(magic)), open)
     content = bytearray()
-    with opener(path, "rb") as file:
-        while chunk := file.read(2**24):
+    with _open_decompressed(path) as file:
+        while chunk := file.read(_CHUNK_BYTES):
             content += chunk
             _require_size(path, len(content))
             if len(content) > max(ANY_EXPANSION_BYTES, MAX_EXPANSION * size):

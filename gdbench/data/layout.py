@@ -15,11 +15,13 @@ from gdbench.data.cells import is_number, is_word, shown
 from gdbench.errors import InputError
 
 MAX_COLUMNS = 100_000
-# Commas also mark decimals, and spaces also pad, so they count only where those before them are absent.
+# In order of preference. Commas come after semicolons since they also mark decimals, and spaces last since they pad.
 _SEPARATORS = "\t;,| "
 
 
 class Record(NamedTuple):
+    """A row of cells, with the line (from 1) and the offset in the text at which it starts."""
+
     line: int
     offset: int
     cells: list[str]
@@ -27,7 +29,10 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """`names` is empty without a header, and otherwise holds `width` names, some perhaps blank."""
+    """The header, the number of columns, and the first row of data.
+
+    `names` is empty without a header, and otherwise holds `width` names, some perhaps blank.
+    """
 
     names: list[str]
     width: int
@@ -35,16 +40,20 @@ class Layout:
 
 
 def sniff_separator(text: str) -> str:
-    """The last lines vote one by one, so that a title or a ragged row cannot hide the separator."""
+    """The commonest separator of the last 40 lines. Each is sniffed alone, so that a ragged row cannot mislead."""
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     votes = []
-    for line in reversed(text[-(2**22) :].rstrip().rsplit("\n", 40)[-40:]):
+    tail = text[-(2**22) :].rstrip()
+    last_lines = tail.rsplit("\n", 40)[-40:]
+    for line in reversed(last_lines):
         with contextlib.suppress(csv.Error):
             # What is inside quotes says nothing about the separator.
             bare = re.sub(r'"[^"]*"|["\']', "x", line.strip()[:2000])
             votes.append(sniffer.sniff(bare, _SEPARATORS).delimiter)
-    return statistics.mode(votes) if votes else ","
+    if not votes:
+        return ","
+    return statistics.mode(votes)
 
 
 def records(text: str, separator: str, source: str) -> Iterator[Record]:
@@ -66,7 +75,8 @@ def records(text: str, separator: str, source: str) -> Iterator[Record]:
     line, offset = 1, 0
     try:
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            cells = [cell.strip() for cell in row]
+            if any(cells):
                 yield Record(line, offset, cells)
             line, offset = reader.line_num + 1, end
     except csv.Error:
@@ -74,101 +84,200 @@ def records(text: str, separator: str, source: str) -> Iterator[Record]:
 
 
 def find_layout(text: str, separator: str, source: str, header: bool | None, wanted: Collection[str]) -> Layout:
-    """Judges the first rows by those a little further down, which show the columns that hold numbers.
+    """Tells the title, the header and the data apart, by comparing the first rows with those further down.
 
-    `wanted` holds the column names that the user gave, which settle a doubt about the header.
+    `header` is None to guess. `wanted` holds the column names that the user gave: a row with them all is the header.
     """
     rows = records(text, separator, source)
     head = list(islice(rows, 20))
-    if head and head[-1].offset < 100_000:
+    if head and head[-1].offset < 100_000:  # The rows are short, so more of them cost little.
         head += islice(rows, 180)
-    sample = [record.cells for record in head[len(head) // 2 :]]
+    shape = _shape_of(head[len(head) // 2 :])
+    data_start = _data_start(head, shape, source)
+    top = _top_row(head, data_start, shape)
+    first = head[top]
+    below = head[top + 1 :]
+
+    if header is None:
+        is_above_data = top < data_start
+        ambiguous = _is_ambiguous(first, below, shape, is_above_data)
+        if ambiguous and not _is_surely_header(first, below, wanted):
+            raise InputError(
+                f"{source}, line {first.line}: {shown(separator.join(first.cells))} could be column names or "
+                "data. Set header=True or header=False."
+            )
+        header = is_above_data or ambiguous
+
+    if not header:
+        layout = Layout([], shape.width, first)
+    elif below:
+        layout = Layout(_names(first, below, shape.width, source), shape.width, below[0])
+    else:
+        raise InputError(f"{source} has a header but no rows of data.")
+    if top > 0:
+        title = shown(" ".join(head[0].cells).strip())
+        warnings.warn(f"{source}: skipped the title above line {first.line} ({title}).", stacklevel=1)
+    return layout
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """What a row of data looks like: its width, which columns hold numbers, and how many columns are not blank."""
+
+    width: int
+    numeric_columns: list[int]
+    used_columns: int
+
+    def _numeric_cells(self, row: Record) -> list[str]:
+        return [row.cells[i] for i in self.numeric_columns if i < len(row.cells)]
+
+    def numbers(self, row: Record) -> list[str]:
+        """The numbers that the row has in the numeric columns."""
+        return [cell for cell in self._numeric_cells(row) if is_number(cell)]
+
+    def has_words(self, row: Record) -> bool:
+        """Whether the row has a word where a number belongs."""
+        return any(map(is_word, self._numeric_cells(row)))
+
+    def filled(self, row: Record) -> int:
+        """The number of cells that are not blank."""
+        return sum(map(bool, row.cells[: self.width]))
+
+    def is_mostly_filled(self, row: Record) -> bool:
+        return self.filled(row) > self.used_columns / 2
+
+    def has_width(self, row: Record) -> bool:
+        return len(row.cells) == self.width
+
+
+def _shape_of(sample: list[Record]) -> _Shape:
+    if not sample:
+        return _Shape(width=0, numeric_columns=[], used_columns=0)
     # On a tie the later row wins, as it is the likelier to be data.
-    width = statistics.mode(map(len, reversed(sample))) if sample else 0
-    columns = list(zip(*(cells for cells in sample if len(cells) == width), strict=True))
-    numeric = [i for i, c in enumerate(columns) if sum(map(is_number, c)) >= max(1, sum(map(is_word, c)))]
-    half = sum(map(any, columns)) / 2
+    width = statistics.mode(len(row.cells) for row in reversed(sample))
+    regular_rows = [row.cells for row in sample if len(row.cells) == width]
+    columns = list(zip(*regular_rows, strict=True))
+    numeric_columns = []
+    for i, column in enumerate(columns):
+        numbers = sum(map(is_number, column))
+        words = sum(map(is_word, column))
+        if numbers >= max(1, words):
+            numeric_columns.append(i)
+    return _Shape(width, numeric_columns, used_columns=sum(map(any, columns)))
 
-    def numbers(row: Record) -> list[str]:
-        return [cell for i in numeric for cell in row.cells[i : i + 1] if is_number(cell)]
 
-    def has_words(row: Record) -> bool:
-        return any(is_word(cell) for i in numeric for cell in row.cells[i : i + 1])
-
-    def filled(row: Record) -> int:
-        return sum(map(bool, row.cells[:width]))
-
-    data = (i for i, row in enumerate(head) if numbers(row) and (filled(row) > half or not has_words(row)))
-    if (start := next(data, None)) is None:
+def _data_start(head: list[Record], shape: _Shape, source: str) -> int:
+    """The index of the first row that looks like data."""
+    for index, row in enumerate(head):
+        looks_like_title = shape.has_words(row) and not shape.is_mostly_filled(row)
+        if shape.numbers(row) and not looks_like_title:
+            start = index
+            break
+    else:
         raise InputError(
             f"{source} has no rows of numbers. It should be a LIBSVM file, or a table whose cells are "
             "separated by commas, semicolons or tabs."
         )
     # Rows whose numbers are all missing are data too.
-    while start and len(head[start - 1].cells) == width and not has_words(head[start - 1]):
+    while start > 0 and shape.has_width(head[start - 1]) and not shape.has_words(head[start - 1]):
         start -= 1
-    full = [i for i in range(start) if filled(head[i]) > half]
-    top = max(full, key=lambda i: (len(head[i].cells) == width, filled(head[i])), default=start)
-    first, below = head[top], head[top + 1 :]
-
-    if header is None:
-        repeated, lone = _among_labels(first, below)
-        # pandas numbers the columns that have no names.
-        counting = len(found := numbers(first)) > 1 and found == [str(i) for i in range(len(found))]
-        doubt = repeated if top < start else has_words(first) or counting or lone or _is_a_scale(first, below)
-        named = wanted and {name.strip().casefold() for name in wanted} <= set(map(str.casefold, first.cells))
-        if doubt and not named and (first.cells[0] or not _counts_rows(below)):
-            raise InputError(
-                f"{source}, line {first.line}: {shown(separator.join(first.cells))} could be column names or "
-                "data. Set header=True or header=False."
-            )
-        header = top < start or doubt
-    if header and not below:
-        raise InputError(f"{source} has a header but no rows of data.")
-    names = _names(first, below, width, source) if header else []
-    if top:
-        title = shown(" ".join(head[0].cells).strip())
-        warnings.warn(f"{source}: skipped the title above line {first.line} ({title}).", stacklevel=1)
-    return Layout(names, width, below[0] if header else first)
+    return start
 
 
-def _among_labels(first: Record, below: list[Record]) -> tuple[bool, bool]:
-    """Whether a word of `first` recurs in its column, as labels do, and whether one is the odd one out."""
-    repeated = lone = False
-    below = [row for row in below if row.cells != first.cells]
+def _top_row(head: list[Record], data_start: int, shape: _Shape) -> int:
+    """The index of the row above the data that is most like a header, or else of the first row of data."""
+
+    def likeness(index: int) -> tuple[bool, int]:
+        return shape.has_width(head[index]), shape.filled(head[index])
+
+    candidates = [index for index in range(data_start) if shape.is_mostly_filled(head[index])]
+    return max(candidates, key=likeness, default=data_start)
+
+
+def _is_ambiguous(first: Record, below: list[Record], shape: _Shape, is_above_data: bool) -> bool:
+    """Whether `first` could be either column names or data."""
+    words = _labels_below_words(first, below)
+    if is_above_data:
+        # It looks like a header, unless one of its words is also a label in that column.
+        return any(word in labels for word, labels in words)
+
+    numbers = shape.numbers(first)
+    # pandas writes 0, 1, 2, ... for columns that have no names.
+    counts_columns = len(numbers) > 1 and _counts_from(0, numbers)
+    has_odd_word = any(_is_odd_one_out(word, labels) for word, labels in words)
+    return shape.has_words(first) or counts_columns or has_odd_word or _is_a_scale(first, below)
+
+
+def _is_surely_header(first: Record, below: list[Record], wanted: Collection[str]) -> bool:
+    """Whether `first` has every name that the user gave, or a blank cell above a column of row numbers."""
+    wanted_names = {name.strip().casefold() for name in wanted}
+    cells = {cell.casefold() for cell in first.cells}
+    if wanted_names and wanted_names <= cells:
+        return True
+    return not first.cells[0] and _counts_rows(below)
+
+
+def _labels_below_words(first: Record, below: list[Record]) -> list[tuple[str, Counter[str]]]:
+    """Each word of `first`, with the counts of the labels in its column. Copies of `first` are not counted."""
+    other_rows = [row.cells for row in below if row.cells != first.cells]
+    words = []
     for i, cell in enumerate(first.cells):
         if is_word(cell):
-            counts = Counter(label for row in below for label in row.cells[i : i + 1])
-            repeated |= cell in counts
-            lone |= cell not in counts and len(counts) > 1 and min(counts.values()) > 2
-    return repeated, lone
+            labels = Counter(cells[i] for cells in other_rows if i < len(cells))
+            words.append((cell, labels))
+    return words
+
+
+def _is_odd_one_out(word: str, labels: Counter[str]) -> bool:
+    """Whether `word` never recurs in a column of several labels that all occur at least three times."""
+    return word not in labels and len(labels) > 1 and min(labels.values()) > 2
+
+
+def _differences(row: Record) -> set[int]:
+    """The differences between neighbouring cells. Empty unless all the cells are whole numbers."""
+    cells = [cell for cell in row.cells if cell]
+    if not all(re.fullmatch(r"-?[0-9]{1,18}", cell) for cell in cells):
+        return set()
+    return {int(right) - int(left) for left, right in pairwise(cells)}
 
 
 def _is_a_scale(first: Record, below: list[Record]) -> bool:
     """Whether `first` is rising whole numbers, as years and wavelengths are, and the rows below are not like it."""
-
-    def gaps(row: Record) -> set[int]:
-        whole = all(re.fullmatch(r"-?[0-9]{1,18}", cell) for cell in row.cells if cell)
-        return {int(b) - int(a) for a, b in pairwise(filter(None, row.cells))} if whole else set()
-
-    ours, count = gaps(first), sum(map(bool, first.cells))
-    if count < 3 or len(below) < 3 or min(ours, default=0) <= 0:
+    differences = _differences(first)
+    count = sum(map(bool, first.cells))
+    rises = min(differences, default=0) > 0
+    if count < 3 or len(below) < 3 or not rises:
         return False
-    theirs = list(map(gaps, below))
-    return not any(theirs) or (count > 3 and len(ours) == 1 and all(len(each) != 1 for each in theirs))
+    differences_below = [_differences(row) for row in below]
+    if not any(differences_below):
+        return True
+    # Whole numbers lie below too, so it is a scale only if it alone is evenly spaced.
+    evenly_spaced = count > 3 and len(differences) == 1
+    return evenly_spaced and all(len(each) != 1 for each in differences_below)
+
+
+def _counts_from(base: int, cells: list[str]) -> bool:
+    return cells == [str(base + i) for i in range(len(cells))]
 
 
 def _counts_rows(rows: list[Record]) -> bool:
-    firsts = [row.cells[0] for row in rows]
-    return any(firsts == [str(i + base) for i in range(len(rows))] for base in (0, 1))
+    """Whether the first column numbers the rows, from 0 or from 1."""
+    first_column = [row.cells[0] for row in rows]
+    return _counts_from(0, first_column) or _counts_from(1, first_column)
 
 
 def _names(header: Record, rows: list[Record], width: int, source: str) -> list[str]:
-    # np.savetxt starts its header with "# ".
-    names = header.cells[header.cells[0] == "#" and len(header.cells) > width :]
+    """Exactly `width` names, with a blank for an unnamed index and for a trailing separator."""
+    names = list(header.cells)
+    # np.savetxt starts its header with "# ", which is a cell of its own if spaces separate.
+    if names[0] == "#" and len(names) > width:
+        del names[0]
     names[0] = names[0].removeprefix("# ")
     if len(names) < width:
-        used = width if any(cell for row in rows for cell in row.cells[width - 1 : width]) else width - 1
+        last_column = [row.cells[width - 1] for row in rows if len(row.cells) >= width]
+        used = width
+        if not any(last_column):
+            used = width - 1
         if len(names) == used - 1 and (_counts_rows(rows) or is_word(rows[0].cells[0])):
             # R's write.table leaves out the separator before the first name.
             names.insert(0, "")

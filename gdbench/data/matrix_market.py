@@ -6,68 +6,112 @@ SciPy reads the header and NumPy the entries. `scipy.io.mmread` is not used beca
 
 import io
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Shaped
 
 from gdbench._support.machine import require_memory
 from gdbench._support.validation import MAX_DIMENSION
+from gdbench.data.arrays import Matrix, Rows
 from gdbench.data.cells import shown
 from gdbench.data.files import first_unreadable
 from gdbench.errors import InputError
 
 
-def read_matrix_market(text: str, source: str) -> Any:
+class _Header(NamedTuple):
+    """What a file declares. A `pattern` has no values, and a `symmetric` file holds one triangle."""
+
+    size: int
+    entries: int
+    sparse: bool
+    pattern: bool
+    symmetric: bool
+
+
+def read_matrix_market(text: str, source: str) -> Matrix:
     """A csr_array from the coordinate format, and an array from the array format."""
     lines = text.split("\n")
+    # The lines that are neither blank nor comments: the sizes, and then the entries.
     used = [i for i, line in enumerate(lines) if line.lstrip()[:1] not in ("", "%")]
-    size, count, sparse, pattern, symmetric = _header(text, lines[used[0]] if used else "", source)
+    size_line = lines[used[0]] if used else ""
+    header = _header(text, size_line, source)
     body = [lines[i] for i in used[1:]]
-    if len(body) != count:
+    if len(body) != header.entries:
         raise InputError(
-            f"{source}: the header promises {count:,} entries, but {len(body):,} lines follow. "
+            f"{source}: the header promises {header.entries:,} entries, but {len(body):,} lines follow. "
             "The file is cut short, or its header is wrong."
         )
-    fields = [("row", np.int64), ("column", np.int64)] * sparse + [("value", np.float64)] * (not pattern)
+    fields: list[tuple[str, type]] = []
+    if header.sparse:
+        fields += [("row", np.int64), ("column", np.int64)]
+    if not header.pattern:
+        fields.append(("value", np.float64))
 
-    def parse(start: int, end: int) -> np.ndarray:
+    def parse(start: int, end: int) -> Shaped[np.ndarray, " entries"]:
         return np.loadtxt(body[start:end], dtype=fields, comments="%", ndmin=1)
 
     def error(entry: int, cause: str) -> InputError:
-        return InputError(f"{source}, line {used[entry + 1] + 1}: {shown(body[entry].strip())} {cause}")
+        line_number = used[entry + 1] + 1
+        return InputError(f"{source}, line {line_number}: {shown(body[entry].strip())} {cause}")
 
     try:
-        entries = parse(0, count)
+        entries = parse(0, header.entries)
     except ValueError:
         form = " ".join(name for name, _ in fields)
-        raise error(first_unreadable(count, parse), f"should be '{form}', in plain numbers.") from None
-    values = np.ones(count) if pattern else entries["value"]
-    if not sparse:
-        if not symmetric:
-            return values.reshape(size, size).T
-        matrix = np.empty((size, size))
-        upper = np.triu_indices(size)
-        matrix[upper] = matrix.T[upper] = values
-        return matrix
+        raise error(first_unreadable(header.entries, parse), f"should be '{form}', in plain numbers.") from None
+    values = np.ones(header.entries) if header.pattern else entries["value"]
+    if header.sparse:
+        return _sparse(header, entries["row"] - 1, entries["column"] - 1, values, error)
+    return _dense(header, values)
 
+
+def _dense(header: _Header, values: Float[np.ndarray, " entries"]) -> Float[np.ndarray, "size size"]:
+    """The array format lists its entries column by column."""
+    if not header.symmetric:
+        return values.reshape(header.size, header.size).T
+    matrix = np.empty((header.size, header.size))
+    upper = np.triu_indices(header.size)
+    matrix[upper] = values
+    matrix.T[upper] = values
+    return matrix
+
+
+def _sparse(
+    header: _Header,
+    rows: Rows,
+    columns: Rows,
+    values: Float[np.ndarray, " entries"],
+    error: Callable[[int, str], InputError],
+) -> Matrix:
+    """Indices count from 0 here. `error(entry, cause)` words a message about one entry."""
     from scipy.sparse import csr_array, triu
 
-    rows, columns = entries["row"] - 1, entries["column"] - 1
-    low, high = np.minimum(rows, columns), np.maximum(rows, columns)
-    if (outside := (low < 0) | (high >= size)).any():
+    size = header.size
+    low = np.minimum(rows, columns)
+    high = np.maximum(rows, columns)
+    outside = (low < 0) | (high >= size)
+    if outside.any():
         raise error(int(outside.argmax()), f"is outside the matrix, whose indices run from 1 to {size:,}.")
-    if symmetric:
+    if header.symmetric:
         rows, columns = low, high
     matrix = csr_array((values, (rows, columns)), shape=(size, size))
-    if matrix.nnz < count:
-        repeats = np.delete(np.arange(count), np.unique(rows * size + columns, return_index=True)[1])
-        fix = "A file with both triangles must say 'general' in its first line." * symmetric or "Keep only one."
+    if matrix.nnz < header.entries:  # SciPy has summed entries at the same place.
+        _, first_at_each_place = np.unique(rows * size + columns, return_index=True)
+        repeats = np.delete(np.arange(header.entries), first_at_each_place)
+        if header.symmetric:
+            fix = "A file with both triangles must say 'general' in its first line."
+        else:
+            fix = "Keep only one."
         raise error(repeats[0], f"repeats an earlier entry. {fix}")
-    return matrix + triu(matrix, 1).T if symmetric else matrix
+    if header.symmetric:
+        return matrix + triu(matrix, 1).T
+    return matrix
 
 
-def _header(text: str, size_line: str, source: str) -> tuple[int, int, bool, bool, bool]:
-    """The dimension, the number of entries, and whether the file is sparse, a pattern and one triangle."""
+def _header(text: str, size_line: str, source: str) -> _Header:
+    """Reads the first line and the line of sizes, and refuses a matrix that cannot be real and symmetric."""
     from scipy.io import mminfo
 
     banner = re.match(r"\s*%%?MatrixMarket(.*)", text, re.IGNORECASE)
@@ -88,7 +132,9 @@ def _header(text: str, size_line: str, source: str) -> tuple[int, int, bool, boo
     if size < 1 or count < 1:
         raise InputError(f"{source}: the matrix has no entries.")
     symmetric = symmetry != "general"
-    if form == "array":
-        count = size * (size + 1) // 2 if symmetric else size * size
+    if form == "array" and symmetric:
+        count = size * (size + 1) // 2
+    elif form == "array":
+        count = size * size
     require_memory(64 * (size + count), f"The matrix that {source} declares", "Check its line of sizes.")
-    return size, count, form == "coordinate", field == "pattern", symmetric
+    return _Header(size, count, sparse=form == "coordinate", pattern=field == "pattern", symmetric=symmetric)

@@ -8,31 +8,46 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
 import numpy as np
+from jaxtyping import Float
 from pydantic import BeforeValidator
 
 from gdbench._support.cache import from_library
-from gdbench._support.machine import require_memory
 from gdbench._support.validation import checked_call, validated
-from gdbench.data.arrays import Column, Origin, as_floats, as_target, complete_rows, is_sparse, position
+from gdbench.data.arrays import (
+    Column,
+    Loaded,
+    Matrix,
+    Origin,
+    as_floats,
+    as_target,
+    complete_rows,
+    densified,
+    is_sparse,
+    position,
+)
 from gdbench.data.dataset import Dataset
 from gdbench.data.files import read_text
 from gdbench.data.libsvm import is_libsvm, read_libsvm
 from gdbench.data.synthetic import generator
 from gdbench.errors import InputError, unknown
 
+# The data sets that come with scikit-learn, which `load_dataset` takes by these names.
 BUNDLED = tuple(f"sklearn:{name}" for name in ("breast_cancer", "diabetes", "digits", "wine", "iris"))
 
-Loaded = tuple[Any, np.ndarray, Origin]
 
-
-def _column(value: Any) -> Any:
+def _column(value: object) -> Column:
     if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
         raise ValueError("Input should be a column's name or position")
-    return value if isinstance(value, str) else int(value)
+    if isinstance(value, str):
+        return value
+    return int(value)
 
 
-def _columns(value: Any) -> Any:
-    return [value] if isinstance(value, str | int | np.integer) else value
+def _columns(value: object) -> object:
+    """Lets one column stand for a list of one."""
+    if isinstance(value, str | int | np.integer):
+        return [value]
+    return value
 
 
 OneColumn = Annotated[Column, BeforeValidator(_column)]
@@ -40,7 +55,14 @@ Columns = Annotated[Sequence[OneColumn], BeforeValidator(_columns)]
 
 
 class DataOptions(TypedDict, total=False):
-    """The keyword options of `load_dataset`, for functions that pass them on."""
+    """The keyword options of `load_dataset`, for functions that pass them on.
+
+    Example:
+        >>> from gdbench.data import DataOptions, load_dataset
+        >>> options = DataOptions(intercept=True)
+        >>> load_dataset({"rows": 10, "features": 3}, **options).X.shape
+        (10, 4)
+    """
 
     target: OneColumn | None
     drop: Columns
@@ -75,6 +97,13 @@ def load_dataset(
         decimal: a table's decimal mark, where the file leaves that open.
         intercept: append a column of ones.
         standardize: give each feature mean 0 and variance 1, which makes sparse data dense.
+
+    Example:
+        >>> from gdbench.data import load_dataset
+        >>> data = load_dataset(([[1.0], [3.0]], [0, 1]), standardize=True, intercept=True)
+        >>> data.X
+        array([[-1.,  1.],
+               [ 1.,  1.]])
     """
     table_only = {"target": target, "header": header, "decimal": decimal}
     if isinstance(source, str) and source.startswith("sklearn:"):
@@ -89,14 +118,10 @@ def load_dataset(
         _refuse("a DataFrame", header=header)
         X, y, origin = split(from_frame(source, Origin("data")), target, drop, decimal)
     elif isinstance(source, Mapping):
-        _refuse(
-            "generated data",
-            **table_only,
-            drop=drop or None,
-            missing=None if missing == "refuse" else missing,
-        )
-        X, y = generator(**checked_call(generator, (), source))
-        y, origin = y.astype(np.float64), Origin(f"synthetic-{X.shape[0]}x{X.shape[1]}")
+        _refuse("generated data", **table_only, drop=drop or None)
+        if missing != "refuse":
+            _refuse("generated data", missing=missing)
+        X, y, origin = _generated(source)
     elif isinstance(source, Dataset):
         _refuse("a Dataset", **table_only)
         X, y, origin = _pair(source.X, source.y, source.name, drop)
@@ -113,10 +138,13 @@ def load_dataset(
         X = _standardized(X, origin.name)
     if intercept:
         X = _with_intercept(X)
-    return Dataset(X, y, origin.name if isinstance(source, Dataset) else Path(origin.name).name)
+    if isinstance(source, Dataset):
+        return Dataset(X, y, source.name)
+    return Dataset(X, y, Path(origin.name).name)
 
 
 def _refuse(kind: str, **options: object) -> None:
+    """Refuses any of these options that was given, since it does not apply to this kind of source."""
     for key, value in options.items():
         if value is not None:
             raise InputError(f"{key}={value!r} does not apply to {kind}. Leave it out.")
@@ -126,19 +154,26 @@ def _is_frame(value: object) -> bool:
     return "pandas" in sys.modules and isinstance(value, sys.modules["pandas"].DataFrame)
 
 
+def _generated(settings: Mapping[str, Any]) -> Loaded:
+    X, y = generator(**checked_call(generator, (), settings))
+    rows, features = X.shape
+    return Loaded(X, y.astype(np.float64), Origin(f"synthetic-{rows}x{features}"))
+
+
 def _bundled(name: str, drop: Sequence[Column]) -> Loaded:
     if name not in BUNDLED:
         raise unknown("data set", name, BUNDLED)
     loader = name.replace("sklearn:", "load_")
 
     def fetch() -> list[Any]:
-        from sklearn import datasets  # This takes longer than a small suite's problems do to build.
+        from sklearn import datasets  # The import is slow, which is why the result is cached.
 
         bunch = getattr(datasets, loader)()
         return [np.asarray(part).tolist() for part in (bunch.data, bunch.target, bunch.feature_names)]
 
     features, target, columns = from_library("scikit-learn", loader, fetch)
-    return _without(drop, columns, *_pair(np.array(features), np.array(target), name, ()))
+    loaded = _pair(np.array(features), np.array(target), name, drop=())
+    return _without_columns(loaded, drop, columns)
 
 
 def _file(
@@ -149,18 +184,20 @@ def _file(
         raise InputError(f"{path} is a Matrix Market file, which has no target. Use it as a quadratic's matrix.")
     if is_libsvm(text):
         _refuse(f"the LIBSVM file {path}", target=target, header=header, decimal=decimal)
-        return _without(drop, (), *read_libsvm(text, str(path)))
+        return _without_columns(read_libsvm(text, str(path)), drop)
     from gdbench.data.columns import split
     from gdbench.data.table import read_table
 
     wanted = [column for column in (target, *drop) if isinstance(column, str)]
-    return split(read_table(text, str(path), header, wanted), target, drop, decimal)
+    table = read_table(text, str(path), header, wanted)
+    return split(table, target, drop, decimal)
 
 
 def _pair(X: Any, y: Any, name: str, drop: Sequence[Column]) -> Loaded:
     if not _is_frame(X):
         X = as_floats(X, f"{name}: X")
-        X = X.reshape(-1, 1) if X.ndim == 1 and not is_sparse(X) else X
+        if X.ndim == 1 and not is_sparse(X):
+            X = X.reshape(-1, 1)
     try:
         y = np.asanyarray(y)
     except ValueError:
@@ -172,32 +209,37 @@ def _pair(X: Any, y: Any, name: str, drop: Sequence[Column]) -> Loaded:
     origin = Origin(name)
     y = as_target(y.reshape(-1), origin)
     if not _is_frame(X):
-        return _without(drop, (), X, y, origin)
+        return _without_columns(Loaded(X, y, origin), drop)
     from gdbench.data.columns import from_frame, split
 
     return split(from_frame(X, origin), y, drop, None)
 
 
-def _without(drop: Sequence[Column], names: Sequence[str], X: Any, y: np.ndarray, origin: Origin) -> Loaded:
+def _without_columns(loaded: Loaded, drop: Sequence[Column], names: Sequence[str] = ()) -> Loaded:
+    """Leaves out the features in `drop`. Messages still number the others as the source does."""
     if not drop:
-        return X, y, origin
-    kept = np.delete(np.arange(X.shape[1]), [position(c, names, X.shape[1], origin.name) for c in drop])
-    return X[:, kept], y, replace(origin, feature=lambda j: origin.feature(kept[j]))
+        return loaded
+    X, y, origin = loaded
+    dropped = [position(column, names, X.shape[1], origin.name) for column in drop]
+    kept = np.delete(np.arange(X.shape[1]), dropped)
+
+    def source_feature(column: int) -> str:
+        return origin.feature(kept[column])
+
+    return Loaded(X[:, kept], y, replace(origin, feature=source_feature))
 
 
-def _standardized(X: Any, name: str) -> np.ndarray:
-    if is_sparse(X):
-        remedy = "Centring makes sparse data dense, so leave standardize off and scale the columns yourself."
-        require_memory(32 * X.shape[0] * X.shape[1], f"Standardizing {name}", remedy)
-        X = X.toarray()
-    # Shifting by a row first makes a constant column exactly zero, where its mean alone would leave rounding.
+def _standardized(X: Matrix, name: str) -> Float[np.ndarray, "rows features"]:
+    remedy = "Centring makes sparse data dense, so leave standardize off and scale the columns yourself."
+    X = densified(X, name, remedy)
+    # Subtracting a row first makes a constant column exactly zero. Subtracting its mean would leave rounding error.
     X = X - X[0]
     X -= X.mean(axis=0)
     deviation = X.std(axis=0)
     return X / np.where(deviation > 0, deviation, 1.0)
 
 
-def _with_intercept(X: Any) -> Any:
+def _with_intercept(X: Matrix) -> Matrix:
     ones = np.ones((X.shape[0], 1))
     if not is_sparse(X):
         return np.hstack([X, ones])

@@ -3,10 +3,12 @@
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from jaxtyping import Float
 from pydantic import Field
 
 from gdbench._support.machine import require_memory
 from gdbench._support.validation import Count, Dimension, NonNegative, Positive, Real, Seed
+from gdbench.data.arrays import Matrix
 from gdbench.errors import InputError
 
 
@@ -28,9 +30,12 @@ def generator(
     """
     if classes is not None and task != "multiclass":
         raise InputError(f'classes needs task="multiclass", but the task is "{task}".')
-    outputs = (classes or 3) if task == "multiclass" else 1
+    outputs = 1
+    if task == "multiclass":
+        outputs = classes or 3
+    bytes_per_entry = 8 if density == 1 else 40
     require_memory(
-        (8 if density == 1 else 40) * rows * features * density + 24 * (rows + features) * outputs,
+        bytes_per_entry * rows * features * density + 24 * (rows + features) * outputs,
         f"Generating {rows:,} rows of {features:,} features",
         "Lower rows, features or density.",
     )
@@ -45,19 +50,27 @@ def generator(
     scores = X @ weights + noise * rng.standard_normal((rows, outputs))
     if task == "multiclass":
         return X, scores.argmax(axis=1)
-    return X, scores[:, 0] if task == "regression" else np.where(scores[:, 0] > 0, 1.0, -1.0)
+    if task == "regression":
+        return X, scores[:, 0]
+    return X, np.where(scores[:, 0] > 0, 1.0, -1.0)
 
 
-def _sparse_gaussian(rng: np.random.Generator, rows: int, scales: np.ndarray, density: float) -> Any:
+def _sparse_gaussian(
+    rng: np.random.Generator, rows: int, scales: Float[np.ndarray, " features"], density: float
+) -> Matrix:
+    """Each entry is nonzero with probability `density`, and is scaled so that column j has deviation `scales[j]`."""
     from scipy.sparse import csr_array
 
-    # The gaps between entries are geometric, so they come sorted and distinct with no dense mask.
-    cells = rows * len(scales)
+    features = len(scales)
+    cells = rows * features
     expected = cells * density
-    gaps = rng.geometric(density, int(expected + 10 * expected**0.5 + 10))
+    # In reading order the gaps between nonzero entries are geometric. Drawing those gives sorted, distinct places
+    # with no dense mask. Ten standard deviations more than the expected count reach past the last cell.
+    draws = int(expected + 10 * expected**0.5 + 10)
+    gaps = rng.geometric(density, draws)
     places = np.cumsum(np.minimum(gaps, cells + 1)) - 1
     places = places[places < cells]
-    columns = places % len(scales)
+    columns = places % features
     values = rng.standard_normal(len(places)) * scales[columns] / density**0.5
-    starts = np.searchsorted(places, np.arange(rows + 1) * len(scales))
-    return csr_array((values, columns, starts), shape=(rows, len(scales)))
+    row_starts = np.searchsorted(places, np.arange(rows + 1) * features)
+    return csr_array((values, columns, row_starts), shape=(rows, features))
