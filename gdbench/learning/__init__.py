@@ -1,4 +1,7 @@
-"""Learning theory that runs: approximation, optimization and generalization error together."""
+"""Learning theory that runs: approximation, optimization and generalization error together.
+
+The formulas are imported at once. Everything that needs JAX or scikit-learn is imported on first use.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -82,7 +85,7 @@ __all__ = [
     "vc_gap",
 ]
 
-# These load on first use, so that a formula costs no import of JAX or scikit-learn.
+# The names that are imported on first use, by module.
 _LAZY = {
     "theory.barron": ("barron_constant", "barron_network", "gaussian_network"),
     "curves": ("learning_curves",),
@@ -98,7 +101,8 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
-            return getattr(import_module(f"{__name__}.{module}"), name)
+            imported = import_module(f"{__name__}.{module}")
+            return getattr(imported, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -1,48 +1,92 @@
 """The report of a study: the three errors, the learning curves, and in the tour the theorems."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from gdbench._core.outcomes import Status
 from gdbench._report.document import Block, Card, Figure, Paragraph, Row, Section, Table, Tabs, write_page
 from gdbench._report.text import counted, number
 from gdbench._report.theme import COLOURS, INK, Palette
 from gdbench.errors import printable
+from gdbench.learning.curves import mean_curves
 from gdbench.learning.decomposition import ERRORS, Decomposition
-from gdbench.learning.studies import Study
-from gdbench.learning.theory import theorems, tour
+from gdbench.learning.theory import theorems
 from gdbench.learning.theory.charts import Axis, Series, plot
+from gdbench.learning.theory.tour import GAUSSIAN_FEATURES, GAUSSIAN_ROWS, Tour
 
-_COLOURS = dict(zip(ERRORS, (COLOURS[3], COLOURS[8], COLOURS[1]), strict=True))
+_APPROXIMATION, _OPTIMIZATION, _GENERALIZATION = COLOURS[3], COLOURS[8], COLOURS[1]
 _STEP = Axis("step", "steps")
 
 
-def _stack(method: str, steps: pd.DataFrame) -> Figure:
-    k, best = steps["step"], steps["approximation"]
-    training, total = best + steps["optimization"], steps["total"]
-    levels = np.fmax(training, total)[np.isfinite(total) & np.isfinite(training)]
-    # A distant start would flatten the part of the run that matters.
-    top = min(1.05 * levels.max(), 4 * max(levels.min(), levels.iloc[-1] if levels.iloc[-1] < levels.iloc[0] else 0))
-    bands = zip(ERRORS, (0, best, training), (best, training, total), strict=True)
+class Contents(NamedTuple):
+    """What the page shows. Most fields are those of `Study` with the same names."""
+
+    data_name: str
+    family: str
+    setting: str
+    advice: list[str]
+    failures: list[str]
+    decomposition: Decomposition
+    curves: pd.DataFrame
+    tour: Tour | None
+    verdicts: pd.DataFrame
+
+
+def _highest_loss_shown(training: pd.Series, total: pd.Series) -> float:
+    """The top of the loss axis. It cuts off a distant start, which would flatten the rest of the run."""
+    finite = np.isfinite(total) & np.isfinite(training)
+    levels = np.fmax(training, total)[finite]
+    settled = max(levels.min(), 0)
+    if levels.iloc[-1] < levels.iloc[0]:
+        settled = levels.iloc[-1]
+    return min(1.05 * levels.max(), 4 * settled)
+
+
+def _stacked_errors(method: str, steps: pd.DataFrame) -> Figure:
+    k = steps["step"]
+    best = steps["approximation"]
+    training = best + steps["optimization"]
+    total = steps["total"]
+    bottom = min(0, best.iloc[0], total.min())
+    top = _highest_loss_shown(training, total)
     return plot(
         f"The three errors of {method}",
         "The bands add up to the black line. Where that line dips into the bands below, the generalization "
         "error is negative.",
         _STEP,
-        Axis("loss", ends=(min(0, best.iloc[0], total.min()), top)),
+        Axis("loss", ends=(bottom, top)),
         [
-            *(Series(name, k, high, "band", _COLOURS[name], low) for name, low, high in bands),
+            Series("approximation", k, best, "band", _APPROXIMATION, base=0),
+            Series("optimization", k, training, "band", _OPTIMIZATION, base=best),
+            Series("generalization", k, total, "band", _GENERALIZATION, base=training),
             Series("total", k, total, "line", INK),
         ],
     )
 
 
-def _race(decomposition: Decomposition) -> Figure:
-    series, steps = [], decomposition.steps
+def _error_range(steps: pd.DataFrame) -> tuple[float, float] | None:
+    """The ends of the error axis: from well below the usual statistical error to above the errors at the start."""
+    statistical = steps["statistical"]
+    statistical = statistical[(statistical > 0) & np.isfinite(statistical)]
+    at_start = steps.loc[steps["step"] == 0, ["optimization", "statistical"]]
+    top = 2 * at_start.max(axis=None)
+    if statistical.empty or not 0 < top < np.inf:
+        return None
+    usual = statistical.median()
+    return min(usual, top) / 300, max(top, 2 * usual)
+
+
+def _optimization_against_statistical(decomposition: Decomposition) -> Figure:
+    steps = decomposition.steps
+    runs = decomposition.runs
     colours = Palette(steps["method"]).colours
-    for run in decomposition.runs[decomposition.runs["method"].isin(colours)].itertuples():
-        rows, colour = steps[steps["run"] == run.run], colours[run.method]
+    series = []
+    for run in runs[runs["method"].isin(colours)].itertuples():
+        rows = steps[steps["run"] == run.run]
+        colour = colours[run.method]
         series += [
             Series(printable(run.method), rows["step"], rows["optimization"], "line", colour),
             Series("", rows["step"], rows["statistical"], "dashed", colour),
@@ -50,43 +94,44 @@ def _race(decomposition: Decomposition) -> Figure:
         if pd.notna(run.enough):
             at = rows[rows["step"] == run.enough]
             series.append(Series("", at["step"], at["optimization"], "ring", colour))
-    statistical = steps["statistical"][(steps["statistical"] > 0) & np.isfinite(steps["statistical"])]
-    top = 2 * steps.loc[steps["step"] == 0, ["optimization", "statistical"]].max(axis=None)
-    ends = (min(statistical.median(), top) / 300, max(top, 2 * statistical.median())) if len(statistical) else None
     return plot(
         "When more steps stop helping",
         "Solid lines are optimization error, and dashed lines statistical error. From the ring on, the solid line "
         "stays below, and the data limits the model more than the optimiser does.",
         _STEP,
-        Axis("error", "log", ends if 0 < top < np.inf else None),
+        Axis("error", "log", _error_range(steps)),
         series,
     )
 
 
+def _charts(decomposition: Decomposition) -> list[Block]:
+    """A row of the two charts, or nothing if no run has a finite loss."""
+    stacks = {}
+    for method, rows in decomposition.steps.groupby("method", sort=False):
+        if np.isfinite(rows["total"] + rows["optimization"]).any():
+            stacks[method] = _stacked_errors(method, rows)
+    if not stacks:
+        return []
+    comparison = _optimization_against_statistical(decomposition)
+    if len(stacks) > 1:
+        return [Row([Tabs(stacks), comparison])]
+    return [Row([*stacks.values(), comparison])]
+
+
 def _decomposition(name: str, decomposition: Decomposition) -> list[Block]:
     runs = decomposition.runs
-    names = {"enough": "enough from step", "best_step": "best step", "penalty": "penalty in total"}
+    headings = {"enough": "enough from step", "best_step": "best step", "penalty": "penalty in total"}
     table = runs[["method", "status", "steps", "enough", "best_step", "total", *ERRORS, "penalty"]]
-    caption = "The best step has the least total without the penalty."
-    blocks: list[Block] = [
-        Table(name, "At the last step", caption, table.dropna(axis=1, how="all").rename(columns=names)),
-        *(
-            Paragraph(f"{run.method}: {run.status}: {run.reason}", "warning")
-            for run in runs[runs["status"].isin(["skipped", "diverged"])].itertuples()
-        ),
-        Paragraph(decomposition.note, "muted" if decomposition.certified else "warning"),
-    ]
-    stacks = {
-        method: _stack(method, rows)
-        for method, rows in decomposition.steps.groupby("method", sort=False)
-        if np.isfinite(rows["total"] + rows["optimization"]).any()
-    }
-    if stacks:
-        blocks.insert(0, Row([Tabs(stacks) if len(stacks) > 1 else stacks.popitem()[1], _race(decomposition)]))
+    table = table.dropna(axis=1, how="all").rename(columns=headings)
+    blocks = _charts(decomposition)
+    blocks.append(Table(name, "At the last step", "The best step has the least total without the penalty.", table))
+    for run in runs[runs["status"].isin([Status.SKIPPED, Status.DIVERGED])].itertuples():
+        blocks.append(Paragraph(f"{run.method}: {run.status}: {run.reason}", "warning"))
+    blocks.append(Paragraph(decomposition.note, "muted" if decomposition.certified else "warning"))
     return blocks
 
 
-def _errors(study: Study) -> Section:
+def _errors(study: Contents) -> Section:
     blocks: list[Block] = [
         Paragraph(
             "With L̂ the training loss and L the loss on held-out rows or the whole population, "
@@ -99,7 +144,7 @@ def _errors(study: Study) -> Section:
     ]
     if study.tour:
         population = Paragraph(
-            f"Least squares on {tour.GAUSSIAN_ROWS} rows of {tour.GAUSSIAN_FEATURES} Gaussian features, with no "
+            f"Least squares on {GAUSSIAN_ROWS} rows of {GAUSSIAN_FEATURES} Gaussian features, with no "
             "penalty. The true loss has a closed form, so the generalization error is exact. Where the best step comes "
             "before convergence, stopping early regularises."
         )
@@ -111,61 +156,69 @@ def _errors(study: Study) -> Section:
     return Section("The three errors", blocks)
 
 
-def _curves(study: Study) -> Section:
-    curves = study.curves
+def _mean_and_range(curves: pd.DataFrame, column: str, label: str, colour: str) -> list[Series]:
+    by_size = curves.groupby("rows")[column]
+    mean = by_size.mean()
+    translucent = colour + "55"
+    return [
+        Series("", mean.index, by_size.max(), "band", translucent, base=by_size.min()),
+        Series(label, mean.index, mean, "joined", colour),
+    ]
+
+
+def _curves(curves: pd.DataFrame) -> Section:
     if curves.empty:
         return Section("Learning curves", [Paragraph("No run gave a minimiser to measure.", "warning")])
-    by_size = curves.groupby("rows")
-    means, series = by_size.mean(), []
-    for column, label, colour in (("total", "held-out loss", INK), ("approximation", "best training loss", COLOURS[3])):
-        series += [
-            Series("", means.index, by_size[column].max(), "band", colour + "55", by_size[column].min()),
-            Series(label, means.index, means[column], "joined", colour),
-        ]
-    spread = curves["total"].max() > 10 * curves["total"].min() and curves["approximation"].min() > 0
+    series = [
+        *_mean_and_range(curves, "total", "held-out loss", INK),
+        *_mean_and_range(curves, "approximation", "best training loss", _APPROXIMATION),
+    ]
+    wide_range = curves["total"].max() > 10 * curves["total"].min()
+    positive = curves["approximation"].min() > 0
     figure = plot(
         "Loss against sample size",
         f"Lines are means over {counted(curves['repeat'].nunique(), 'random split')}, and bands their range. "
         "A wide gap that is still closing calls for more data or a smaller model. Lines that have met call for a "
         "larger model.",
         Axis("training rows", "log"),
-        Axis("loss", "log" if spread else "linear"),
+        Axis("loss", "log" if wide_range and positive else "linear"),
         series,
     )
-    shown = means[["total", "approximation", "generalization"]].reset_index()
-    table = Table("curves", "At the training minimiser", "Means over the splits; optimization error is zero.", shown)
-    doubt = "Some minimisers are not certified: the lowest last iterate of the methods stands in for them."
-    return Section(
-        "Learning curves", [Row([figure, table]), *[Paragraph(doubt, "warning")] * (not curves["certified"].all())]
-    )
+    caption = "Means over the splits; optimization error is zero."
+    table = Table("curves", "At the training minimiser", caption, mean_curves(curves))
+    blocks: list[Block] = [Row([figure, table])]
+    if not curves["certified"].all():
+        doubt = "Some minimisers are not certified: the lowest last iterate of the methods stands in for them."
+        blocks.append(Paragraph(doubt, "warning"))
+    return Section("Learning curves", blocks)
 
 
-def _summary(study: Study) -> Section:
+def _summary(study: Contents) -> Section:
     runs = study.decomposition.runs
-    cards = [
-        Card(f"Steps that suffice for {run.method}", f"{run.enough:,}", f"it ran {counted(run.steps, 'step')}")
-        if pd.notna(run.enough)
-        else Card(
-            f"Steps that suffice for {run.method}",
-            "not reached",
-            f"it ran {counted(run.steps, 'step')}: {run.status}",
-            "warning",
-        )
-        for run in runs[runs["status"] != "skipped"].head(2).itertuples()
-    ]
+    cards = []
+    for run in runs[runs["status"] != Status.SKIPPED].head(2).itertuples():
+        title = f"Steps that suffice for {run.method}"
+        ran = f"it ran {counted(run.steps, 'step')}"
+        if pd.notna(run.enough):
+            cards.append(Card(title, f"{run.enough:,}", ran))
+        else:
+            cards.append(Card(title, "not reached", f"{ran}: {run.status}", "warning"))
     if runs["total"].notna().any():
         best = runs.loc[runs["optimization"].idxmin()]
         detail = f"{number(best['approximation'])} is the best training loss"
         cards.append(Card("Held-out loss", number(best["total"]), detail))
-    verdict = "nothing contradicted, violated or crashed" if study.ok else counted(len(study.failures()), "failure")
-    cards.append(Card("Checks", "passed" if study.ok else "failed", verdict, "good" if study.ok else "bad"))
-    blocks: list[Block] = [Row(cards), *(Paragraph(line, "bad") for line in study.failures())]
-    return Section("Summary", [Paragraph(study.setting), *blocks, Paragraph(" ".join(study.advice()))])
+    if study.failures:
+        cards.append(Card("Checks", "failed", counted(len(study.failures), "failure"), "bad"))
+    else:
+        cards.append(Card("Checks", "passed", "nothing contradicted, violated or crashed", "good"))
+    failures = [Paragraph(line, "bad") for line in study.failures]
+    advice = Paragraph(" ".join(study.advice))
+    return Section("Summary", [Paragraph(study.setting), Row(cards), *failures, advice])
 
 
-def write_report(study: Study, path: Path) -> Path:
-    sections = [_summary(study), _errors(study), _curves(study)]
+def write_report(study: Contents, path: Path) -> Path:
+    sections = [_summary(study), _errors(study), _curves(study.curves)]
     if study.tour is None:
-        return write_page(f"Learning from {study.model.dataset.name}", sections, path, f"family: {study.family}")
-    sections += theorems.sections(study.tour, study.verdicts())
+        return write_page(f"Learning from {study.data_name}", sections, path, f"family: {study.family}")
+    sections += theorems.sections(study.tour, study.verdicts)
     return write_page("Learning theory that runs", sections, path, "Each theorem beside an experiment.")

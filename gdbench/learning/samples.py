@@ -1,20 +1,20 @@
-"""From a data set to training and held-out parts, and to a family's loss on the held-out one."""
+"""Splits a data set into training and held-out parts, and gives a family's loss on the held-out part."""
 
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 from pydantic import Field
 
 from gdbench._core.problem import Problem
-from gdbench._support.machine import require_memory
 from gdbench._support.validation import Real, Seed, validated
 from gdbench.data import Dataset, load_dataset
+from gdbench.data.arrays import NUMBER_KINDS, densified
 from gdbench.data.cells import shown
 from gdbench.errors import InputError, unknown
-from gdbench.families import FAMILIES
-from gdbench.families import losses as terms
+from gdbench.families import FAMILIES, losses
 from gdbench.families.data_options import one_hot, read
 from gdbench.families.operators import as_operator
 
@@ -23,27 +23,53 @@ Target = Literal["signs", "classes", "numbers"]
 
 # How each family whose loss is a mean over rows reads its target. A network's depends on its task.
 TARGETS: dict[str, Target] = {
-    **dict.fromkeys(("logistic", "squared_hinge", "sigmoid_least_squares", "nonconvex_logistic"), "signs"),
-    **dict.fromkeys(("softmax", "network"), "classes"),
-    **dict.fromkeys(("ridge", "huber", "cauchy", "welsch", "geman_mcclure"), "numbers"),
+    "logistic": "signs",
+    "squared_hinge": "signs",
+    "sigmoid_least_squares": "signs",
+    "nonconvex_logistic": "signs",
+    "softmax": "classes",
+    "network": "classes",
+    "ridge": "numbers",
+    "huber": "numbers",
+    "cauchy": "numbers",
+    "welsch": "numbers",
+    "geman_mcclure": "numbers",
 }
 
 _FEW_CLASSES = 20
 
 
-def choose_family(dataset: Dataset) -> tuple[str, str]:
+class FamilyChoice(NamedTuple):
+    family: str
+    reason: str
+
+
+class SplitRows(NamedTuple):
+    train: Int[np.ndarray, " train"]
+    held: Int[np.ndarray, " held"]
+
+
+def choose_family(dataset: Dataset) -> FamilyChoice:
     """The family that suits the labels, and why."""
     labels, counts = np.unique(dataset.y, return_counts=True)
     if len(labels) <= 2:
-        return "logistic", "the target has two labels"
-    if labels.dtype.kind not in "biuf":
-        return "softmax", f"the target has {len(labels)} text labels"
-    if len(labels) <= _FEW_CLASSES and (labels % 1 == 0).all() and np.median(counts) >= 3:
-        return "softmax", f"the target has only {len(labels)} values, all whole numbers"
-    return "ridge", f"the target is a number with {len(labels):,} different values"
+        return FamilyChoice("logistic", "the target has two labels")
+    if labels.dtype.kind not in NUMBER_KINDS:
+        return FamilyChoice("softmax", f"the target has {len(labels)} text labels")
+    whole = (labels % 1 == 0).all()
+    repeated = np.median(counts) >= 3
+    if len(labels) <= _FEW_CLASSES and whole and repeated:
+        return FamilyChoice("softmax", f"the target has only {len(labels)} values, all whole numbers")
+    return FamilyChoice("ridge", f"the target is a number with {len(labels):,} different values")
+
+
+def has_class_labels(dataset: Dataset) -> bool:
+    """Whether the target looks like classes, and not like a quantity."""
+    return choose_family(dataset).family != "ridge"
 
 
 def require_family(family: str | None) -> Target:
+    """How the family reads its target. Refuses a family whose loss is not a mean over rows."""
     if family in TARGETS:
         return TARGETS[family]
     if family in FAMILIES:
@@ -51,49 +77,59 @@ def require_family(family: str | None) -> Target:
     raise unknown("family", family, TARGETS)
 
 
-def defaults(family: str) -> dict[str, Any]:
-    """The family's own settings that are numbers."""
-    parameters = inspect.signature(FAMILIES[family]).parameters
-    return {name: each.default for name, each in parameters.items() if isinstance(each.default, int | float)}
+def defaults(family: str) -> dict[str, float]:
+    """The defaults of the family's numeric settings."""
+    parameters = inspect.signature(FAMILIES[family]).parameters.values()
+    return {each.name: each.default for each in parameters if isinstance(each.default, int | float)}
 
 
-def shuffled_rows(dataset: Dataset, share: float, stratify: bool, seed: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Training and held-out rows. When stratified, both have every class, and so has any prefix that can."""
+def shuffled_rows(dataset: Dataset, share: float, stratify: bool, seed: Sequence[int]) -> SplitRows:
+    """Holds out a random `share` of the rows.
+
+    When stratified, both parts have every class. The training rows then interleave the classes, so that the first
+    few of them are a stratified sample too.
+    """
     generator = np.random.default_rng(seed)
-    groups = dataset.classes()[0] if stratify else np.zeros(len(dataset.y), int)
-    train, keys, held = [], [], []
+    groups = np.zeros(len(dataset.y), int)
+    if stratify:
+        groups, _ = dataset.classes()
+    train, held = [], []
+    places = []  # How far through its own class each training row is, from 0 to 1.
     for group in range(groups.max() + 1):
         rows = generator.permutation(np.flatnonzero(groups == group))
         if len(rows) < 2:
-            what = f"row with the label {shown(dataset.y[rows[0]])}" if stratify else "row"
+            what = "row"
+            if stratify:
+                what += f" with the label {shown(dataset.y[rows[0]])}"
             raise InputError(
                 f"{dataset.name} has only one {what}, which cannot be both trained on and held out. "
                 "Add rows, remove that one, or choose another target or family."
             )
-        count = min(max(round(share * len(rows)), 1), len(rows) - 1)
-        held.append(rows[:count])
-        train.append(rows[count:])
-        keys.append(np.arange(len(rows) - count) / (len(rows) - count))
-    return np.concatenate(train)[np.argsort(np.concatenate(keys), kind="stable")], np.concatenate(held)
+        held_count = max(round(share * len(rows)), 1)
+        held_count = min(held_count, len(rows) - 1)
+        train_count = len(rows) - held_count
+        held.append(rows[:held_count])
+        train.append(rows[held_count:])
+        places.append(np.arange(train_count) / train_count)
+    interleaved = np.argsort(np.concatenate(places), kind="stable")
+    return SplitRows(np.concatenate(train)[interleaved], np.concatenate(held))
 
 
-def take(
-    dataset: Dataset, train: np.ndarray, held: np.ndarray, standardize: bool, intercept: bool
-) -> tuple[Dataset, Dataset]:
-    """The two parts, with the training part's mean and deviation used for both."""
+def take(dataset: Dataset, rows: SplitRows, standardize: bool, intercept: bool) -> tuple[Dataset, Dataset]:
+    """The training and held-out parts. Both are standardised with the training part's mean and deviation."""
     X = dataset.X
     if standardize:
-        if not isinstance(X, np.ndarray):
-            remedy = "Centring makes sparse data dense, so leave standardize off."
-            require_memory(32 * X.shape[0] * X.shape[1], f"Standardizing {dataset.name}", remedy)
-            X = X.toarray()
-        X = X - X[train[0]]  # A constant column is then exactly zero, where its mean would leave rounding.
-        deviation = X[train].std(axis=0)
-        X = (X - X[train].mean(axis=0)) / np.where(deviation > 0, deviation, 1.0)
-    first, second = (
-        load_dataset(Dataset(X[rows], dataset.y[rows], dataset.name), intercept=intercept) for rows in (train, held)
-    )
-    return first, second
+        X = densified(X, dataset.name, "Centring makes sparse data dense, so leave standardize off.")
+        # Subtracting a row first makes a constant column exactly zero. Subtracting its mean would leave rounding error.
+        X = X - X[rows.train[0]]
+        mean = X[rows.train].mean(axis=0)
+        deviation = X[rows.train].std(axis=0)
+        X = (X - mean) / np.where(deviation > 0, deviation, 1.0)
+
+    def part(chosen: Int[np.ndarray, " rows"]) -> Dataset:
+        return load_dataset(Dataset(X[chosen], dataset.y[chosen], dataset.name), intercept=intercept)
+
+    return part(rows.train), part(rows.held)
 
 
 @validated
@@ -106,17 +142,34 @@ def split(
     intercept: bool = False,
     seed: Seed = 0,
 ) -> tuple[Dataset, Dataset]:
-    """A random training part and a held-out part, standardised with the statistics of the training part alone.
+    """Splits data at random into a training part and a held-out part.
 
-    By default the split is stratified if the target looks like class labels.
+    Args:
+        data: Anything that `load_dataset` reads.
+        held_out: The share of the rows that is held out.
+        stratify: Whether each class is split in proportion. By default it is, if the target looks like class labels.
+        standardize: Scales both parts with the mean and deviation of the training part alone.
+        intercept: Appends a column of ones.
+        seed: Picks the split.
+
+    Example:
+        >>> import gdbench as gb
+        >>> train, test = gb.learning.split({"rows": 20, "features": 3, "task": "regression"}, held_out=0.25)
+        >>> train.X.shape, test.X.shape
+        ((15, 3), (5, 3))
     """
     dataset = load_dataset(data)
-    stratify = choose_family(dataset)[0] != "ridge" if stratify is None else stratify
-    return take(dataset, *shuffled_rows(dataset, held_out, stratify, [seed, 0]), standardize, intercept)
+    if stratify is None:
+        stratify = has_class_labels(dataset)
+    rows = shuffled_rows(dataset, held_out, stratify, [seed, 0])
+    return take(dataset, rows, standardize, intercept)
 
 
-def family_loss_on(problem: Problem, held_out: Any) -> tuple[Callable[..., Any], terms.Examples]:
-    """The loss of a family's problem, and its data on other rows. Building the family again would solve it too."""
+def family_loss_on(problem: Problem, held_out: Any) -> tuple[Callable[..., Any], losses.Examples]:
+    """The loss of a family's problem, and the held-out rows in the form that this loss takes.
+
+    Building the family again on those rows would give both, but would also solve for their minimiser.
+    """
     target = require_family(problem.family)
     if problem.parameters.get("standardize"):
         raise InputError(
@@ -127,14 +180,23 @@ def family_loss_on(problem: Problem, held_out: Any) -> tuple[Callable[..., Any],
         raise InputError(f"held_out must be (X, y) or a Dataset, not {type(held_out).__name__}.")
     X, dataset = read(held_out, {"intercept": problem.parameters.get("intercept", False)})
     loss, data = problem.loss, problem.data
-    if problem.family == "ridge":  # Its own loss may be a quadratic form, from which the rows are gone.
+    if problem.family == "ridge":  # Its own loss may be a precomputed quadratic form, which has no rows to replace.
         l2 = problem.parameters.get("l2", defaults("ridge")["l2"])
-        loss, data = terms.SQUARE.loss, terms.Examples(np.empty((0, problem.dim)), np.empty(0), l2)
+        loss = losses.SQUARE.loss
+        data = losses.Examples(np.empty((0, problem.dim)), np.empty(0), l2)
     if problem.parameters.get("task") == "regression":
         y = dataset.numeric_target()[:, None]
+    elif target == "signs":
+        y = dataset.signs()
+    elif target == "classes":
+        y = one_hot(dataset)
     else:
-        y = {"signs": Dataset.signs, "classes": one_hot, "numbers": Dataset.numeric_target}[target](dataset)
-    for what, held, trained in (("features", X, data.X), ("classes", y, data.y)):
-        if held.shape[1:] != trained.shape[1:]:
-            raise InputError(f"held_out has {held.shape[1]} {what}, and the problem has {trained.shape[1]}.")
+        y = dataset.numeric_target()
+    _require_same_width("features", X.shape, data.X.shape)
+    _require_same_width("classes", y.shape, data.y.shape)
     return loss, data._replace(X=as_operator(X), y=y)
+
+
+def _require_same_width(what: str, held: tuple[int, ...], trained: tuple[int, ...]) -> None:
+    if held[1:] != trained[1:]:
+        raise InputError(f"held_out has {held[1]} {what}, and the problem has {trained[1]}.")

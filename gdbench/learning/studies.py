@@ -8,14 +8,16 @@ from typing import Any, Unpack
 import numpy as np
 import pandas as pd
 
+from gdbench._core.outcomes import SOUND, Status
 from gdbench._report.text import counted
 from gdbench._runner.api import Steps
 from gdbench._support.validation import NonNegative, Seed, validated
 from gdbench.data import DataOptions, load_dataset
 from gdbench.errors import InputError, printable_lines
-from gdbench.learning.curves import Model, Repeats, curves_of
+from gdbench.learning.curves import Model, Repeats, curves_of, mean_curves
 from gdbench.learning.decomposition import Decomposition, decompose
 from gdbench.learning.samples import Share, choose_family, defaults
+from gdbench.learning.theory.evidence import CAUGHT, NOT_CAUGHT, Finding
 from gdbench.learning.theory.tour import Tour, tour
 
 METHODS = ("gd", "optax.lbfgs")
@@ -23,7 +25,16 @@ METHODS = ("gd", "optax.lbfgs")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Study:
-    """`why` says how the family was chosen. `tour` is None for a study of your own data."""
+    """What `study` found. See there for an example.
+
+    Args:
+        model: The data, the family, and how the rows were split and prepared.
+        why: How the family was chosen.
+        decomposition: The three errors along each run.
+        curves: The table of `learning_curves`.
+        curve_failures: The first failure in any runs that the curves needed.
+        tour: The experiments on the theorems. None for a study of your own data.
+    """
 
     model: Model
     why: str
@@ -34,93 +45,131 @@ class Study:
 
     @property
     def family(self) -> str:
+        """The name of the family that was fitted."""
         return self.model.family
 
     @property
     def checks(self) -> pd.DataFrame:
         """A row per comparison of a bound with an experiment. `wrong` marks bounds that are false on purpose."""
         columns = ["claim", "x", "observed", "bound", "verdict", "wrong", "failures", "trials"]
-        return self.tour.checks[columns] if self.tour else pd.DataFrame(columns=columns)
+        if self.tour is None:
+            return pd.DataFrame(columns=columns)
+        return self.tour.checks[columns]
 
     def failures(self) -> list[str]:
         """A line for each true bound that was contradicted, each violated guarantee and each crash."""
-        parts = [self.decomposition, *([self.tour.population, self.tour.network] if self.tour else [])]
-        return [
-            *(line for part in parts for line in part.results.failures()),
-            *self.curve_failures,
-            *(
-                f"{row.claim} is contradicted at {row.x:g}: {row.observed:.3g} against a bound of {row.bound:.3g}"
-                for row in self.checks.itertuples()
-                if row.verdict == "contradicted" and not row.wrong
-            ),
-        ]
+        lines = list(self.decomposition.results.failures())
+        if self.tour:
+            lines += self.tour.population.results.failures()
+            lines += self.tour.network.results.failures()
+        lines += self.curve_failures
+        for row in self.checks.itertuples():
+            if row.verdict == Finding.CONTRADICTED and not row.wrong:
+                lines.append(
+                    f"{row.claim} is contradicted at {row.x:g}: {row.observed:.3g} against a bound of {row.bound:.3g}"
+                )
+        return lines
 
     @property
     def ok(self) -> bool:
+        """Whether there are no `failures`."""
         return not self.failures()
 
     @property
     def setting(self) -> str:
         """The data, the split and the model, in words."""
-        model, (train, held) = self.model, self.model.rows()
-        prepared = ["standardised on the training rows"] * model.standardize + ["with an intercept"] * model.intercept
-        settings = ", ".join(f"{key} = {value:g}" for key, value in (defaults(model.family) | model.settings).items())
+        model = self.model
+        rows = model.rows()
+        features = counted(model.dataset.X.shape[1], "feature")
+        preparations = []
+        if model.standardize:
+            preparations.append("standardised on the training rows")
+        if model.intercept:
+            preparations.append("with an intercept")
+        prepared = ", ".join(preparations) or "used as they come"
+        family = model.family
+        settings = defaults(model.family) | model.settings
+        if settings:
+            values = ", ".join(f"{key} = {value:g}" for key, value in settings.items())
+            family += f" ({values})"
         return (
-            f"{model.dataset.name}: {len(train):,} training rows and {len(held):,} held out, of "
-            f"{counted(model.dataset.X.shape[1], 'feature')}, {', '.join(prepared) or 'used as they come'}. "
-            f"The family is {model.family}{f' ({settings})' if settings else ''}, {self.why}."
+            f"{model.dataset.name}: {len(rows.train):,} training rows and {len(rows.held):,} held out, of "
+            f"{features}, {prepared}. The family is {family}, {self.why}."
         )
 
     def advice(self) -> list[str]:
-        """When more steps stop helping each method."""
-        lines, doubt = [], "" if self.decomposition.certified else " at the earliest"
+        """A line for each method on when more steps stop helping it."""
+        lines = []
         for row in self.decomposition.runs.itertuples():
             if pd.notna(row.enough):
-                lines.append(
-                    f"{row.method}: from step {row.enough:,} on{doubt}, optimization error is below statistical error."
-                )
-            elif row.status in ("budget", "converged"):
-                remedy = "Take more steps" if row.status == "budget" else "The run met its tolerance first"
-                remedy += "" if self.model.standardize else "; standardize may help"
-                lines.append(
-                    f"{row.method}: after {counted(row.steps, 'step')}, optimization error is still the larger. "
-                    f"{remedy}."
-                )
+                when = f"from step {row.enough:,} on"
+                if not self.decomposition.certified:
+                    when += " at the earliest"
+                lines.append(f"{row.method}: {when}, optimization error is below statistical error.")
+            elif row.status in SOUND:
+                when = f"after {counted(row.steps, 'step')}"
+                remedy = self._remedy(row.status)
+                lines.append(f"{row.method}: {when}, optimization error is still the larger. {remedy}.")
         return lines
+
+    def _remedy(self, status: str) -> str:
+        remedy = "Take more steps"
+        if status == Status.CONVERGED:
+            remedy = "The run met its tolerance first"
+        if not self.model.standardize:
+            remedy += "; standardize may help"
+        return remedy
 
     def verdicts(self) -> pd.DataFrame:
         """`checks`, summed up by claim."""
-        claims = self.checks.groupby(["claim", "wrong"], sort=False)
+        checks = self.checks
+        checks = checks.assign(
+            held=checks["verdict"] == Finding.HELD,
+            contradicted=checks["verdict"] == Finding.CONTRADICTED,
+        )
+        claims = checks.groupby(["claim", "wrong"], sort=False)
         table = claims.agg(
             comparisons=("verdict", "size"),
             trials=("trials", "min"),
-            held=("verdict", lambda each: (each == "held").sum()),
-            contradicted=("verdict", lambda each: (each == "contradicted").sum()),
+            held=("held", "any"),
+            contradicted=("contradicted", "any"),
         ).reset_index()
-        verdict = np.where(
-            table["wrong"],
-            np.where(table["contradicted"] > 0, "wrong on purpose: caught", "wrong on purpose: not caught"),
-            np.select([table["contradicted"] > 0, table["held"] > 0], ["contradicted", "held"], "vacuous"),
-        )
-        return table.astype({"trials": "Int64"}).assign(verdict=verdict)[["claim", "comparisons", "trials", "verdict"]]
+        if_wrong = np.where(table["contradicted"], CAUGHT, NOT_CAUGHT)
+        if_true = np.where(table["held"], Finding.HELD.value, Finding.VACUOUS.value)
+        if_true = np.where(table["contradicted"], Finding.CONTRADICTED.value, if_true)
+        table = table.astype({"trials": "Int64"})
+        table["verdict"] = np.where(table["wrong"], if_wrong, if_true)
+        return table[["claim", "comparisons", "trials", "verdict"]]
 
     def report(self, path: str | os.PathLike[str] = "report.html") -> Path:
-        """Writes one HTML file that works offline."""
-        from gdbench.learning.page import write_report
+        """Writes one HTML file that works offline, and returns its path."""
+        from gdbench.learning.page import Contents, write_report
 
-        return write_report(self, Path(path))
+        contents = Contents(
+            data_name=self.model.dataset.name,
+            family=self.family,
+            setting=self.setting,
+            advice=self.advice(),
+            failures=self.failures(),
+            decomposition=self.decomposition,
+            curves=self.curves,
+            tour=self.tour,
+            verdicts=self.verdicts(),
+        )
+        return write_report(contents, Path(path))
 
     def __repr__(self) -> str:
-        means = self.curves.groupby("rows")[["total", "approximation", "generalization"]].mean().reset_index()
         parts = [self.setting, repr(self.decomposition), "\n".join(self.advice())]
-        if not means.empty:
-            where = "training minimiser" if self.curves["certified"].all() else "lowest training loss found"
-            table = means.to_string(index=False, float_format="{:.4g}".format)
+        if not self.curves.empty:
+            where = "training minimiser"
+            if not self.curves["certified"].all():
+                where = "lowest training loss found"
+            table = mean_curves(self.curves).to_string(index=False, float_format="{:.4g}".format)
             parts.append(f"Learning curve at the {where}, as a mean over splits:\n{table}")
         if self.tour:
             parts.append(self.verdicts().drop(columns="trials").to_string(index=False))
         parts.append("\n".join(self.failures()) or "Nothing was contradicted or violated, and nothing crashed.")
-        return printable_lines("\n\n".join(filter(None, parts)))
+        return printable_lines("\n\n".join(part for part in parts if part))
 
 
 @validated
@@ -142,25 +191,44 @@ def study(
         data: Anything that `load_dataset` reads, with its options.
         family: A family on data. By default the labels decide between logistic, softmax and ridge.
         method: Anything that `gb.run` takes, or several. By default "gd" and "optax.lbfgs".
+        steps: The most steps that a run takes.
         seed: Picks the splits and the simulations.
         l2: The penalty, if not the family's default.
         held_out: The share of the rows that is held out.
         repeats: How many random splits the learning curves use.
+        reading: The options of `load_dataset`. `standardize` uses the statistics of the training rows alone.
+
+    Example:
+        >>> import gdbench as gb
+        >>> data = {"rows": 20, "features": 2, "task": "regression"}
+        >>> found = gb.learning.study(data, method="gd", steps=5, repeats=1)
+        >>> found.family, found.ok
+        ('ridge', True)
     """
-    # A model is scaled on its training rows alone, so these two are not left to the reader.
-    intercept, standardize = reading.pop("intercept", False), reading.pop("standardize", False)
-    if touring := data is None:
+    # These two are applied after the split, so that the held-out rows do not affect the scaling.
+    intercept = reading.pop("intercept", False)
+    standardize = reading.pop("standardize", False)
+    touring = data is None
+    if touring:
         if reading.get("drop") or any(reading.get(key) is not None for key in ("target", "header", "decimal")):
             raise InputError("target, drop, header and decimal say how to read a file, and no file was given.")
-        data, intercept, standardize = "sklearn:breast_cancer", True, True
+        data = "sklearn:breast_cancer"
+        intercept = standardize = True
     dataset = load_dataset(data, **reading)
     why = "as asked"
     if family is None:
         family, reason = choose_family(dataset)
         why = f"because {reason}"
-    method = METHODS if method is None else method
-    model = Model(dataset, family, {} if l2 is None else {"l2": l2}, held_out, standardize, intercept, seed)
+    if method is None:
+        method = METHODS
+    settings = {}
+    if l2 is not None:
+        settings["l2"] = l2
+    model = Model(dataset, family, settings, held_out, standardize, intercept, seed)
     problem, held = model.problem()
     decomposition = decompose(problem, method, held_out=held, steps=steps)
     curves, failures = curves_of(model, method, steps, repeats)
-    return Study(model, why, decomposition, curves, failures, tour(dataset, method, steps, seed) if touring else None)
+    experiments = None
+    if touring:
+        experiments = tour(dataset, method, steps, seed)
+    return Study(model, why, decomposition, curves, failures, experiments)

@@ -10,7 +10,7 @@ import gdbench as gb
 from gdbench import learning
 from gdbench._report.document import Figure, walk
 from gdbench.learning import page
-from gdbench.learning.theory import bounds, experiments
+from gdbench.learning.theory import bounds, evidence, experiments
 
 GENERATOR = np.random.default_rng(0)
 X = GENERATOR.standard_normal((60, 3))
@@ -62,7 +62,7 @@ def test_a_broken_formula_fails_the_study(study, monkeypatch):
     right = bounds.vc_gap
     monkeypatch.setattr(bounds, "vc_gap", lambda **given: right(**given) / 4)
     rows = experiments.intervals(X[:, 0], np.sign(SCORE), np.random.default_rng(0))
-    broken = replace(study, tour=replace(study.tour, checks=pd.DataFrame(rows)))
+    broken = replace(study, tour=replace(study.tour, checks=evidence.as_table(rows)))
     assert not broken.ok
     assert "VC is contradicted" in repr(broken)
 
@@ -73,12 +73,18 @@ def test_the_worst_interval_agrees_with_enumeration():
     spans = [(9, 9), *combinations_with_replacement(np.unique(x), 2)]
     worst = np.max([surplus @ (((a <= x) & (x <= b)) != (y > 0)) for a, b in spans], axis=0)
     found = experiments.intervals(x, y, np.random.default_rng(0))[0]
-    assert found["quantile"] == pytest.approx(np.quantile(worst, 0.95))
+    assert found.details["quantile"] == pytest.approx(np.quantile(worst, 0.95))
 
 
 def test_the_report_has_every_part_and_each_chart_draws(study, tmp_path, monkeypatch):
-    sections, write = [], page.write_page
-    monkeypatch.setattr(page, "write_page", lambda *given: sections.extend(given[1]) or write(*given))
+    sections = []
+    write_page = page.write_page
+
+    def recording(title, given, *rest):
+        sections.extend(given)
+        return write_page(title, given, *rest)
+
+    monkeypatch.setattr(page, "write_page", recording)
     text = study.report(tmp_path / "new" / "report.html").read_text(encoding="utf-8")
     for words in ("Learning curves", "not certified", "Barron", "Chernoff", "Shattering", "vacuous", "Structural"):
         assert words in text

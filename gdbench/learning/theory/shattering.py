@@ -5,13 +5,15 @@ from fractions import Fraction
 from typing import Literal
 
 import numpy as np
+from jaxtyping import Float
 
 from gdbench._support.validation import validated
 from gdbench.errors import InputError
 from gdbench.learning.theory.bounds import Array, exact
 
 _MAX_EXACT = 64
-# A thinner direction than this is taken for rounding, which would otherwise separate any labelling.
+# Singular values below this share of the largest count as zero. Otherwise rounding error in points on a line
+# would separate any labelling of them.
 _FLAT = 1e-12
 
 
@@ -26,7 +28,7 @@ class Shattering:
         return self.shattered
 
 
-def _rows(points: np.ndarray) -> np.ndarray:
+def _rows(points: Float[np.ndarray, "points ..."]) -> Float[np.ndarray, "points dim"]:
     if points.ndim not in (1, 2):
         raise InputError(f"points must be numbers, or rows of numbers, and their shape is {points.shape}.")
     return points.reshape(len(points), -1)
@@ -34,66 +36,107 @@ def _rows(points: np.ndarray) -> np.ndarray:
 
 @validated
 def separate(points: Array, labels: Array) -> np.ndarray | None:
-    """Weights, then a bias, with label·(w·x + b) ≥ 1 at every point; None if that linear programme has none."""
+    """An affine classifier with label·(w·x + b) ≥ 1 at every point, as the vector (w, b). None if there is none.
+
+    It solves a linear programme in floats.
+
+    Args:
+        points: A row per point, or a number per point.
+        labels: −1 or +1 for each point.
+
+    Example:
+        >>> import gdbench as gb
+        >>> gb.learning.separate([0, 1], [-1, 1]).shape
+        (2,)
+        >>> gb.learning.separate([0, 1, 2], [1, -1, 1]) is None
+        True
+    """
     from scipy.linalg import orth
     from scipy.optimize import linprog
 
     points = _rows(points)
     if labels.shape != (len(points),) or not np.isin(labels, (-1, 1)).all():
         raise InputError(f"labels must be −1 or +1, one for each of the {len(points)} points.")
-    # An orthonormal basis keeps the solver's absolute tolerances apart from the data's position and units.
-    centre, scale = points[0], np.ptp(points, axis=0)
+    # The solver's tolerances are absolute. An orthonormal basis makes them independent of the data's place and units.
+    centre = points[0]
+    scale = np.ptp(points, axis=0)
     scale[scale == 0] = 1
     lifted = np.c_[(points - centre) / scale, np.ones(len(points))]
     basis = orth(lifted, _FLAT)
-    found = linprog(np.zeros(basis.shape[1]), -labels[:, None] * basis, -np.ones(len(points)), bounds=(None, None))
+    no_objective = np.zeros(basis.shape[1])
+    found = linprog(no_objective, A_ub=-labels[:, None] * basis, b_ub=-np.ones(len(points)), bounds=(None, None))
     if not found.success:
         return None
     solution = np.linalg.lstsq(lifted, basis @ found.x, _FLAT)[0]
     weights = solution[:-1] / scale
-    return np.r_[weights, solution[-1] - weights @ centre]
+    bias = solution[-1] - weights @ centre
+    return np.r_[weights, bias]
 
 
 @validated
 def shatter(points: Array, kind: Literal["affine", "linear", "threshold", "interval"] = "affine") -> Shattering:
     """Decides, with no rounding, whether the class shatters the points. Coordinates are read as decimals.
 
-    The classes label +1 where w·x + b > 0, where w·x > 0, where x ≥ t, and where a ≤ x ≤ b.
+    Args:
+        points: A row per point, or a number per point.
+        kind: The class, by where it labels +1: "affine" where w·x + b > 0, "linear" where w·x > 0,
+            "threshold" where x ≥ t, and "interval" where a ≤ x ≤ b.
+
+    Example:
+        >>> import gdbench as gb
+        >>> bool(gb.learning.shatter([[0, 0], [1, 0], [0, 1]]))
+        True
+        >>> gb.learning.shatter([1, 2, 3], "interval")
+        Shattering(shattered=False, witness=(1, -1, 1))
     """
     points = _rows(points)
-    if kind in ("affine", "linear"):
-        positive = _radon(np.c_[points, np.ones(len(points))] if kind == "affine" else points)
+    # The points that are labelled +1 in a labelling that the class cannot give. Empty if it gives them all.
+    if kind == "affine":
+        positive = _radon(np.c_[points, np.ones(len(points))])
+    elif kind == "linear":
+        positive = _radon(points)
     elif points.shape[1] > 1:
         raise InputError(f"A {kind} classifies numbers, and the points have {points.shape[1]} coordinates.")
     else:
-        order = np.argsort(points[:, 0]).tolist()
-        if kind == "interval" and len(order) > 2:
-            positive = [order[0], order[2]]
-        elif len(order) > 1 and (kind == "threshold" or points[0] == points[1]):
-            positive = order[:1]
-        else:
-            positive = []
+        positive = _impossible_on_a_line(points[:, 0], kind)
+    if not positive:
+        return Shattering(shattered=True, witness=None)
     witness = tuple(1 if i in positive else -1 for i in range(len(points)))
-    return Shattering(not positive, witness if positive else None)
+    return Shattering(shattered=False, witness=witness)
 
 
-def _radon(vectors: np.ndarray) -> list[int]:
+def _impossible_on_a_line(x: Float[np.ndarray, " points"], kind: str) -> list[int]:
+    """Points that no threshold, or no interval, labels +1 without another. Empty if there are none."""
+    order = np.argsort(x).tolist()
+    if kind == "interval" and len(order) > 2:
+        return [order[0], order[2]]
+    if len(order) > 1 and (kind == "threshold" or x[0] == x[1]):
+        return [order[0]]
+    return []
+
+
+def _radon(vectors: Float[np.ndarray, "points dim"]) -> list[int]:
     """The points with λ > 0 in some exact dependency Σ λ·a = 0; none if there is no dependency.
 
     By Farkas' lemma, the linear programme of a labelling is infeasible just when a dependency has those signs.
     So one elimination in rationals settles all 2^m programmes, which a solver in floats could not.
     """
     size = vectors.shape[1]
-    vectors = vectors[: size + 1]
+    vectors = vectors[: size + 1]  # So many are always dependent.
     if len(vectors) > _MAX_EXACT:
         raise InputError(f"Exact arithmetic is limited to {_MAX_EXACT} points, or to fewer dimensions than that.")
     pivots: list[tuple[int, list[Fraction]]] = []
     for index, vector in enumerate(vectors):
-        row = [*map(exact, vector), *(Fraction(i == index) for i in range(len(vectors)))]
+        # A row is a vector, followed by the weights λ that combine the original vectors into it.
+        coordinates = [exact(value) for value in vector]
+        weights = [Fraction(0)] * len(vectors)
+        weights[index] = Fraction(1)
+        row = coordinates + weights
         for column, pivot in pivots:
             factor = row[column] / pivot[column]
             row = [mine - factor * theirs for mine, theirs in zip(row, pivot, strict=True)]
-        if not any(row[:size]):
+        nonzero_columns = [j for j in range(size) if row[j]]
+        if not nonzero_columns:
             return [i for i, weight in enumerate(row[size:]) if weight > 0]
-        pivots.append((next(j for j in range(size) if row[j]), row))
+        pivots.append((nonzero_columns[0], row))
     return []

@@ -9,7 +9,7 @@ from gdbench._report.theme import BAD, COLOURS, INK
 from gdbench.learning.theory import bounds, experiments
 from gdbench.learning.theory.barron import barron_constant
 from gdbench.learning.theory.charts import BOUND, EXACT, MEASURED, Axis, Series, labellings, plot
-from gdbench.learning.theory.evidence import LEVEL
+from gdbench.learning.theory.evidence import CAUGHT, LEVEL, Finding
 from gdbench.learning.theory.experiments import COINS, DELTA, DRAWS, RESAMPLES, SVM_MARGIN, SVM_ROWS
 from gdbench.learning.theory.networks import MAX_WEIGHTS, threshold_network
 from gdbench.learning.theory.selection import Selection
@@ -25,14 +25,15 @@ def _theorem(title: str, statement: str, *blocks: Block) -> Section:
 
 
 def _against(rows: pd.DataFrame, observed: str, bound: str = "bound") -> list[Series]:
+    """The bound and the observed values as two series, with these labels."""
     return [
         Series(bound, rows["x"], rows["bound"], "dashed", BOUND),
         Series(observed, rows["x"], rows["observed"], "joined", MEASURED),
     ]
 
 
-def _approximation(tour: Tour) -> Section:
-    x, relu = np.linspace(0, 1, 1001), tour.rows("ReLU network")
+def _threshold_networks(tour: Tour) -> Section:
+    x = np.linspace(0, 1, 1001)
     network = threshold_network(experiments.wave, lipschitz=experiments.WAVE_LIPSCHITZ, epsilon=0.2)
     staircase = plot(
         f"{network.units} threshold units",
@@ -48,6 +49,16 @@ def _approximation(tour: Tour) -> Section:
         Axis("largest error", "log"),
         _against(tour.rows("threshold network"), "measured", "bound ε"),
     )
+    return _theorem(
+        "One dimension",
+        "If g is ρ-Lipschitz on [0, 1], one hidden layer of ⌈ρ/ε⌉ threshold units is always within ε of it.",
+        staircase,
+        errors,
+    )
+
+
+def _relu_networks(tour: Tour) -> Section:
+    relu = tour.rows("ReLU network")
     sizes = plot(
         "Size of the ReLU network",
         "A straight line on this scale is exponential growth. The built network is the smaller because its cells "
@@ -67,13 +78,45 @@ def _approximation(tour: Tour) -> Section:
         Axis("L1 error"),
         _against(relu, "measured", "bound 2ε"),
     )
-    cases, rates, slopes = tour.rows("Barron").groupby("case", sort=False), [], []
+    return _theorem(
+        "The curse of dimension",
+        "If ‖x − y‖∞ ≤ δ implies |g(x) − g(y)| ≤ ε on [0, 1]ᵈ, two hidden layers of ReLUs reach an L1 error "
+        "of 2ε, with one soft indicator for each cell of a grid.",
+        sizes,
+        cube,
+    )
+
+
+def _gaussian_constants() -> pd.DataFrame:
+    """Barron's constant of the Gaussian by dimension, and the units that each construction needs."""
+    rows = []
+    for d in (1, 2, 3, 10, 100):
+        constant = bounds.barron_gaussian(dimension=d)
+        numerical = None
+        if d <= 3:
+            numerical = f"{barron_constant(experiments.gaussian, dimension=d):.5f}"
+        rows.append(
+            {
+                "d": d,
+                "C, closed form": f"{constant:.5f}",
+                "C, numerical": numerical,
+                "sigmoids": bounds.barron_units(constant=constant, error=0.01),
+                "grid ReLUs": float(bounds.relu_units(dimension=d, delta=0.1)),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def _barron(tour: Tour) -> Section:
+    cases = tour.rows("Barron").groupby("case", sort=False)
+    rates, slopes = [], []
     for (case, rows), colour in zip(cases, COLOURS, strict=False):
         rates += [
             Series(case, rows["x"], rows["observed"], "joined", colour),
             Series("", rows["x"], rows["bound"], "dashed", colour),
         ]
-        slopes.append(f"{np.polyfit(np.log(rows['x']), np.log(rows['observed']), 1)[0]:.2f}".replace("-", "−"))
+        slope, _ = np.polyfit(np.log(rows["x"]), np.log(rows["observed"]), 1)
+        slopes.append(f"{slope:.2f}".replace("-", "−"))
     sigmoid = plot(
         "Error of sampled sigmoid networks",
         f"Each solid line should lie below its dashed bound, with slope −1. The slopes are {', '.join(slopes)}. "
@@ -82,42 +125,18 @@ def _approximation(tour: Tour) -> Section:
         Axis("mean squared error on the unit ball", "log"),
         rates,
     )
-    constants = [
-        {
-            "d": d,
-            "C, closed form": f"{(constant := bounds.barron_gaussian(dimension=d)):.5f}",
-            "C, numerical": f"{barron_constant(experiments.gaussian, dimension=d):.5f}" if d <= 3 else None,
-            "sigmoids": bounds.barron_units(constant=constant, error=0.01),
-            "grid ReLUs": float(bounds.relu_units(dimension=d, delta=0.1)),
-        }
-        for d in (1, 2, 3, 10, 100)
-    ]
     caption = "Sigmoid units for a squared error of 0.01 grow like d. Units for a grid of side 0.1 grow like 10ᵈ."
-    return Section(
-        "Approximation",
-        [
-            _theorem(
-                "One dimension",
-                "If g is ρ-Lipschitz on [0, 1], one hidden layer of ⌈ρ/ε⌉ threshold units is always within ε of it.",
-                staircase,
-                errors,
-            ),
-            _theorem(
-                "The curse of dimension",
-                "If ‖x − y‖∞ ≤ δ implies |g(x) − g(y)| ≤ ε on [0, 1]ᵈ, two hidden layers of ReLUs reach an L1 error "
-                "of 2ε, with one soft indicator for each cell of a grid.",
-                sizes,
-                cube,
-            ),
-            _theorem(
-                "Barron's theorem",
-                "Let C = (2π)⁻ᵈ ∫ ‖w‖ |f̂(w)| dw. On a ball of radius r, n sigmoid units and a bias reach a mean "
-                "squared error of (2rC)²/n, in any dimension. The proof draws the units at random, and so do we.",
-                sigmoid,
-                Table("barron", "The Gaussian exp(−‖x‖²/2)", caption, pd.DataFrame(constants)),
-            ),
-        ],
+    return _theorem(
+        "Barron's theorem",
+        "Let C = (2π)⁻ᵈ ∫ ‖w‖ |f̂(w)| dw. On a ball of radius r, n sigmoid units and a bias reach a mean "
+        "squared error of (2rC)²/n, in any dimension. The proof draws the units at random, and so do we.",
+        sigmoid,
+        Table("barron", "The Gaussian exp(−‖x‖²/2)", caption, _gaussian_constants()),
     )
+
+
+def _approximation(tour: Tour) -> Section:
+    return Section("Approximation", [_threshold_networks(tour), _relu_networks(tour), _barron(tour)])
 
 
 def _concentration(tour: Tour) -> Section:
@@ -177,7 +196,7 @@ def _concentration(tour: Tour) -> Section:
         ),
     ]
     words = f"Dashed lines are bounds, solid lines are exact, and each dot is {DRAWS:,} simulated draws."
-    return Section("Concentration", [Paragraph(words), *(Row(figures[i : i + 2]) for i in range(0, 6, 2))])
+    return Section("Concentration", [Paragraph(words), Row(figures[:2]), Row(figures[2:4]), Row(figures[4:])])
 
 
 def _resampled(tour: Tour, claim: str, title: str, caption: str, y: str, *more: Series) -> Figure:
@@ -190,8 +209,11 @@ def _resampled(tour: Tour, claim: str, title: str, caption: str, y: str, *more: 
 
 
 def _failed(rows: pd.DataFrame, what: str = "The true bound") -> str:
-    most = "at most " if len(rows) > 1 and rows["failures"].any() else ""
-    return f"{what} failed in {most}{rows['failures'].max():.0f} of {RESAMPLES:,} resamples; δ allows {DELTA:.0%}."
+    """A sentence on how many resamples broke the bound, at the worst sample size."""
+    count = f"{rows['failures'].max():.0f}"
+    if len(rows) > 1 and rows["failures"].any():
+        count = f"at most {count}"
+    return f"{what} failed in {count} of {RESAMPLES:,} resamples; δ allows {DELTA:.0%}."
 
 
 def _finite(tour: Tour) -> Section:
@@ -221,7 +243,7 @@ def _finite(tour: Tour) -> Section:
     )
 
 
-def _vc(tour: Tour) -> list[Section]:
+def _shattering() -> Section:
     sets = {
         "Three points": [[0.2, 0.25], [0.8, 0.3], [0.45, 0.8]],
         "Three on a line": [[0.2, 0.2], [0.5, 0.5], [0.8, 0.8]],
@@ -229,11 +251,28 @@ def _vc(tour: Tour) -> list[Section]:
     }
     figures = []
     for title, points in sets.items():
-        witness = " ".join("+" if label > 0 else "−" for label in shatter(points).witness or ())
-        caption = (
-            f"Not shattered: no line gives {witness}, in red." if witness else "Shattered: each labelling has a line."
-        )
+        witness = shatter(points).witness
+        if witness is None:
+            caption = "Shattered: each labelling has a line."
+        else:
+            signs = " ".join("+" if label > 0 else "−" for label in witness)
+            caption = f"Not shattered: no line gives {signs}, in red."
         figures.append(labellings(title, caption, np.array(points)))
+    return Section(
+        "Shattering",
+        [
+            Paragraph(
+                "A class shatters a set if it gives it every labelling, and its VC dimension d is the "
+                "size of the largest such set. Each panel is one labelling and one linear programme. "
+                "Lines in the plane have d = 3."
+            ),
+            Row(figures[:2]),
+            figures[2],
+        ],
+    )
+
+
+def _vc(tour: Tour) -> Section:
     classes = {
         "thresholds": bounds.vc_dimension("threshold"),
         "intervals": bounds.vc_dimension("interval"),
@@ -242,46 +281,36 @@ def _vc(tour: Tour) -> list[Section]:
         "Gaussian kernel": bounds.vc_dimension("gaussian_kernel"),
         "nearest neighbour": bounds.vc_dimension("nearest_neighbour"),
     }
-    gaps = [
-        {"class": name, "d": d}
-        | {f"m = {m:,}": _worded(bounds.vc_gap(dimension=d, m=m, delta=DELTA)) for m in (500, 50_000)}
-        for name, d in classes.items()
-    ]
-    return [
-        Section(
-            "Shattering",
-            [
-                Paragraph(
-                    "A class shatters a set if it gives it every labelling, and its VC dimension d is the "
-                    "size of the largest such set. Each panel is one labelling and one linear programme. "
-                    "Lines in the plane have d = 3."
-                ),
-                Row(figures[:2]),
-                figures[2],
-            ],
+    gaps = []
+    for name, d in classes.items():
+        row = {"class": name, "d": d}
+        for m in (500, 50_000):
+            row[f"m = {m:,}"] = _worded(bounds.vc_gap(dimension=d, m=m, delta=DELTA))
+        gaps.append(row)
+    return _theorem(
+        "The VC bound",
+        "With probability 1 − δ, every classifier has risk ≤ empirical risk + √((d (ln(2m/d) + 1) + ln(4/δ))/m). "
+        "That is Vapnik's constant; the usual symmetrisation proof gives √8 times as much.",
+        _resampled(
+            tour,
+            "VC",
+            "The worst interval",
+            "Every interval of the first feature is searched, so d = 2.",
+            "largest risk − empirical risk",
         ),
-        _theorem(
-            "The VC bound",
-            "With probability 1 − δ, every classifier has risk ≤ empirical risk + √((d (ln(2m/d) + 1) + ln(4/δ))/m). "
-            "That is Vapnik's constant; the usual symmetrisation proof gives √8 times as much.",
-            _resampled(
-                tour,
-                "VC",
-                "The worst interval",
-                "Every interval of the first feature is searched, so d = 2.",
-                "largest risk − empirical risk",
-            ),
-            Table("vc", "The VC gap", "It is vacuous when m < d, and so whenever d is infinite.", pd.DataFrame(gaps)),
-        ),
-    ]
+        Table("vc", "The VC gap", "It is vacuous when m < d, and so whenever d is infinite.", pd.DataFrame(gaps)),
+    )
 
 
 def _worded(bound: float) -> str:
-    return "vacuous" if bound == bounds.VACUOUS else number(bound)
+    if bound == bounds.VACUOUS:
+        return "vacuous"
+    return number(bound)
 
 
 def _machines(tour: Tour) -> Section:
-    rows, margin = tour.rows("leave-one-out"), tour.rows("margin")
+    rows = tour.rows("leave-one-out")
+    margin = tour.rows("margin")
     table = {
         "kernel": rows["case"].replace({"poly": "cubic", "rbf": "Gaussian"}),
         "training error": rows["training_error"],
@@ -309,7 +338,9 @@ def _machines(tour: Tour) -> Section:
 
 
 def _degrees(title: str, selection: Selection) -> Figure:
-    table, chosen, validated = selection.table, selection.chosen, selection.cross_validated
+    table = selection.table
+    chosen = selection.chosen
+    validated = selection.cross_validated
     return plot(
         title,
         f"Rings mark the choices. The bound picks degree {chosen}, with test error {number(table['test'][chosen])}, "
@@ -321,13 +352,13 @@ def _degrees(title: str, selection: Selection) -> Figure:
             Series("training error", table.index, table["training"], "line", EXACT),
             Series("cross-validation", table.index, table["cross_validation"], "line", COLOURS[1]),
             Series("test error", table.index, table["test"], "joined", MEASURED),
-            Series("", chosen, table["bound"][chosen], "ring", BOUND),
-            Series("", validated, table["cross_validation"][validated], "ring", COLOURS[1]),
+            Series("", table.index[chosen], table["bound"][chosen], "ring", BOUND),
+            Series("", table.index[validated], table["cross_validation"][validated], "ring", COLOURS[1]),
         ],
     )
 
 
-def sections(tour: Tour, verdicts: pd.DataFrame) -> list[Section]:
+def _generalization(tour: Tour) -> Section:
     populations = Paragraph(
         "These bounds need independent draws, a loss in [0, 1], and a class fixed before the data is seen. The breast "
         "cancer data serves as the population: samples are drawn from it with replacement, so every true risk is "
@@ -341,7 +372,14 @@ def sections(tour: Tour, verdicts: pd.DataFrame) -> list[Section]:
         _degrees(f"A cubic with 15% wrong labels, m = {CUBIC_ROWS}", tour.cubic),
         _degrees("Iris versicolor, from petal length", tour.iris),
     )
-    tones = verdicts["verdict"].map({"held": "good", "wrong on purpose: caught": "good"}).fillna("bad")
+    return Section(
+        "Generalization", [populations, _finite(tour), _shattering(), _vc(tour), _machines(tour), structural]
+    )
+
+
+def sections(tour: Tour, verdicts: pd.DataFrame) -> list[Section]:
+    """The tour's part of the report. `verdicts` is `Study.verdicts()`."""
+    tones = verdicts["verdict"].map({Finding.HELD.value: "good", CAUGHT: "good"}).fillna("bad")
     caption = (
         "A simulation contradicts a bound only if an exact one-sided binomial test rejects it at level "
         f"{number(LEVEL)}. The two false bounds show that it can. A claim with no trials is compared directly."
@@ -349,6 +387,6 @@ def sections(tour: Tour, verdicts: pd.DataFrame) -> list[Section]:
     return [
         _approximation(tour),
         _concentration(tour),
-        Section("Generalization", [populations, _finite(tour), *_vc(tour), _machines(tour), structural]),
+        _generalization(tour),
         Section("Verdicts", [Table("verdicts", "Every claim", caption, verdicts, tones=tones.to_frame())]),
     ]
