@@ -8,7 +8,9 @@ def write(tmp_path_factory):
 
     def write(content, name="sample"):
         path = folder / name
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        if isinstance(content, str):
+            content = content.encode()
+        path.write_bytes(content)
         return path
 
     return write

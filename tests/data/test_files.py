@@ -5,6 +5,8 @@ import pytest
 from gdbench import InputError
 from gdbench.data import files, load_dataset, load_matrix
 
+pytestmark = pytest.mark.quick
+
 TEXT = "x,y\n1,a\n2,é\n"
 
 

@@ -10,6 +10,8 @@ from scipy.sparse import csr_array
 from gdbench import InputError
 from gdbench.data import load_dataset
 
+pytestmark = pytest.mark.quick
+
 CLEAN = "+1 1:0.5 3:-2\n-1 2:4\n+1\n"
 FORMS = {
     "clean": CLEAN,
@@ -74,8 +76,15 @@ FLOATS = st.floats(allow_nan=False, allow_infinity=False)
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
 @given(st.lists(st.tuples(FLOATS, st.dictionaries(st.integers(1, 9), FLOATS, min_size=1)), min_size=1))
 def test_floats_survive_exactly(write, rows):
-    lines = [" ".join([repr(y), *(f"{j}:{x[j]!r}" for j in sorted(x))]) for y, x in rows]
+    lines = []
+    for y, x in rows:
+        pairs = [f"{j}:{x[j]!r}" for j in sorted(x)]
+        lines.append(" ".join([repr(y), *pairs]))
     data = load_dataset(write("\n".join(lines)))
     width = max(max(x) for _, x in rows)
-    assert np.array_equal(data.X.toarray(), [[x.get(j + 1, 0) for j in range(width)] for _, x in rows])
+    expected = np.zeros((len(rows), width))
+    for i, (_, x) in enumerate(rows):
+        for j, value in x.items():
+            expected[i, j - 1] = value
+    assert np.array_equal(data.X.toarray(), expected)
     assert data.y.tolist() == [y for y, _ in rows]

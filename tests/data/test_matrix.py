@@ -10,6 +10,8 @@ from scipy import io, sparse
 from gdbench import InputError
 from gdbench.data import load_matrix
 
+pytestmark = pytest.mark.quick
+
 A = [[2.5, -1], [-1, 3]]
 LOWER = "%%MatrixMarket matrix coordinate real symmetric\n% note\n2 2 3\n1 1 2.5\n2 1 -1\n2 2 3\n"
 BOTH = LOWER.replace("2 2 3\n1", "2 2 4\n1") + "1 2 -1\n"
@@ -98,5 +100,6 @@ def test_rounding_is_evened_out(kind, dtype):
 )
 def test_what_scipy_writes_is_read_exactly(write, square, kind, symmetry):
     matrix = np.tril(square) + np.tril(square, -1).T
-    io.mmwrite(path := write("", "a.mtx"), kind(matrix), symmetry=symmetry)
+    path = write("", "a.mtx")
+    io.mmwrite(path, kind(matrix), symmetry=symmetry)
     assert np.array_equal(dense(load_matrix(path)), matrix)

@@ -11,6 +11,8 @@ from gdbench import InputError
 from gdbench._support.validation import annotations
 from gdbench.data import BUNDLED, DataOptions, Dataset, load_dataset
 
+pytestmark = pytest.mark.quick
+
 X = [[1.0, 0.0], [3.0, 4.0], [5.0, 8.0]]
 Y = [0, 1, 1]
 FRAME = pd.DataFrame({"a": [1, 3, 5], "b": [0, 4, 8], "y": Y})

@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 from gdbench import InputError
 from gdbench.data import load_dataset
 
+pytestmark = pytest.mark.quick
+
 HEADER = "age,body weight,label\n"
 BODY = "34,71.5,yes\n51,-0.25,no\n29,1234.125,yes\n"
 CLEAN = HEADER + BODY
@@ -26,7 +28,11 @@ def prefixed(*starts, text=CLEAN):
 
 
 def quoted(text, separator=","):
-    return "".join(separator.join(f'"{c}"' for c in line.split(";")) + "\n" for line in text.splitlines())
+    lines = []
+    for line in text.splitlines():
+        cells = [f'"{cell}"' for cell in line.split(";")]
+        lines.append(separator.join(cells) + "\n")
+    return "".join(lines)
 
 
 FORMS = {
@@ -172,7 +178,8 @@ def test_bad_options(write, text, options, message):
 @pytest.mark.parametrize("delimiter", [" ", ",", "\t"])
 def test_numpy_savetxt(write, delimiter):
     values = np.random.default_rng(0).normal(size=(300, 3))
-    np.savetxt(path := write(""), values, delimiter=delimiter, header=delimiter.join("yab"))
+    path = write("")
+    np.savetxt(path, values, delimiter=delimiter, header=delimiter.join("yab"))
     data = load_dataset(path, target="y")
     assert np.array_equal(np.c_[data.y, data.X], values)
 
@@ -195,9 +202,15 @@ def test_a_late_error_has_its_line(write):
     trailing=st.booleans(),
 )
 def test_floats_survive_any_dialect_exactly(write, rows, separator, mark, end, quoting, header, trailing):
-    cells = [["a", "b c", "y"]] * header + [[repr(x).replace(".", mark) for x in row] for row in rows]
-    writer = csv.writer(text := io.StringIO(), delimiter=separator, lineterminator=end, quoting=quoting)
-    writer.writerows(row + [""] * trailing for row in cells)
+    lines = []
+    if header:
+        lines.append(["a", "b c", "y"])
+    for row in rows:
+        lines.append([repr(x).replace(".", mark) for x in row])
+    if trailing:
+        lines = [[*cells, ""] for cells in lines]
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator=end, quoting=quoting).writerows(lines)
     data = load_dataset(write(text.getvalue()), decimal=mark)
     assert np.c_[data.X, data.y].tobytes() == np.array(rows).tobytes()
 

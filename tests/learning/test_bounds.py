@@ -11,6 +11,8 @@ from scipy import stats
 import gdbench as gb
 from gdbench import learning
 
+pytestmark = pytest.mark.quick
+
 
 def close(value):
     return pytest.approx(value, rel=1e-12, abs=0)

@@ -10,6 +10,8 @@ import gdbench as gb
 from gdbench import learning
 from gdbench.learning.theory.selection import fit_polynomials
 
+pytestmark = pytest.mark.quick
+
 
 def test_three_points_in_the_plane_are_shattered_unless_on_a_line():
     assert learning.shatter([[0, 0], [1, 0], [0, 1]]).witness is None
@@ -34,7 +36,8 @@ def test_shattering_agrees_with_a_programme_for_every_labelling(shape):
     for points in np.random.default_rng(1).integers(2, size=(12, *shape)) * 1e-7 + 5:
         found = {y: learning.separate(points, y) for y in product((-1, 1), repeat=len(points))}
         assert all(min(y * (points @ w[:-1] + w[-1])) > 0.999 for y, w in found.items() if w is not None)
-        failing, result = [y for y, w in found.items() if w is None], learning.shatter(points)
+        failing = [y for y, w in found.items() if w is None]
+        result = learning.shatter(points)
         assert result.witness in (failing or [None])
         outcomes.add(result.shattered)
     assert outcomes == {True, False}
@@ -49,8 +52,12 @@ def test_classifiers_through_the_origin_shatter_one_point_fewer():
 @pytest.mark.parametrize("kind", ["threshold", "interval"])
 def test_shattering_on_the_line_agrees_with_enumeration(kind):
     ends = np.arange(-0.5, 4)
-    for points in (np.array(each) for size in (1, 2, 3, 4) for each in product(range(3), repeat=size)):
-        spans = product(ends, ends if kind == "interval" else [9])
+    upper_ends = ends if kind == "interval" else [9]
+    point_sets = []
+    for size in (1, 2, 3, 4):
+        point_sets += product(range(3), repeat=size)
+    for points in map(np.array, point_sets):
+        spans = product(ends, upper_ends)
         given = {tuple(np.where((a <= points) & (points <= b), 1, -1)) for a, b in spans}
         found = learning.shatter(points, kind)
         assert found.shattered == (len(given) == 2 ** len(points))
@@ -73,9 +80,11 @@ def test_polynomial_fits_are_true_minimisers():
     generator = np.random.default_rng(0)
     for _ in range(20):
         x, y = generator.integers(7, size=20), generator.choice([-1, 1], 20)
-        patterns = [
-            (sum(a != b for a, b in pairwise(p)), np.mean(np.array(p)[x] != y)) for p in product((-1, 1), repeat=7)
-        ]
+        patterns = []
+        for signs in product((-1, 1), repeat=7):
+            changes = sum(left != right for left, right in pairwise(signs))
+            error = np.mean(np.array(signs)[x] != y)
+            patterns.append((changes, error))
         for degree, fit in enumerate(fit_polynomials(x, y, 6)):
             assert len(fit.roots) <= degree
             assert fit.error(x, y) == min(error for changes, error in patterns if changes <= degree)

@@ -23,8 +23,11 @@ def test_every_column_matches_gradient_descent_written_out():
     def losses(w, data):
         return (data[0] @ w - data[1]) ** 2 / 2 + 0.1 * w @ w / 2
 
-    hessian, pull = X[:40].T @ X[:40] / 40 + 0.1 * np.eye(4), X[:40].T @ Y[:40] / 40
-    best, w, expected = losses(np.linalg.solve(hessian, pull), TRAIN).mean(), np.zeros(4), []
+    hessian = X[:40].T @ X[:40] / 40 + 0.1 * np.eye(4)
+    pull = X[:40].T @ Y[:40] / 40
+    best = losses(np.linalg.solve(hessian, pull), TRAIN).mean()
+    w = np.zeros(4)
+    expected = []
     for _ in range(41):
         train, held = losses(w, TRAIN).mean(), losses(w, HELD)
         statistical = max(abs(held.mean() - train), held.std(ddof=1) / np.sqrt(20))
@@ -78,7 +81,8 @@ def test_an_unknown_minimum_is_said_to_be_uncertified_and_failures_are_rows():
 )
 def test_the_held_out_loss_is_that_of_the_family_built_on_those_rows(family, settings, target):
     build = gb.families.FAMILIES[family]
-    problem, other = build((X[:40], target[:40]), **settings), build((X[40:], target[40:]), **settings)
+    problem = build((X[:40], target[:40]), **settings)
+    other = build((X[40:], target[40:]), **settings)
     loss, data = family_loss_on(problem, (X[40:], target[40:]))
     with working():
         assert float(loss(problem.x0, data)) == pytest.approx(float(other.loss(problem.x0, other.data)), rel=1e-12)
@@ -115,7 +119,7 @@ def test_a_split_is_stratified_and_standardised_by_its_training_part():
     ],
 )
 def test_the_labels_choose_the_family(target, family):
-    assert choose_family(load_dataset((X, target)))[0] == family
+    assert choose_family(load_dataset((X, target))).family == family
 
 
 def test_learning_curves_follow_the_theory_of_least_squares():

@@ -34,7 +34,8 @@ def test_relu_network_follows_every_axis(dimension, axis):
 
 def test_a_network_is_a_jax_function_and_leaves_the_precision_alone():
     network = learning.relu_network(lambda x: x.sum(axis=1), dimension=2, delta=0.25, epsilon=0.5)
-    x, before = np.array([[0.1, 0.6], [0.9, 0.9]]), jax.config.jax_enable_x64
+    x = np.array([[0.1, 0.6], [0.9, 0.9]])
+    before = jax.config.jax_enable_x64
     assert jax.jit(jax.vmap(network))(x) == pytest.approx([0.75, 1.75], abs=1e-4)
     assert jax.grad(network)(x[0]).tolist() == pytest.approx([0, 0], abs=1e-4)
     assert isinstance(network(x), np.ndarray)
