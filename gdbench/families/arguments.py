@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
+from jaxtyping import Float
 from pydantic import AfterValidator
 
 from gdbench._core.problem import as_parameters
@@ -12,18 +13,18 @@ from gdbench._support.validation import Real
 from gdbench.errors import InputError
 
 
-def _single(source: Any) -> Any:
+def _refuse_several_sources(source: Any) -> Any:
     if isinstance(source, list) and all(isinstance(item, str | os.PathLike | Mapping) for item in source):
         raise ValueError("Input should be one source, not a list of them")
     return source
 
 
-# Whatever `gdbench.data` reads. A list of files does not fit, so that a suite takes it as a grid.
-Source = Annotated[Any, AfterValidator(_single)]
+# Whatever `gdbench.data` reads. A list of sources is invalid, which makes a suite take it as a grid.
+Source = Annotated[Any, AfterValidator(_refuse_several_sources)]
 Vector = list[Real] | np.ndarray
 
 
-def as_vector(name: str, value: Any, dim: int | None = None) -> np.ndarray:
+def as_vector(name: str, value: float | Vector, dim: int | None = None) -> Float[np.ndarray, " dim"]:
     """A finite float64 vector. When `dim` is given, one number stands for that many copies of it."""
     vector = as_parameters(name, np.asarray(value))
     if dim is not None and vector.ndim == 0:

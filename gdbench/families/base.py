@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, ParamSpec, TypedDict, Unpack
 
 import numpy as np
-from pydantic import WrapValidator
+from jaxtyping import Float
+from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
 from gdbench._core.constants import Constant
 from gdbench._core.problem import Problem, as_parameters
@@ -18,10 +19,21 @@ from gdbench.errors import InputError
 
 P = ParamSpec("P")
 
-# Validation would turn `about(...)` into a plain float. The Problem checks it, and its form in a suite file.
-_keeping_digits = WrapValidator(lambda value, check: value if isinstance(value, Constant | dict) else check(value))
-
+# Each family by its name. `@family` fills it.
 FAMILIES: dict[str, Callable[..., Problem]] = {}
+
+# A longer list or table is left out of a problem's name.
+_MOST_ITEMS_SHOWN = 6
+
+
+def _keep_digits(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    """Lets `about(...)`, and its form in a suite file, through to the Problem, which checks them.
+
+    Validating one here would turn it into a plain float, and lose its uncertainty.
+    """
+    if isinstance(value, Constant | dict):
+        return value
+    return validate(value)
 
 
 class Common(TypedDict, total=False):
@@ -30,9 +42,9 @@ class Common(TypedDict, total=False):
     name: str
     x0: Any
     noise: NonNegative
-    beta: Annotated[Positive | Literal["estimate"] | None, _keeping_digits]
-    mu: Annotated[NonNegative | None, _keeping_digits]
-    f_star: Annotated[Real | None, _keeping_digits]
+    beta: Annotated[Positive | Literal["estimate"] | None, WrapValidator(_keep_digits)]
+    mu: Annotated[NonNegative | None, WrapValidator(_keep_digits)]
+    f_star: Annotated[Real | None, WrapValidator(_keep_digits)]
 
 
 def family(build: Callable[P, Problem]) -> Callable[P, Problem]:
@@ -41,12 +53,8 @@ def family(build: Callable[P, Problem]) -> Callable[P, Problem]:
     @functools.wraps(build)
     def call(*args: P.args, **kwargs: P.kwargs) -> Problem:
         given = checked_call(build, args, kwargs)
-        parameters = {key: shown for key, value in given.items() if (shown := _shown(value)) is not None}
-        words = (
-            f"{key}={value:g}" if isinstance(value, float) else f"{key}={value}" for key, value in parameters.items()
-        )
-        label = ", ".join(words).removeprefix("data=").removeprefix("matrix=")
-        name = given.pop("name", "") or (f"{build.__name__}({label})" if label else build.__name__)
+        parameters = _shown_arguments(given)
+        name = given.pop("name", "") or _automatic_name(build.__name__, parameters)
         problem = build(**given)  # type: ignore[call-arg]
         parameters.pop("name", None)
         return dataclasses.replace(problem, name=name, family=build.__name__, parameters=parameters)
@@ -55,7 +63,30 @@ def family(build: Callable[P, Problem]) -> Callable[P, Problem]:
     return call
 
 
-def _shown(value: Any) -> Any:
+def _automatic_name(family_name: str, parameters: Mapping[str, object]) -> str:
+    """Such as `logistic(spam.csv, l2=0.1)`."""
+    words = []
+    for key, value in parameters.items():
+        if isinstance(value, float):
+            words.append(f"{key}={value:g}")
+        else:
+            words.append(f"{key}={value}")
+    if not words:
+        return family_name
+    arguments = ", ".join(words).removeprefix("data=").removeprefix("matrix=")
+    return f"{family_name}({arguments})"
+
+
+def _shown_arguments(given: Mapping[str, object]) -> dict[str, str | float]:
+    parameters = {}
+    for key, value in given.items():
+        shown = _shown(value)
+        if shown is not None:
+            parameters[key] = shown
+    return parameters
+
+
+def _shown(value: object) -> str | float | None:
     """An argument as it appears in a problem's name, or None if it is too large to show."""
     if isinstance(value, str | os.PathLike):
         return Path(value).name
@@ -63,25 +94,40 @@ def _shown(value: Any) -> Any:
         return value.name
     if isinstance(value, bool | int | float):
         return value
-    if isinstance(value, list | tuple | dict) and len(value) <= 6:
-        items = value.items() if isinstance(value, dict) else (("", item) for item in value)
-        parts = [f"{key} {item}".strip() for key, item in items if isinstance(item, str | int | float)]
-        return f"[{', '.join(parts)}]" if len(parts) == len(value) else None
+    if isinstance(value, dict):
+        return _shown_items(value.items(), len(value))
+    if isinstance(value, list | tuple):
+        unlabelled = (("", item) for item in value)
+        return _shown_items(unlabelled, len(value))
     return None
 
 
-def gaussian_start(centre: np.ndarray, scale: float, seed: int) -> np.ndarray:
+def _shown_items(items: Iterable[tuple[str, object]], count: int) -> str | None:
+    if count > _MOST_ITEMS_SHOWN:
+        return None
+    words = []
+    for key, item in items:
+        if not isinstance(item, str | int | float):
+            return None
+        words.append(f"{key} {item}".strip())
+    return f"[{', '.join(words)}]"
+
+
+def gaussian_start(centre: Float[np.ndarray, "*shape"], scale: float, seed: int) -> Float[np.ndarray, "*shape"]:
     """Bind the first two arguments with `functools.partial` to get a problem's `start`."""
-    # The extra word keeps starts independent of the instances that are drawn from the same seed.
-    return centre + scale * np.random.default_rng([seed, 1]).standard_normal(centre.shape)
+    # Seeding with [seed, 1] keeps starts independent of the instances that are drawn from the same seed.
+    generator = np.random.default_rng([seed, 1])
+    return centre + scale * generator.standard_normal(centre.shape)
 
 
 def with_options(problem: Problem, **options: Unpack[Common]) -> Problem:
-    """The last line of every family."""
+    """Applies the options that all families take. Every family ends by calling it."""
     changes: dict[str, Any] = dict(options)
-    if (x0 := changes.pop("x0", None)) is not None:
+    x0 = changes.pop("x0", None)
+    if x0 is not None:
         flat = problem.layout.flatten(as_parameters("x0", x0), np)
         if flat.size not in (1, problem.dim):
             raise InputError(f"x0 has {flat.size} numbers, and the problem has {problem.dim}.")
-        changes |= {"x0": problem.layout.unflatten(np.broadcast_to(flat, problem.dim)), "start": None}
+        changes["x0"] = problem.layout.unflatten(np.broadcast_to(flat, problem.dim))
+        changes["start"] = None
     return dataclasses.replace(problem, **changes)

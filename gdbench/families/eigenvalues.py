@@ -1,91 +1,137 @@
 """Extreme eigenvalues: exact where a dense solver can be afforded, else bounds or estimates."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from gdbench._core.constants import Constant
+from gdbench.families.arrays import Matrix, Product
 
 EPS = float(np.finfo(float).eps)
+# The largest dimension at which a dense eigensolver or factorisation is used.
 DENSE_LIMIT = 2500
 
 _LANCZOS_STEPS = 120
 # A rigorous bound replaces an estimate when it gives away no more than this factor.
 _NEAR = 1.25
 
-Product = Callable[[np.ndarray], np.ndarray]
-
 
 class Ends(NamedTuple):
-    """The ends of a spectrum. Where they are known: all of it, and unit eigenvectors for the ends."""
+    """The least and the greatest eigenvalue. Where they are known: all eigenvalues, and those two's eigenvectors."""
 
     low: Constant
     high: Constant
-    values: np.ndarray | None = None
-    bottom: np.ndarray | None = None
-    top: np.ndarray | None = None
+    values: Float[np.ndarray, " dim"] | None = None
+    bottom: Float[np.ndarray, " dim"] | None = None
+    top: Float[np.ndarray, " dim"] | None = None
 
 
-def dense(matrix: Any) -> np.ndarray:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
+class _RitzEnds(NamedTuple):
+    """Lanczos's estimates of the extreme eigenvalues, and whether the low one has stopped moving."""
+
+    low: float
+    high: float
+    low_has_settled: bool
 
 
-def known_ends(values: np.ndarray, basis: np.ndarray | None = None) -> Ends:
+def dense(matrix: Matrix) -> Float[np.ndarray, "rows columns"]:
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    return matrix.toarray()
+
+
+def known_ends(values: Float[np.ndarray, " dim"], basis: Float[np.ndarray, "dim dim"] | None = None) -> Ends:
     """For eigenvalues in any order, and their eigenvectors as columns. No basis means a diagonal matrix."""
+    dim = len(values)
     # Searching from opposite sides gives two different vectors when all the values are equal.
-    low, high = int(values.argmin()), len(values) - 1 - int(values[::-1].argmax())
-    bottom, top = (np.eye(1, len(values), i)[0] if basis is None else basis[:, i] for i in (low, high))
-    return Ends(Constant(values[low], "exact"), Constant(values[high], "exact"), np.sort(values), bottom, top)
+    lowest = int(values.argmin())
+    highest = dim - 1 - int(values[::-1].argmax())
+
+    def eigenvector(index: int) -> np.ndarray:
+        if basis is None:
+            return np.eye(1, dim, index)[0]
+        return basis[:, index]
+
+    return Ends(
+        low=Constant(values[lowest], "exact"),
+        high=Constant(values[highest], "exact"),
+        values=np.sort(values),
+        bottom=eigenvector(lowest),
+        top=eigenvector(highest),
+    )
 
 
-def symmetric_ends(matrix: Any) -> Ends:
+def symmetric_ends(matrix: Matrix) -> Ends:
     """For a symmetric NumPy array or SciPy sparse matrix."""
+    if isinstance(matrix, np.ndarray) or matrix.shape[0] <= DENSE_LIMIT:
+        return _dense_ends(dense(matrix))
+    return _large_sparse_ends(matrix)
+
+
+def _dense_ends(matrix: Float[np.ndarray, "dim dim"]) -> Ends:
+    values, basis = np.linalg.eigh(matrix)
+    # LAPACK's values can be off by more than the checks allow. A Rayleigh quotient squares that error.
+    vectors = basis[:, [0, -1]].T.astype(np.longdouble)
+    quotients = np.einsum("ki,ij,kj->k", vectors, matrix, vectors) / np.sum(vectors**2, axis=1)
+    values[0], values[-1] = quotients
+    return known_ends(values, basis)
+
+
+def _large_sparse_ends(matrix: Matrix) -> Ends:
     dim = matrix.shape[0]
-    if isinstance(matrix, np.ndarray) or dim <= DENSE_LIMIT:
-        full = dense(matrix)
-        values, basis = np.linalg.eigh(full)
-        # LAPACK's values can be off by more than the checks allow. A Rayleigh quotient squares that error.
-        ends = basis[:, [0, -1]].T.astype(np.longdouble)
-        low, high = np.einsum("ki,ij,kj->k", ends, full, ends) / np.sum(ends**2, axis=1)
-        values[0], values[-1] = low, high
-        return known_ends(values, basis)
-    magnitudes, diagonal = abs(matrix), matrix.diagonal()
-    low, high, settled = _ritz_ends(matrix.dot, dim)
-    # Gershgorin's discs.
+    magnitudes = abs(matrix)
+    diagonal = matrix.diagonal()
+    ritz = _ritz_ends(matrix.dot, dim)
+    high = _top(ritz.high, magnitudes.dot, dim)
+    # Gershgorin: no eigenvalue is below the least of a diagonal entry less the other magnitudes in its row.
     floor = float(np.min(diagonal + np.abs(diagonal) - magnitudes @ np.ones(dim)))
     # Lanczos is slow to reach the bottom, and until it has, its value can be too high by any factor.
-    rigorous = floor >= 0 and (low <= _NEAR * floor or not settled)
-    bottom = Constant(floor, "bound") if rigorous else Constant(low, "estimated")
-    return Ends(bottom, _top(high, magnitudes.dot, dim))
+    if floor >= 0 and (ritz.low <= _NEAR * floor or not ritz.low_has_settled):
+        return Ends(Constant(floor, "bound"), high)
+    return Ends(Constant(ritz.low, "estimated"), high)
 
 
-def gram_ends(X: Any) -> Ends:
+def gram_ends(X: Matrix) -> Ends:
     """For XᵀX/rows. The low end is a bound that allows for the rounding of that product."""
     rows, features = X.shape
     if min(rows, features) > DENSE_LIMIT:
-        magnitudes = abs(X)
-        _, high, _ = _ritz_ends(lambda v: X.T @ (X @ v) / rows, features)
-        top = _top(high, lambda v: magnitudes.T @ (magnitudes @ v) / rows, features)
+        ritz = _ritz_ends(_gram_product(X), features)
+        top = _top(ritz.high, _gram_product(abs(X)), features)
         return Ends(Constant(0.0, "bound"), top)
-    tall = X if rows >= features else X.T
+
+    # XᵀX and XXᵀ have the same nonzero eigenvalues, so the smaller of them will do.
+    is_tall = rows >= features
+    tall = X if is_tall else X.T
     values, basis = np.linalg.eigh(dense(tall.T @ tall) / rows)
-    # The sums in the product lose more than the checks allow when there are many rows and few features.
-    image, vector = (tall @ basis[:, -1]).astype(np.longdouble), basis[:, -1].astype(np.longdouble)
+    # With many rows and few features the sums in that product lose more than the checks allow.
+    # So the top is computed again, as a Rayleigh quotient in extended precision.
+    image = (tall @ basis[:, -1]).astype(np.longdouble)
+    vector = basis[:, -1].astype(np.longdouble)
     high = float(np.sum(image**2) / np.sum(vector**2) / rows)
-    low = max(0.0, values[0] - (rows + features) * EPS * values.sum()) if rows >= features else 0.0
+    low = 0.0
+    if is_tall:
+        rounding = (rows + features) * EPS * values.sum()
+        low = max(0.0, values[0] - rounding)
     return Ends(Constant(low, "bound"), Constant(high, "exact"))
 
 
-def _ritz_ends(product: Product, dim: int) -> tuple[float, float, bool]:
-    """The extreme Ritz values, and whether the low one has stopped moving.
+def _gram_product(X: Matrix) -> Product:
+    rows = X.shape[0]
+    return lambda vector: X.T @ (X @ vector) / rows
 
-    Lanczos without its basis, which would take a gigabyte at dimension 1 million. Only the values are wanted,
-    and lost orthogonality repeats them but does not push them out of the spectrum.
+
+def _ritz_ends(product: Product, dim: int) -> _RitzEnds:
+    """Runs Lanczos without keeping its basis, which would take a gigabyte at dimension 1 million.
+
+    Only the values are wanted, and lost orthogonality repeats them but does not push them out of the spectrum.
     """
-    vector, previous = np.random.default_rng(0).standard_normal(dim), np.zeros(dim)
+    vector = np.random.default_rng(0).standard_normal(dim)
     vector /= np.linalg.norm(vector)
-    diagonal, below = [], [0.0]
+    previous = np.zeros(dim)
+    # The entries of the tridiagonal matrix that Lanczos projects onto.
+    diagonal = []
+    below = [0.0]
     for _ in range(_LANCZOS_STEPS):
         image = product(vector) - below[-1] * previous
         diagonal.append(vector @ image)
@@ -97,13 +143,19 @@ def _ritz_ends(product: Product, dim: int) -> tuple[float, float, bool]:
         previous, vector = vector, image / length
     projected = np.diag(diagonal) + np.diag(below[1 : len(diagonal)], -1)
     values = np.linalg.eigvalsh(projected)
-    earlier = np.linalg.eigvalsh(projected[: _LANCZOS_STEPS // 2, : _LANCZOS_STEPS // 2])
-    return values[0], values[-1], earlier[0] <= _NEAR * values[0]
+    half = _LANCZOS_STEPS // 2
+    halfway_values = np.linalg.eigvalsh(projected[:half, :half])
+    return _RitzEnds(values[0], values[-1], low_has_settled=halfway_values[0] <= _NEAR * values[0])
 
 
 def _top(estimate: float, magnitude_product: Product, dim: int) -> Constant:
-    """Collatz-Wielandt: for any positive v, no eigenvalue of A is above the largest entry of |A|v / v."""
-    vector, ceiling = np.ones(dim), np.inf
+    """A rigorous bound on the largest eigenvalue of A if one is near the estimate, and else the estimate.
+
+    Collatz-Wielandt: for any positive v, no eigenvalue of A is above the largest entry of |A|v / v.
+    Power iteration on |A| looks for a good v.
+    """
+    vector = np.ones(dim)
+    ceiling = np.inf
     for _ in range(20):
         image = magnitude_product(vector)
         ceiling = min(ceiling, np.max(image / vector))

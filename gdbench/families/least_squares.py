@@ -1,10 +1,12 @@
 """Ridge regression by direct methods: its minimiser, its spectrum, and its fast form as a plain quadratic."""
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from gdbench._core.constants import Constant
+from gdbench.families.arrays import Matrix
 from gdbench.families.eigenvalues import DENSE_LIMIT, EPS, Ends, dense, symmetric_ends
 from gdbench.families.losses import SQUARE, Examples
 from gdbench.families.newton import Minimum
@@ -13,6 +15,14 @@ from gdbench.families.quadratics import Centred
 # Forming XᵀX costs the loss about eps·kappa of relative accuracy.
 _MAX_NORMAL_CONDITION = 1e6
 _MAX_DENSE_ENTRIES = 50_000_000
+
+
+class Factorised(NamedTuple):
+    """What a QR factor tells of a ridge problem. `minimum` is None where it cannot be found accurately."""
+
+    minimum: Minimum | None
+    mu: Constant
+    spectrum: Float[np.ndarray, " features"]
 
 
 def as_quadratic(data: Examples) -> tuple[Centred, Ends] | None:
@@ -28,35 +38,52 @@ def as_quadratic(data: Examples) -> tuple[Centred, Ends] | None:
         return None
     x = np.linalg.solve(A, y @ X / rows)
     # A correction from the true residuals makes the normal equations as accurate as QR at this conditioning.
-    x -= np.linalg.solve(A, SQUARE.value_and_grad(x, data, np)[1])
+    _, gradient = SQUARE.value_and_grad(x, data, np)
+    x -= np.linalg.solve(A, gradient)
     return Centred(A, x, _value(x, data)), ends
 
 
-def can_factorise(X: Any) -> bool:
+def can_factorise(X: Matrix) -> bool:
     rows, features = X.shape
-    return features <= DENSE_LIMIT and (isinstance(X, np.ndarray) or rows * features <= _MAX_DENSE_ENTRIES)
+    fits_when_dense = isinstance(X, np.ndarray) or rows * features <= _MAX_DENSE_ENTRIES
+    return features <= DENSE_LIMIT and fits_when_dense
 
 
-def factorised(data: Examples) -> tuple[Minimum | None, Constant, np.ndarray]:
-    """The minimum, mu and the spectrum, from a QR factor, which does not square the condition number."""
+def factorised(data: Examples) -> Factorised:
+    """Solves through the QR factor of [X y], which does not square the condition number."""
     X, y, l2, _ = data
     rows, features = X.shape
-    factor = np.linalg.qr(np.column_stack([dense(X), y]), mode="r") / np.sqrt(rows)
-    singular = np.linalg.svd(factor[:, :-1], compute_uv=False)[:features]
-    singular = np.pad(singular, (0, features - len(singular)))[::-1]
-    sure = max(0.0, singular[0] - features * EPS * singular[-1]) ** 2 + l2
-    spectrum = singular**2 + l2
-    mu = Constant(spectrum[0], "exact") if sure >= (1 - 1e-8) * spectrum[0] else Constant(sure, "bound")
+    augmented = np.column_stack([dense(X), y])
+    factor = np.linalg.qr(augmented, mode="r") / np.sqrt(rows)
+    descending = np.linalg.svd(factor[:, :-1], compute_uv=False)[:features]
+    singular_values = np.pad(descending, (0, features - len(descending)))[::-1]
+    spectrum = singular_values**2 + l2
 
-    stacked = np.vstack([factor, np.sqrt(l2) * np.eye(features, features + 1)])
-    lengths = np.linalg.norm(stacked[:, :-1], axis=0)
-    lengths[lengths == 0] = 1.0
+    rounding = features * EPS * singular_values[-1]
+    safe_mu = max(0.0, singular_values[0] - rounding) ** 2 + l2
+    mu = Constant(safe_mu, "bound")
+    if safe_mu >= (1 - 1e-8) * spectrum[0]:
+        mu = Constant(spectrum[0], "exact")
+    return Factorised(_minimum(factor, data), mu, spectrum)
+
+
+def _minimum(factor: Float[np.ndarray, "height features+1"], data: Examples) -> Minimum | None:
+    features = data.X.shape[1]
+    penalty_rows = np.sqrt(data.weight) * np.eye(features, features + 1)
+    stacked = np.vstack([factor, penalty_rows])
+    matrix = stacked[:, :-1]
+    target = stacked[:, -1]
     # Equal column lengths take the units of the features out of the condition number.
-    x, _, rank, scaled = np.linalg.lstsq(stacked[:, :-1] / lengths, stacked[:, -1], rcond=50 * EPS)
-    if scaled[rank - 1] < 1e-10 * scaled[0]:  # Neither dependent to rounding, nor solvable to 6 digits.
-        return None, mu, spectrum
-    return Minimum(x / lengths, _value(x / lengths, data)), mu, spectrum
+    lengths = np.linalg.norm(matrix, axis=0)
+    lengths[lengths == 0] = 1.0
+    scaled_x, _, rank, singular_values = np.linalg.lstsq(matrix / lengths, target, rcond=50 * EPS)
+    if singular_values[rank - 1] < 1e-10 * singular_values[0]:
+        # The columns are too far from dependent to drop one, and too near it to solve to 6 digits.
+        return None
+    x = scaled_x / lengths
+    return Minimum(x, _value(x, data))
 
 
-def _value(x: np.ndarray, data: Examples) -> float:
-    return float(SQUARE.value_and_grad(x, data, np)[0])
+def _value(x: Float[np.ndarray, " features"], data: Examples) -> float:
+    value, _ = SQUARE.value_and_grad(x, data, np)
+    return float(value)

@@ -1,9 +1,10 @@
-"""Linear models on data. Each is a term of the scores Xw, so its constants follow from those of XᵀX."""
+"""Linear models on data. Each loss is a function of the scores Xw, so its constants follow from those of XᵀX."""
 
 from functools import partial
-from typing import Any, Unpack
+from typing import TypedDict, Unpack
 
 import numpy as np
+from jaxtyping import Float
 
 from gdbench._core.constants import Constant
 from gdbench._core.problem import Problem
@@ -12,6 +13,7 @@ from gdbench.errors import InputError
 from gdbench.families import least_squares
 from gdbench.families import losses as terms
 from gdbench.families.arguments import Source
+from gdbench.families.arrays import Matrix
 from gdbench.families.base import family, gaussian_start, with_options
 from gdbench.families.data_options import OnData, one_hot, problem_options, read, row_size
 from gdbench.families.eigenvalues import EPS, dense, gram_ends
@@ -21,59 +23,157 @@ from gdbench.families.operators import as_features
 from gdbench.families.quadratics import centred
 
 _MAX_PAIRWISE_ROWS = 5000
+_BLOCK_ROWS = 500
+
+
+class _Known(TypedDict, total=False):
+    """The fields of a Problem that say what is known of it."""
+
+    beta: Constant
+    mu: Constant
+    min_curvature: Constant
+    f_star: Constant
+    x_star: np.ndarray
+    spectrum: np.ndarray
+    quadratic: bool
 
 
 @family
 def ridge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Problem:
-    """Least squares with an L2 penalty: the mean of (x·w − y)²/2, plus l2·‖w‖²/2."""
+    """Least squares with an L2 penalty: the mean of (x·w − y)²/2, plus l2·‖w‖²/2.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        l2: The weight of the penalty.
+        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0], [-2.0]]), np.array([1.0, -1.0])
+    >>> gb.families.ridge((X, y), l2=0).x_star.round(6).tolist()
+    [0.5]
+    """
     X, dataset = read(data, options)
     examples = Examples(X, dataset.numeric_target(), l2)
-    if options.get("batch_size") is None and (fast := least_squares.as_quadratic(examples)):
-        form, ends = fast
-        start = _start(examples)
-        problem = centred(form, start(0), "exact", beta=ends.high, mu=ends.low, spectrum=ends.values, start=start)
-        return with_options(problem, **problem_options(options))
+    if options.get("batch_size") is None:
+        fast_form = least_squares.as_quadratic(examples)
+        if fast_form is not None:
+            form, ends = fast_form
+            start = _start(examples)
+            problem = centred(form, start(0), "exact", beta=ends.high, mu=ends.low, spectrum=ends.values, start=start)
+            return with_options(problem, **problem_options(options))
     if not least_squares.can_factorise(X):
         return _model(terms.SQUARE, examples, options, quadratic=True)
+
     minimum, mu, spectrum = least_squares.factorised(examples)
-    known = _constants(terms.SQUARE, examples) | _optimum(minimum)
-    mu = Constant(min(mu, known["beta"]), mu.source)  # With one feature they are equal but for rounding.
-    return _problem(terms.SQUARE, examples, options, known | {"mu": mu, "spectrum": spectrum, "quadratic": True})
+    known = _constants(terms.SQUARE, examples)
+    known["mu"] = Constant(min(mu, known["beta"]), mu.source)  # With one feature they are equal but for rounding.
+    known["spectrum"] = spectrum
+    known["quadratic"] = True
+    return _problem(terms.SQUARE, examples, options, known, minimum)
 
 
 @family
 def logistic(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Problem:
-    """Logistic regression on two classes: the mean of log(1 + exp(−y·x·w)), plus l2·‖w‖²/2."""
+    """Logistic regression on two classes: the mean of log(1 + exp(−y·x·w)), plus l2·‖w‖²/2.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        l2: The weight of the penalty.
+        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0], [-2.0]]), np.array([1.0, -1.0])
+    >>> gb.families.logistic((X, y), l2=0.5)
+    Problem('logistic(l2=0.5)', dim=1, beta=1.5, mu=0.5, f_star=0.341991)
+    """
     X, dataset = read(data, options)
-    return _model(terms.LOGISTIC, Examples(X, dataset.signs(), l2), options)
+    examples = Examples(X, dataset.signs(), l2)
+    return _model(terms.LOGISTIC, examples, options)
 
 
 @family
 def softmax(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Problem:
-    """Multiclass logistic regression, with a features x classes matrix of parameters."""
+    """Multiclass logistic regression, with a features x classes matrix of parameters.
+
+    The loss is the mean of log Σ_c exp(x·w_c) − x·w_y, plus l2·‖w‖²/2.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        l2: The weight of the penalty.
+        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0], [-2.0]]), np.array([1.0, -1.0])
+    >>> gb.families.softmax((X, y)).x0.shape
+    (1, 2)
+    """
     X, dataset = read(data, options)
-    return _model(terms.CROSS_ENTROPY, Examples(X, one_hot(dataset), l2), options)
+    examples = Examples(X, one_hot(dataset), l2)
+    return _model(terms.CROSS_ENTROPY, examples, options)
 
 
 @family
 def huber(data: Source, l2: NonNegative = 1e-2, delta: Positive = 1.0, **options: Unpack[OnData]) -> Problem:
-    """Huber regression: quadratic in residuals up to delta and linear beyond, plus l2·‖w‖²/2."""
+    """Huber regression: quadratic in residuals up to delta and linear beyond, plus l2·‖w‖²/2.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        l2: The weight of the penalty.
+        delta: The size of residual at which the loss turns linear.
+        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0], [-2.0]]), np.array([1.0, -1.0])
+    >>> gb.families.huber((X, y), l2=0.5, delta=2).beta
+    4.5
+    """
     X, dataset = read(data, options)
-    return _model(terms.HUBER, Examples(X, dataset.numeric_target(), l2, delta), options)
+    examples = Examples(X, dataset.numeric_target(), l2, delta)
+    return _model(terms.HUBER, examples, options)
 
 
 @family
 def squared_hinge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Problem:
-    """A smooth support vector machine: the mean of max(0, 1 − y·x·w)², plus l2·‖w‖²/2."""
+    """A smooth support vector machine: the mean of max(0, 1 − y·x·w)², plus l2·‖w‖²/2.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        l2: The weight of the penalty.
+        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0], [-2.0]]), np.array([1.0, -1.0])
+    >>> gb.families.squared_hinge((X, y), l2=0.5).beta
+    8.5
+    """
     X, dataset = read(data, options)
-    return _model(terms.SQUARED_HINGE, Examples(X, dataset.signs(), l2), options)
+    examples = Examples(X, dataset.signs(), l2)
+    return _model(terms.SQUARED_HINGE, examples, options)
 
 
 @family
 def log_sum_exp(
     data: Source, l2: NonNegative = 1e-2, temperature: Positive = 1.0, **options: Unpack[OnData]
 ) -> Problem:
-    """A smoothed largest residual: t·log Σ exp((x·w − y)/t) at temperature t, plus l2·‖w‖²/2."""
+    """A smoothed largest residual: t·log Σ exp((x·w − y)/t) at temperature t, plus l2·‖w‖²/2.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        l2: The weight of the penalty.
+        temperature: t. As it falls, the loss nears the largest residual and β grows.
+        **options: Those of every family, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0], [-2.0]]), np.array([1.0, -1.0])
+    >>> gb.families.log_sum_exp((X, y), l2=0.5).mu
+    0.5
+    """
     if options.get("batch_size") is not None:
         raise InputError(
             "log_sum_exp is not a mean over rows, so a batch would give the gradient of another function. "
@@ -81,78 +181,156 @@ def log_sum_exp(
         )
     X, dataset = read(data, options)
     examples = Examples(X, dataset.numeric_target(), l2, temperature)
-    known = {
-        "beta": Constant(_squared_diameter(X) / (4 * temperature) + l2, "bound"),
-        "mu": Constant(l2, "bound"),
-    }
+    beta = _squared_diameter(X) / (4 * temperature) + l2
+    known = _Known(beta=Constant(beta, "bound"), mu=Constant(l2, "bound"))
     minimum = minimise(terms.LOG_SUM_EXP, examples, _origin(examples))
-    return _problem(terms.LOG_SUM_EXP, examples, options, known | _optimum(minimum))
+    return _problem(terms.LOG_SUM_EXP, examples, options, known, minimum)
 
 
 @family
 def cauchy(data: Source, scale: Positive = 1.0, **options: Unpack[OnData]) -> Problem:
-    """Nonconvex robust regression: the mean of (c²/2)·log(1 + (r/c)²), for residuals r and scale c."""
+    """Nonconvex robust regression: the mean of (c²/2)·log(1 + (r/c)²), for residuals r and scale c.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        scale: c, the size of residual past which a row's influence fades.
+        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0], [-2.0]]), np.array([1.0, -1.0])
+    >>> gb.families.cauchy((X, y))
+    Problem('cauchy', dim=1, beta=4, min_curvature=-0.5)
+    """
     X, dataset = read(data, options)
-    return _model(terms.CAUCHY, Examples(X, dataset.numeric_target(), 0.0, scale), options)
+    examples = Examples(X, dataset.numeric_target(), 0.0, scale)
+    return _model(terms.CAUCHY, examples, options)
 
 
 @family
 def welsch(data: Source, scale: Positive = 1.0, **options: Unpack[OnData]) -> Problem:
-    """Nonconvex robust regression: the mean of (c²/2)·(1 − exp(−(r/c)²)), for residuals r and scale c."""
+    """Nonconvex robust regression: the mean of (c²/2)·(1 − exp(−(r/c)²)), for residuals r and scale c.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        scale: c, the size of residual past which a row's influence fades.
+        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0], [-2.0]]), np.array([1.0, -1.0])
+    >>> gb.families.welsch((X, y), scale=2).beta
+    4.0
+    """
     X, dataset = read(data, options)
-    return _model(terms.WELSCH, Examples(X, dataset.numeric_target(), 0.0, scale), options)
+    examples = Examples(X, dataset.numeric_target(), 0.0, scale)
+    return _model(terms.WELSCH, examples, options)
 
 
 @family
 def geman_mcclure(data: Source, scale: Positive = 1.0, **options: Unpack[OnData]) -> Problem:
-    """Nonconvex robust regression: the mean of (r²/2)/(1 + (r/c)²), for residuals r and scale c."""
+    """Nonconvex robust regression: the mean of (r²/2)/(1 + (r/c)²), for residuals r and scale c.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        scale: c, the size of residual past which a row's influence fades.
+        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0], [-2.0]]), np.array([1.0, -1.0])
+    >>> gb.families.geman_mcclure((X, y))
+    Problem('geman_mcclure', dim=1, beta=4, min_curvature=-1)
+    """
     X, dataset = read(data, options)
-    return _model(terms.GEMAN_MCCLURE, Examples(X, dataset.numeric_target(), 0.0, scale), options)
+    examples = Examples(X, dataset.numeric_target(), 0.0, scale)
+    return _model(terms.GEMAN_MCCLURE, examples, options)
 
 
 @family
 def sigmoid_least_squares(data: Source, **options: Unpack[OnData]) -> Problem:
-    """Nonconvex classification: the mean of (sigmoid(x·w) − y)², with the two classes as 0 and 1."""
+    """Nonconvex classification: the mean of (sigmoid(x·w) − y)², with the two classes as 0 and 1.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0], [-2.0]]), np.array([1.0, -1.0])
+    >>> gb.families.sigmoid_least_squares((X, y)).beta
+    0.616...
+    """
     X, dataset = read(data, options)
-    return _model(terms.SIGMOID_SQUARE, Examples(X, dataset.signs(), 0.0), options)
+    examples = Examples(X, dataset.signs(), 0.0)
+    return _model(terms.SIGMOID_SQUARE, examples, options)
 
 
 @family
 def nonconvex_logistic(data: Source, penalty: Positive = 1e-2, **options: Unpack[OnData]) -> Problem:
-    """Logistic regression with the nonconvex penalty·Σ w²/(1 + w²)."""
+    """Logistic regression with the nonconvex penalty·Σ w²/(1 + w²).
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        penalty: The weight of the penalty.
+        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0], [-2.0]]), np.array([1.0, -1.0])
+    >>> gb.families.nonconvex_logistic((X, y), penalty=0.5).min_curvature
+    -0.25
+    """
     X, dataset = read(data, options)
-    return _model(terms.NONCONVEX_LOGISTIC, Examples(X, dataset.signs(), penalty), options)
+    examples = Examples(X, dataset.signs(), penalty)
+    return _model(terms.NONCONVEX_LOGISTIC, examples, options)
 
 
 def _model(term: Term, examples: Examples, options: OnData, quadratic: bool = False) -> Problem:
-    minimum = minimise(term, examples, _origin(examples)) if term.hessian else None
-    return _problem(term, examples, options, _constants(term, examples) | _optimum(minimum) | {"quadratic": quadratic})
+    """The problem with its constants worked out, and with its minimum if it is convex."""
+    minimum = None
+    if term.is_convex:
+        minimum = minimise(term, examples, _origin(examples))
+    known = _constants(term, examples)
+    known["quadratic"] = quadratic
+    return _problem(term, examples, options, known, minimum)
 
 
-def _problem(term: Term, examples: Examples, options: OnData, known: dict[str, Any]) -> Problem:
-    start, data = _start(examples), examples._replace(X=as_features(examples.X))
+def _problem(term: Term, examples: Examples, options: OnData, known: _Known, minimum: Minimum | None) -> Problem:
+    if minimum is not None:
+        known = known | _Known(x_star=minimum.x, f_star=Constant(minimum.value, "exact"))
+    start = _start(examples)
+    data = examples._replace(X=as_features(examples.X))
     problem = Problem(term.loss, start(0), data=data, start=start, value_and_grad=term.value_and_grad, **known)
     return with_options(problem, **problem_options(options))
 
 
-def _constants(term: Term, examples: Examples) -> dict[str, Any]:
+def _constants(term: Term, examples: Examples) -> _Known:
     """The Hessian is XᵀDX/rows plus the penalty's, with D's eigenvalues in the term's curvature range."""
     gram = gram_ends(examples.X)
     low, high = term.curvature
-    penalty_low, penalty_high = (examples.weight * end for end in term.penalty_curvature)
-    loose = "bound" if gram.high.source == "exact" else gram.high.source
-    beta = Constant(high * gram.high + penalty_high, gram.high.source if term.sharp else loose)
-    floor = low * (gram.low if low > 0 else gram.high) + penalty_low
-    lower = Constant(floor, loose if low < 0 else "bound")
-    return {"beta": beta, "mu" if term.hessian else "min_curvature": lower}
+    penalty_low = examples.weight * term.penalty_curvature.low
+    penalty_high = examples.weight * term.penalty_curvature.high
+    # A constant that no point need attain is at best a bound, even where the Gram matrix's top is exact.
+    unattained_source = gram.high.source
+    if unattained_source == "exact":
+        unattained_source = "bound"
+
+    beta_source = gram.high.source if term.sharp else unattained_source
+    beta = Constant(high * gram.high + penalty_high, beta_source)
+    if low < 0:
+        floor = Constant(low * gram.high + penalty_low, unattained_source)
+    else:
+        floor = Constant(low * gram.low + penalty_low, "bound")
+    if term.is_convex:
+        return _Known(beta=beta, mu=floor)
+    return _Known(beta=beta, min_curvature=floor)
 
 
-def _optimum(minimum: Minimum | None) -> dict[str, Any]:
-    return {} if minimum is None else {"x_star": minimum.x, "f_star": Constant(minimum.value, "exact")}
-
-
-def _origin(examples: Examples) -> np.ndarray:
-    return np.zeros((examples.X.shape[1], *examples.y.shape[1:]))
+def _origin(examples: Examples) -> Float[np.ndarray, " features *classes"]:
+    features = examples.X.shape[1]
+    classes = examples.y.shape[1:]
+    return np.zeros((features, *classes))
 
 
 def _start(examples: Examples) -> partial[np.ndarray]:
@@ -160,7 +338,7 @@ def _start(examples: Examples) -> partial[np.ndarray]:
     return partial(gaussian_start, _origin(examples), 1 / row_size(examples.X))
 
 
-def _squared_diameter(X: Any) -> float:
+def _squared_diameter(X: Matrix) -> float:
     """At least the largest squared distance between two rows, and equal to it when all pairs can be tried."""
     rows, features = X.shape
     if isinstance(X, np.ndarray):
@@ -168,6 +346,11 @@ def _squared_diameter(X: Any) -> float:
     squares = (X * X).sum(axis=1)
     if rows > _MAX_PAIRWISE_ROWS:
         return 4 * float(squares.max())
-    blocks = (slice(first, first + 500) for first in range(0, rows, 500))
-    largest = max((squares[block, None] + squares - 2 * dense(X[block] @ X.T)).max() for block in blocks)
-    return float(largest + 4 * (features + 2) * EPS * squares.max())  # The differences above can cancel.
+
+    largest_by_block = []
+    for first_row in range(0, rows, _BLOCK_ROWS):
+        block = slice(first_row, first_row + _BLOCK_ROWS)
+        squared_distances = squares[block, None] + squares - 2 * dense(X[block] @ X.T)
+        largest_by_block.append(squared_distances.max())
+    rounding = 4 * (features + 2) * EPS * squares.max()  # The differences above can cancel.
+    return float(max(largest_by_block) + rounding)

@@ -2,10 +2,11 @@
 
 from functools import partial
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Unpack
+from typing import Annotated, Literal, TypedDict, Unpack
 
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 from pydantic import Field
 
 from gdbench._core.constants import Constant
@@ -15,21 +16,29 @@ from gdbench._support.validation import Count, Dimension, NonNegative, Real, See
 from gdbench.errors import InputError
 from gdbench.families import losses as terms
 from gdbench.families.arguments import Source
+from gdbench.families.arrays import AnyArray, Scalar
 from gdbench.families.base import Common, family, gaussian_start, with_options
 from gdbench.families.data_options import OnData, one_hot, problem_options, read, row_size
 from gdbench.families.losses import Examples
 from gdbench.families.operators import as_features
 from gdbench.families.spectra import shaped
 
+Factors = tuple[Float[AnyArray, "rows rank"], Float[AnyArray, "rank columns"]]
 
-def _factorization_loss(factors: tuple[Any, Any], target: Any) -> Any:
+
+def _factorization_loss(factors: Factors, target: Float[AnyArray, "rows columns"]) -> Scalar:
     left, right = factors
     return jnp.sum((left @ right - target) ** 2) / 2
 
 
-def _factorization_start(rows: int, columns: int, rank: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    both = gaussian_start(np.zeros((rows + columns, rank)), 1 / np.sqrt(rows + columns), seed)
-    return both[:rows], both[rows:].T
+def _factorization_start(rows: int, columns: int, rank: int, seed: int) -> Factors:
+    origin = np.zeros((rows + columns, rank))
+    stacked = gaussian_start(origin, 1 / np.sqrt(rows + columns), seed)
+    return stacked[:rows], stacked[rows:].T
+
+
+def _orthonormal_columns(generator: np.random.Generator, size: int, rank: int) -> Float[np.ndarray, "size rank"]:
+    return np.linalg.qr(generator.standard_normal((size, rank))).Q
 
 
 @family
@@ -44,13 +53,27 @@ def matrix_factorization(
     """‖UV − M‖²/2 over two matrices, for a random M of that rank.
 
     The singular values of M fall geometrically from 1 to 1/condition.
+
+    Args:
+        rows: The number of rows of M and of U.
+        columns: The number of columns of M and of V.
+        rank: The rank of M, which is also the inner size of UV.
+        condition: M's largest singular value over its least nonzero one.
+        seed: Picks M.
+        **options: Those of every family: `name`, `x0`, `noise`, `beta`, `mu` and `f_star`.
+
+    >>> import gdbench as gb
+    >>> U, V = gb.families.matrix_factorization(rows=5, columns=4, rank=2).x0
+    >>> U.shape, V.shape
+    ((5, 2), (2, 4))
     """
     if rank > min(rows, columns):
         raise InputError(f"rank = {rank} is more than a {rows} x {columns} matrix can have.")
     require_memory(40.0 * rows * columns, f"Factorising a {rows:,} x {columns:,} matrix", "Make it smaller.")
     generator = np.random.default_rng(seed)
-    roots = np.sqrt(shaped("geometric", rank, condition, 1.0))
-    left, right = (np.linalg.qr(generator.standard_normal((size, rank)))[0] * roots for size in (rows, columns))
+    singular_values = shaped("geometric", rank, condition, 1.0)
+    left = _orthonormal_columns(generator, rows, rank) * np.sqrt(singular_values)
+    right = _orthonormal_columns(generator, columns, rank) * np.sqrt(singular_values)
     start = partial(_factorization_start, rows, columns, rank)
     problem = Problem(
         _factorization_loss,
@@ -63,23 +86,31 @@ def matrix_factorization(
     return with_options(problem, **options)
 
 
-def _network_loss(term: terms.Term, layers: list[dict[str, Any]], data: Examples) -> Any:
+class Layer(TypedDict):
+    weights: Float[AnyArray, "inputs outputs"]
+    bias: Float[AnyArray, " outputs"]
+
+
+def _network_loss(term: terms.Term, layers: list[Layer], data: Examples) -> Scalar:
     first, *others = layers
     signal = (data.X @ first["weights"]).T + first["bias"][:, None]
     for layer in others:
         signal = layer["weights"].T @ jnp.tanh(signal) + layer["bias"][:, None]
     values, _ = term.evaluate(signal, data.y.T, data.width, jnp)
-    return jnp.mean(values) + data.weight / 2 * sum(jnp.sum(layer["weights"] ** 2) for layer in layers)
+    misfit = jnp.mean(values)
+    penalty = data.weight / 2 * sum(jnp.sum(layer["weights"] ** 2) for layer in layers)
+    return misfit + penalty
 
 
-def _network_start(widths: tuple[int, ...], input_size: float, seed: int) -> list[dict[str, np.ndarray]]:
+def _network_start(widths: tuple[int, ...], input_size: float, seed: int) -> list[Layer]:
     """Each layer's inputs to tanh are about 1, whatever the units of the features."""
     generator = np.random.default_rng([seed, 1])
-    sizes = [input_size, *np.sqrt(widths[1:-1])]
-    return [
-        {"weights": generator.standard_normal(shape) / size, "bias": np.zeros(shape[1])}
-        for shape, size in zip(pairwise(widths), sizes, strict=True)
-    ]
+    input_lengths = [input_size, *np.sqrt(widths[1:-1])]
+    layers = []
+    for (inputs, outputs), length in zip(pairwise(widths), input_lengths, strict=True):
+        weights = generator.standard_normal((inputs, outputs)) / length
+        layers.append(Layer(weights=weights, bias=np.zeros(outputs)))
+    return layers
 
 
 @family
@@ -93,16 +124,34 @@ def network(
 ) -> Problem:
     """A small tanh network with `depth` hidden layers, under cross-entropy or half the squared error.
 
-    The parameters are a list with a "weights" matrix and a "bias" for each layer. `l2` penalises the weights.
+    The parameters are a list with a "weights" matrix and a "bias" for each layer.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        task: "classification" for cross-entropy, or "regression" for half the squared error.
+        width: The number of units in each hidden layer.
+        depth: The number of hidden layers.
+        l2: Adds l2·‖W‖²/2 for each matrix of weights. Biases are not penalised.
+        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+
+    >>> import gdbench as gb
+    >>> problem = gb.families.network({"rows": 10, "features": 3}, task="regression", width=4)
+    >>> [layer["weights"].shape for layer in problem.x0]
+    [(3, 4), (4, 1)]
     """
     X, dataset = read(data, options)
     if task == "classification":
-        term, y = terms.CROSS_ENTROPY, one_hot(dataset)
+        term = terms.CROSS_ENTROPY
+        y = one_hot(dataset)
     else:
-        term, y = terms.SQUARE, dataset.numeric_target()[:, None]
-    widths = (X.shape[1], *[width] * depth, y.shape[1])
-    numbers = sum((X.shape[0] + inputs) * outputs for inputs, outputs in pairwise(widths))
+        term = terms.SQUARE
+        y = dataset.numeric_target()[:, None]
+    rows, features = X.shape
+    hidden_widths = [width] * depth
+    widths = (features, *hidden_widths, y.shape[1])
+    numbers = sum((rows + inputs) * outputs for inputs, outputs in pairwise(widths))  # Activations and weights.
     require_memory(40.0 * numbers, f"A network of width {width:,} and depth {depth}", "Make it smaller.")
     start = partial(_network_start, widths, row_size(X))
-    problem = Problem(partial(_network_loss, term), start(0), data=Examples(as_features(X), y, l2), start=start)
+    examples = Examples(as_features(X), y, l2)
+    problem = Problem(partial(_network_loss, term), start(0), data=examples, start=start)
     return with_options(problem, **problem_options(options))

@@ -5,9 +5,11 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
+from gdbench.families.arrays import Product
 from gdbench.families.eigenvalues import DENSE_LIMIT, EPS, dense
-from gdbench.families.losses import Examples, Product, Term
+from gdbench.families.losses import Examples, Term
 
 _NEWTON_STEPS = 200
 _CG_STEPS = 1000
@@ -18,16 +20,18 @@ _GAP = 1e-14
 # Data on which no direction has this share of the largest possible curvature counts as separable.
 _FLAT = 1e-9
 
+Weights = Float[np.ndarray, " features *classes"]
+
 
 class Minimum(NamedTuple):
-    x: np.ndarray
+    x: Weights
     value: float
 
 
 class _Point(NamedTuple):
-    w: np.ndarray
+    w: Weights
     value: float
-    gradient: np.ndarray
+    gradient: Weights
     size: float  # g·Pg for the preconditioner P, which makes it independent of the units of the features.
 
 
@@ -37,71 +41,121 @@ class _Model:
     data: Examples
     precondition: Product
 
-    def at(self, w: np.ndarray) -> _Point:
+    def at(self, w: Weights) -> _Point:
         value, gradient = self.term.value_and_grad(w, self.data, np)
-        return _Point(w, float(value), gradient, float(np.vdot(gradient, self.precondition(gradient))))
+        size = np.vdot(gradient, self.precondition(gradient))
+        return _Point(w, float(value), gradient, float(size))
 
-    def solve(self, w: np.ndarray, right: np.ndarray, damping: float, tolerance: float) -> tuple[np.ndarray, bool]:
-        """Conjugate gradients on the Hessian at w plus damping·XᵀX/rows, and whether it met the tolerance."""
+    def hessian_at(self, w: Weights, damping: float) -> Product:
+        """The product with the Hessian at w plus damping·XᵀX/rows."""
         X, y, l2, width = self.data
         assert self.term.hessian is not None
-        second, count, transposed = self.term.hessian(X @ w, y, width), self.term.count(self.data), X.T
-        x, residual, direction = np.zeros_like(right), right, self.precondition(right)
-        size = first = np.vdot(residual, direction)
-        for _ in range(min(_CG_STEPS, 20 + 5 * w.size)):
-            if size <= tolerance**2 * first:
-                return x, True
+        second_derivative = self.term.hessian(X @ w, y, width)
+        count = self.term.count(self.data)
+        transposed = X.T
+
+        def product(direction: Weights) -> Weights:
             scores = X @ direction
-            image = transposed @ (second(scores) / count + damping / len(scores) * scores) + l2 * direction
-            if not (bend := np.vdot(direction, image)) > 0:
+            weighted = second_derivative(scores) / count + damping / len(scores) * scores
+            return transposed @ weighted + l2 * direction
+
+        return product
+
+    def solve(self, w: Weights, right_side: Weights, damping: float, tolerance: float) -> tuple[Weights, bool]:
+        """Preconditioned conjugate gradients on the damped Hessian at w, and whether it met the tolerance."""
+        hessian = self.hessian_at(w, damping)
+        x = np.zeros_like(right_side)
+        residual = right_side
+        direction = self.precondition(right_side)
+        size = first_size = np.vdot(residual, direction)
+        for _ in range(min(_CG_STEPS, 20 + 5 * w.size)):
+            if size <= tolerance**2 * first_size:
+                return x, True
+            image = hessian(direction)
+            curvature = np.vdot(direction, image)
+            if not curvature > 0:
                 break
-            x, residual = x + size / bend * direction, residual - size / bend * image
-            scaled, previous = self.precondition(residual), size
-            size = np.vdot(residual, scaled)
-            direction = scaled + size / previous * direction
+            length = size / curvature
+            x = x + length * direction
+            residual = residual - length * image
+            preconditioned = self.precondition(residual)
+            previous_size = size
+            size = np.vdot(residual, preconditioned)
+            direction = preconditioned + size / previous_size * direction
         return x, False
 
 
-def minimise(term: Term, data: Examples, origin: np.ndarray) -> Minimum | None:
+def minimise(term: Term, data: Examples, origin: Weights) -> Minimum | None:
     """The minimiser and the minimum, or None where there is none or it cannot be certified."""
-    precondition = _preconditioner(data, term.curvature[1])
+    precondition = _preconditioner(data, term.curvature.high)
     if precondition is None:
         return None
     model = _Model(term, data, precondition)
     with np.errstate(all="ignore"):  # A trial step may overflow, and is then rejected.
         first = model.at(origin)
         point = _descend(model, first)
-        scale = max(abs(first.value), abs(point.value))
-        if data.weight > 0:
-            certified = np.sum(point.gradient**2) / (2 * data.weight) <= _GAP * scale
-        else:
-            certified = point.size <= 1e-6 * _GAP * scale and (term.attains_minimum or _curved(model, point.w))
-    return Minimum(point.w, point.value) if certified and np.isfinite(scale) else None
+        if not _is_certified(model, point, _loss_scale(first, point)):
+            return None
+    return Minimum(point.w, point.value)
 
 
-def _descend(model: _Model, point: _Point) -> _Point:
-    # Damping keeps steps finite where a term is flat, as Huber's is when every residual is large.
-    damping, first, unfinished = 1e-2, point, 0
+def _loss_scale(first: _Point, point: _Point) -> float:
+    return max(abs(first.value), abs(point.value))
+
+
+def _is_certified(model: _Model, point: _Point, scale: float) -> bool:
+    """Whether the value at the point is the minimum, to within a tiny share of the loss's `scale`."""
+    if not np.isfinite(scale):
+        return False
+    l2 = model.data.weight
+    if l2 > 0:
+        largest_gap = np.sum(point.gradient**2) / (2 * l2)  # By strong convexity.
+        return bool(largest_gap <= _GAP * scale)
+    gradient_vanishes = point.size <= 1e-6 * _GAP * scale
+    return gradient_vanishes and (model.term.attains_minimum or _curved(model, point.w))
+
+
+def _descend(model: _Model, first: _Point) -> _Point:
+    """Takes Newton steps until the gradient is all rounding, or no step helps."""
+    point = first
+    damping = 1e-2  # It keeps steps finite where a term is flat, as Huber's is when every residual is large.
+    unfinished_solves = 0
     for _ in range(_NEWTON_STEPS):
-        scale = max(abs(first.value), abs(point.value))
-        if point.size <= (EPS / 4) ** 2 * scale or unfinished == _UNFINISHED_SOLVES:
+        scale = _loss_scale(first, point)
+        if point.size <= (EPS / 4) ** 2 * scale or unfinished_solves == _UNFINISHED_SOLVES:
             break
         step, solved = model.solve(point.w, point.gradient, damping, 1e-3)
-        unfinished += not solved and point.w.size > _CG_STEPS
-        promised = np.vdot(point.gradient, step)
-        # Close to the minimum, rounding hides the fall in the value but not the fall in the gradient.
-        close = promised <= 1e-11 * scale
-        for length in 0.5 ** np.arange(4 if close else 40):
-            trial = model.at(point.w - length * step)
-            if trial.size < 0.9 * point.size if close else trial.value <= point.value - length * promised / 10:
-                break
-        else:
+        if not solved and point.w.size > _CG_STEPS:
+            unfinished_solves += 1
+        accepted = _backtrack(model, point, step, scale)
+        if accepted is None:
             break
-        point, damping = trial, damping / 10 if length == 1 else damping / length
+        point, length = accepted
+        if length == 1:
+            damping /= 10
+        else:
+            damping /= length
     return point
 
 
-def _curved(model: _Model, w: np.ndarray) -> bool:
+def _backtrack(model: _Model, point: _Point, step: Weights, scale: float) -> tuple[_Point, float] | None:
+    """Halves the step until it makes progress. Gives the point reached and the share of the step that was taken."""
+    promised_fall = np.vdot(point.gradient, step)
+    # Close to the minimum, rounding hides the fall in the value but not the fall in the gradient.
+    is_close = promised_fall <= 1e-11 * scale
+    trials = 4 if is_close else 40
+    for length in 0.5 ** np.arange(trials):
+        trial = model.at(point.w - length * step)
+        if is_close:
+            progresses = trial.size < 0.9 * point.size
+        else:
+            progresses = trial.value <= point.value - length * promised_fall / 10
+        if progresses:
+            return trial, length
+    return None
+
+
+def _curved(model: _Model, w: Weights) -> bool:
     """Whether the Hessian is well away from singular in every direction that changes the loss.
 
     On separable data, or data with a separable part, the gradient also tends to 0. The curvature then
@@ -111,9 +165,13 @@ def _curved(model: _Model, w: np.ndarray) -> bool:
     scores = np.random.default_rng(0).standard_normal((X.shape[0], *w.shape[1:]))
     if scores.ndim == 2:
         scores -= scores.mean(axis=1, keepdims=True)  # Shifting every class alike changes nothing.
-    right = X.T @ scores
-    x, solved = model.solve(w, right, _FLAT**2, 1e-7)
-    return solved and _FLAT * np.vdot(right, x) <= np.vdot(right, model.precondition(right)) / w.size
+    right_side = X.T @ scores
+    x, solved = model.solve(w, right_side, _FLAT**2, 1e-7)
+    if not solved:
+        return False
+    inverse_curvature = np.vdot(right_side, x)
+    least_possible = np.vdot(right_side, model.precondition(right_side))
+    return bool(_FLAT * inverse_curvature <= least_possible / w.size)
 
 
 def _preconditioner(data: Examples, curvature: float) -> Product | None:
@@ -121,22 +179,29 @@ def _preconditioner(data: Examples, curvature: float) -> Product | None:
 
     With no penalty the certificate rests on this inverse, so None is returned unless it can be trusted.
     """
-    X, l2 = data.X, data.weight
+    X = data.X
+    l2 = data.weight
     rows, features = X.shape
     diagonal = curvature * (X * X).sum(axis=0) / rows + l2
-    unit = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    scaling = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
     if features > DENSE_LIMIT:
-        return (lambda g: (g.T * unit**2).T) if l2 > 0 else None
+        if l2 == 0:
+            return None
+        return partial(_scale_features, scaling**2)
     majorant = curvature * dense(X.T @ X) / rows + l2 * np.eye(features)
-    values, basis = np.linalg.eigh(majorant * np.outer(unit, unit))
-    basis *= unit[:, None]
-    lost = values <= 1e-13 * values[-1]
+    values, basis = np.linalg.eigh(majorant * np.outer(scaling, scaling))
+    basis *= scaling[:, None]
+    is_null = values <= 1e-13 * values[-1]
     # Dependent columns do no harm. Nearly dependent ones hide a direction in which the loss still falls.
-    if l2 == 0 and np.linalg.norm(X @ basis[:, lost]) > 1e-12 * np.sqrt(rows * features):
+    if l2 == 0 and np.linalg.norm(X @ basis[:, is_null]) > 1e-12 * np.sqrt(rows * features):
         return None
-    root = basis[:, ~lost] / np.sqrt(values[~lost])
-    return partial(_through, root)
+    root = basis[:, ~is_null] / np.sqrt(values[~is_null])
+    return partial(_times_square, root)
 
 
-def _through(root: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+def _scale_features(factors: Float[np.ndarray, " features"], gradient: Weights) -> Weights:
+    return (gradient.T * factors).T
+
+
+def _times_square(root: Float[np.ndarray, "features rank"], gradient: Weights) -> Weights:
     return root @ (root.T @ gradient)

@@ -1,11 +1,16 @@
 """Matrices that JAX can trace, with the products and the row selection of a plain array."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float, Int
+
+from gdbench.families.arrays import AnyArray, Matrix
+
+# A dense matrix with more entries than this is not worth storing twice.
+_MOST_ENTRIES_TWICE = 2**24
 
 
 @jax.tree_util.register_dataclass
@@ -13,47 +18,57 @@ import numpy as np
 class Sparse:
     """Entries in row order. Row i has those in `starts[i]:starts[i + 1]`, at most `width` of them."""
 
-    values: Any
-    rows: Any
-    columns: Any
-    starts: Any
+    values: Float[AnyArray, " entries"]
+    rows: Int[AnyArray, " entries"]
+    columns: Int[AnyArray, " entries"]
+    starts: Int[AnyArray, " rows+1"]
     shape: tuple[int, int] = field(metadata={"static": True})
     width: int = field(metadata={"static": True})
 
     ndim = 2
-    __array_ufunc__ = None  # Makes `ndarray @ Sparse` come here.
+    __array_ufunc__ = None  # Makes NumPy leave `ndarray @ Sparse` to `__rmatmul__`.
 
     @staticmethod
-    def of(matrix: Any) -> "Sparse":
+    def of(matrix: Matrix) -> "Sparse":
         """From a SciPy CSR matrix."""
         lengths = np.diff(matrix.indptr)
         rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-        columns, starts = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
-        return Sparse(matrix.data.astype(float), rows, columns, starts, matrix.shape, int(lengths.max()))
+        return Sparse(
+            values=matrix.data.astype(float),
+            rows=rows,
+            columns=matrix.indices.astype(np.int32),
+            starts=matrix.indptr.astype(np.int32),
+            shape=matrix.shape,
+            width=int(lengths.max()),
+        )
 
-    def __matmul__(self, x: Any) -> jax.Array:
-        terms = self._times(x[self.columns])
+    def __matmul__(self, x: Float[AnyArray, " columns *classes"]) -> Float[jax.Array, " rows *classes"]:
+        terms = self._times_values(x[self.columns])
         return jax.ops.segment_sum(terms, self.rows, self.shape[0], indices_are_sorted=True)
 
-    def __rmatmul__(self, x: Any) -> jax.Array:
-        return jax.ops.segment_sum(self._times(x.T[self.rows]), self.columns, self.shape[1]).T
+    def __rmatmul__(self, x: Float[AnyArray, "*classes rows"]) -> Float[jax.Array, "*classes columns"]:
+        terms = self._times_values(x.T[self.rows])
+        return jax.ops.segment_sum(terms, self.columns, self.shape[1]).T
 
-    def _times(self, gathered: Any) -> Any:
-        return gathered * (self.values if gathered.ndim == 1 else self.values[:, None])
+    def _times_values(self, gathered: Float[AnyArray, " entries *classes"]) -> Float[AnyArray, " entries *classes"]:
+        if gathered.ndim == 1:
+            return gathered * self.values
+        return gathered * self.values[:, None]
 
-    def __getitem__(self, rows: Any) -> "Sparse":
+    def __getitem__(self, rows: Int[AnyArray, " batch"]) -> "Sparse":
         """The given rows, padded with zeros to `width`, because traced shapes cannot depend on the choice."""
-        count, starts = len(rows), jnp.asarray(self.starts)
+        count = len(rows)
+        starts = jnp.asarray(self.starts)
         places = starts[rows][:, None] + jnp.arange(self.width, dtype=starts.dtype)[None, :]
-        stored = (places < starts[rows + 1][:, None]).ravel()
-        places = jnp.where(stored, places.ravel(), 0)
+        is_stored = (places < starts[rows + 1][:, None]).ravel()
+        places = jnp.where(is_stored, places.ravel(), 0)
         return Sparse(
-            jnp.where(stored, jnp.asarray(self.values)[places], 0),
-            jnp.repeat(jnp.arange(count, dtype=starts.dtype), self.width),
-            jnp.asarray(self.columns)[places],
-            jnp.arange(count + 1, dtype=starts.dtype) * self.width,
-            (count, self.shape[1]),
-            self.width,
+            values=jnp.where(is_stored, jnp.asarray(self.values)[places], 0),
+            rows=jnp.repeat(jnp.arange(count, dtype=starts.dtype), self.width),
+            columns=jnp.asarray(self.columns)[places],
+            starts=jnp.arange(count + 1, dtype=starts.dtype) * self.width,
+            shape=(count, self.shape[1]),
+            width=self.width,
         )
 
 
@@ -62,8 +77,8 @@ class Sparse:
 class BothWays:
     """A dense matrix stored with its transpose. For a few runs at a time that makes products up to 4 times as fast."""
 
-    plain: Any
-    transposed: Any
+    plain: Float[AnyArray, "rows columns"]
+    transposed: Float[AnyArray, "columns rows"]
 
     __array_ufunc__ = None
 
@@ -71,23 +86,25 @@ class BothWays:
     def shape(self) -> tuple[int, int]:
         return self.plain.shape
 
-    def __matmul__(self, x: Any) -> Any:
+    def __matmul__(self, x: Float[AnyArray, " columns *classes"]) -> Float[AnyArray, " rows *classes"]:
         return (x.T @ self.transposed).T
 
-    def __rmatmul__(self, x: Any) -> Any:
+    def __rmatmul__(self, x: Float[AnyArray, "*classes rows"]) -> Float[AnyArray, "*classes columns"]:
         return x @ self.plain
 
-    def __getitem__(self, rows: Any) -> Any:
+    def __getitem__(self, rows: Int[AnyArray, " batch"]) -> Float[AnyArray, "batch columns"]:
         return self.plain[rows]
 
 
-def as_features(matrix: Any) -> Any:
-    """A data matrix, which is multiplied from both sides. A very large one is not worth storing twice."""
-    if isinstance(matrix, np.ndarray) and matrix.size <= 2**24:
+def as_features(matrix: Matrix) -> BothWays | Sparse | np.ndarray:
+    """A data matrix, which is multiplied from both sides, as it goes into a problem's data."""
+    if isinstance(matrix, np.ndarray) and matrix.size <= _MOST_ENTRIES_TWICE:
         return BothWays(np.ascontiguousarray(matrix), np.ascontiguousarray(matrix.T))
     return as_operator(matrix)
 
 
-def as_operator(matrix: Any) -> Any:
+def as_operator(matrix: Matrix) -> Sparse | np.ndarray:
     """A NumPy array or a SciPy CSR matrix, as it goes into a problem's data."""
-    return matrix if isinstance(matrix, np.ndarray) else Sparse.of(matrix)
+    if isinstance(matrix, np.ndarray):
+        return matrix
+    return Sparse.of(matrix)

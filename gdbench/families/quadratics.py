@@ -4,6 +4,7 @@ from functools import partial
 from typing import Annotated, Any, Literal, NamedTuple, Unpack
 
 import numpy as np
+from jaxtyping import Float
 from pydantic import Field
 
 from gdbench._core.constants import Constant
@@ -13,6 +14,7 @@ from gdbench._support.validation import Dimension, Positive, Real, Seed
 from gdbench.data import load_matrix
 from gdbench.errors import InputError
 from gdbench.families.arguments import Source, Vector, as_vector
+from gdbench.families.arrays import Matrix, Point, Scalar
 from gdbench.families.base import Common, family, gaussian_start, with_options
 from gdbench.families.eigenvalues import EPS, Ends, dense, known_ends, symmetric_ends
 from gdbench.families.operators import as_operator
@@ -23,39 +25,50 @@ MAX_CONDITION = 0.01 / EPS
 
 
 class Centred(NamedTuple):
-    """`A` is a vector of diagonal entries, a dense matrix or a `Sparse`."""
+    """(x − centre)·A(x − centre)/2 + offset. `A` is a vector of diagonal entries, a dense matrix or a `Sparse`."""
 
     A: Any
-    centre: Any
-    offset: Any
+    centre: Point
+    offset: Scalar
 
 
 class Expanded(NamedTuple):
-    """x·Ax/2 − b·x + offset, for when the minimiser is out of reach."""
+    """x·Ax/2 − b·x + offset, for when the minimiser could not be computed."""
 
     A: Any
-    b: Any
-    offset: Any
+    b: Point
+    offset: Scalar
 
 
-def centred_value_and_grad(x: Any, data: Centred) -> tuple[Any, Any]:
-    d = x - data.centre
+def _product(A: Any, x: Point) -> Point:
+    if A.ndim == 1:
+        return x * A
     # A is symmetric, and under vmap this order is one matrix product with no transposes.
-    gradient = d * data.A if data.A.ndim == 1 else d @ data.A
-    return (d * gradient).sum() / 2 + data.offset, gradient
+    return x @ A
 
 
-def centred_loss(x: Any, data: Centred) -> Any:
-    return centred_value_and_grad(x, data)[0]
+def centred_value_and_grad(x: Point, data: Centred) -> tuple[Scalar, Point]:
+    displacement = x - data.centre
+    gradient = _product(data.A, displacement)
+    value = (displacement * gradient).sum() / 2 + data.offset
+    return value, gradient
 
 
-def expanded_value_and_grad(x: Any, data: Expanded) -> tuple[Any, Any]:
+def centred_loss(x: Point, data: Centred) -> Scalar:
+    value, _ = centred_value_and_grad(x, data)
+    return value
+
+
+def expanded_value_and_grad(x: Point, data: Expanded) -> tuple[Scalar, Point]:
     image = x @ data.A
-    return (x * (image / 2 - data.b)).sum() + data.offset, image - data.b
+    value = (x * (image / 2 - data.b)).sum() + data.offset
+    gradient = image - data.b
+    return value, gradient
 
 
-def expanded_loss(x: Any, data: Expanded) -> Any:
-    return expanded_value_and_grad(x, data)[0]
+def expanded_loss(x: Point, data: Expanded) -> Scalar:
+    value, _ = expanded_value_and_grad(x, data)
+    return value
 
 
 @family
@@ -76,66 +89,89 @@ def quadratic(
 ) -> Problem:
     """A positive definite quadratic with a chosen spectrum, or from a given matrix.
 
+    f(x) = (x − centre)·A(x − centre)/2 + offset.
+
     Give one of three things: any of `dim`, `condition`, `spectrum` and `scale`; `eigenvalues`; or `matrix`.
 
     Args:
         dim: 100 unless given.
         condition: beta/mu, 1e3 unless given.
         spectrum: How the eigenvalues lie between mu and beta, "geometric" unless given.
+        eigenvalues: All the eigenvalues of A.
         matrix: A Matrix Market file, an array or a SciPy sparse matrix. A sparse one stays sparse.
         b: Makes the loss x·Ax/2 − b·x + offset.
-        rotate: Whether the eigenvectors are random, as they are unless this is False, or the axes.
+        rotate: False keeps A diagonal. Otherwise its eigenvectors are random.
         scale: beta, 1 unless given.
         offset: A constant added to the loss. It is f* unless `b` is given.
         centre: The minimiser, 0 unless given.
         start: "top" and "bottom" are the extreme eigenvectors, and "worst" is bottom/mu + top/beta, on which
             exact line search attains Kantorovich's bound. Each is measured from the minimiser.
         seed: Picks the rotation.
+        **options: Those of every family: `name`, `x0`, `noise`, `beta`, `mu` and `f_star`.
+
+    >>> import gdbench as gb
+    >>> gb.families.quadratic(dim=3, condition=100)
+    Problem('quadratic(dim=3, condition=100)', dim=3, beta=1, mu=0.01, f_star=0)
     """
     shaping = {"condition": condition, "spectrum": spectrum, "scale": scale}
     _refuse_together("matrix", matrix, eigenvalues=eigenvalues, rotate=rotate or None, **shaping)
     _refuse_together("eigenvalues", eigenvalues, **shaping)
     _refuse_together("b", b, centre=centre)
-    _refuse_together("x0", options.get("x0"), start=None if start == "random" else start)
+    if start != "random":
+        _refuse_together("x0", options.get("x0"), start=start)
 
+    is_rotated = rotate is not False
     if matrix is not None:
-        A, ends = _given(matrix)
+        A, ends = _from_matrix(matrix)
     elif eigenvalues is not None:
         values = as_vector("eigenvalues", eigenvalues)
-        _require_room(len(values), rotate is not False)
-        A, ends = _with_eigenvalues(values, rotate is not False, seed)
+        _require_room(len(values), is_rotated)
+        A, ends = _from_eigenvalues(values, is_rotated, seed)
     else:
         if dim == 1 and condition not in (None, 1):
             raise InputError(f"condition = {condition:g} needs at least two eigenvalues, and dim = 1.")
-        _require_room(dim or 100, rotate is not False)
-        values = shaped(spectrum or "geometric", dim or 100, condition or 1e3, scale or 1.0)
-        A, ends = _with_eigenvalues(values, rotate is not False, seed)
+        dim = dim or 100
+        _require_room(dim, is_rotated)
+        values = shaped(spectrum or "geometric", dim, condition or 1e3, scale or 1.0)
+        A, ends = _from_eigenvalues(values, is_rotated, seed)
     if dim not in (None, A.shape[0]):
         raise InputError(f"dim = {dim}, but the matrix or eigenvalues given have {A.shape[0]}. Leave dim out.")
     dim = A.shape[0]
 
-    origin = as_vector("centre", 0.0 if centre is None else centre, dim)
+    origin = np.zeros(dim)
+    if centre is not None:
+        origin = as_vector("centre", centre, dim)
     x_star: np.ndarray | None = origin
     if b is not None:
         b = as_vector("b", b, dim)
         x_star = _solve(A, b, ends)
-    draw = partial(gaussian_start, origin, 1.0) if start == "random" else None
-    x0 = draw(0) if draw else _eigenvector_start(start, ends) + x_star
-    shared: dict[str, Any] = {"beta": ends.high, "mu": ends.low, "spectrum": ends.values, "start": draw}
+
+    draw_start = None
+    if start == "random":
+        draw_start = partial(gaussian_start, origin, 1.0)
+        x0 = draw_start(0)
+    else:
+        x0 = _eigenvector_start(start, ends) + x_star
+    fields: dict[str, Any] = {"beta": ends.high, "mu": ends.low, "spectrum": ends.values, "start": draw_start}
 
     if x_star is None:
-        data: Any = Expanded(as_operator(A), b, offset)
-        problem = Problem(
-            expanded_loss, x0, data=data, value_and_grad=expanded_value_and_grad, quadratic=True, **shared
-        )
-    else:
-        data = Centred(as_operator(A), x_star, offset if b is None else offset - float(b @ x_star) / 2)
-        # An estimate of the smallest eigenvalue does not rule out a negative one, and with it a saddle.
-        problem = centred(data, x0, "estimated" if ends.low.source == "estimated" else "exact", **shared)
+        problem = _expanded(Expanded(as_operator(A), b, offset), x0, **fields)
+        return with_options(problem, **options)
+    f_star = offset
+    if b is not None:
+        f_star = offset - float(b @ x_star) / 2
+    # An estimate of the smallest eigenvalue does not rule out a negative one, and with it a saddle.
+    f_star_source: Literal["exact", "estimated"] = "estimated" if ends.low.source == "estimated" else "exact"
+    problem = centred(Centred(as_operator(A), x_star, f_star), x0, f_star_source, **fields)
     return with_options(problem, **options)
 
 
-def centred(data: Centred, x0: np.ndarray, minimum: Literal["exact", "estimated"], **fields: Any) -> Problem:
+def _expanded(data: Expanded, x0: Point, **fields: Any) -> Problem:
+    return Problem(expanded_loss, x0, data=data, value_and_grad=expanded_value_and_grad, quadratic=True, **fields)
+
+
+def centred(data: Centred, x0: Point, f_star_source: Literal["exact", "estimated"], **fields: Any) -> Problem:
+    """The problem of a quadratic whose minimiser is known. `fields` are any more of the Problem's."""
     return Problem(
         centred_loss,
         x0,
@@ -143,12 +179,12 @@ def centred(data: Centred, x0: np.ndarray, minimum: Literal["exact", "estimated"
         value_and_grad=centred_value_and_grad,
         quadratic=True,
         x_star=data.centre,
-        f_star=Constant(data.offset, minimum),
+        f_star=Constant(data.offset, f_star_source),
         **fields,
     )
 
 
-def _refuse_together(name: str, value: Any, **others: Any) -> None:
+def _refuse_together(name: str, value: object, **others: object) -> None:
     for other, other_value in others.items():
         if value is not None and other_value is not None:
             raise InputError(f"{name} and {other} contradict each other. Give only one of them.")
@@ -160,7 +196,7 @@ def _require_room(dim: int, rotate: bool) -> None:
     require_memory(80.0 * dim, f"A quadratic of dimension {dim:,}", "Lower dim.")
 
 
-def _with_eigenvalues(values: np.ndarray, rotate: bool, seed: int) -> tuple[np.ndarray, Ends]:
+def _from_eigenvalues(values: Float[np.ndarray, " dim"], rotate: bool, seed: int) -> tuple[np.ndarray, Ends]:
     if values.min() <= 0:
         at = values.argmin()
         raise InputError(f"The matrix is not positive definite: eigenvalue {at} (from 0) is {values[at]:g}.")
@@ -175,30 +211,43 @@ def _with_eigenvalues(values: np.ndarray, rotate: bool, seed: int) -> tuple[np.n
     return A, known_ends(values, basis)
 
 
-def _given(source: Any) -> tuple[Any, Ends]:
+def _from_matrix(source: object) -> tuple[Matrix, Ends]:
+    """Refuses a matrix that is not positive definite. A diagonal one becomes a vector."""
     A = load_matrix(source)
-    dim, diagonal = A.shape[0], np.array(A.diagonal())
+    dim = A.shape[0]
+    diagonal = np.array(A.diagonal())
     if diagonal.min() <= 0:
         at = diagonal.argmin()
         raise InputError(
             f"The matrix is not positive definite: the diagonal entry in row {at + 1} is {diagonal[at]:g}."
         )
-    if (A != 0).sum() == dim:
+    is_diagonal = (A != 0).sum() == dim
+    if is_diagonal:
         return diagonal, known_ends(diagonal)
     if isinstance(A, np.ndarray):
         require_memory(40.0 * dim**2, f"The eigenvalues of a {dim:,} x {dim:,} matrix", "Pass a sparse matrix.")
     ends = symmetric_ends(A)
-    if ends.low.source != "bound" and ends.low <= ends.high / MAX_CONDITION:
-        cause = "it has an eigenvalue" if ends.low.source == "exact" else "it has an eigenvalue at or below"
-        lost = ", which is zero to within rounding" if -ends.low <= ends.high / MAX_CONDITION else ""
-        raise InputError(
-            f"The matrix is not positive definite: {cause} {ends.low:.6g}{lost}, and its largest is "
-            f"{ends.high:.6g}. Add a multiple of the identity to make it so."
-        )
+    _require_positive_definite(ends)
     return A, ends
 
 
-def _solve(A: Any, b: np.ndarray, ends: Ends) -> np.ndarray | None:
+def _require_positive_definite(ends: Ends) -> None:
+    rounding = ends.high / MAX_CONDITION
+    # A lower bound that is near 0 does not show that an eigenvalue is.
+    if ends.low.source != "bound" and ends.low <= rounding:
+        if ends.low.source == "exact":
+            cause = f"it has an eigenvalue {ends.low:.6g}"
+        else:
+            cause = f"it has an eigenvalue at or below {ends.low:.6g}"
+        if -ends.low <= rounding:
+            cause += ", which is zero to within rounding"
+        raise InputError(
+            f"The matrix is not positive definite: {cause}, and its largest is "
+            f"{ends.high:.6g}. Add a multiple of the identity to make it so."
+        )
+
+
+def _solve(A: Matrix, b: Float[np.ndarray, " dim"], ends: Ends) -> Float[np.ndarray, " dim"] | None:
     """A⁻¹b, or None for a large sparse matrix on which conjugate gradients stops short of rounding level."""
     if A.ndim == 1:
         return b / A
@@ -208,14 +257,21 @@ def _solve(A: Any, b: np.ndarray, ends: Ends) -> np.ndarray | None:
     from scipy.sparse.linalg import cg
 
     steps = int(np.clip(2e9 / A.nnz, 200, 20_000))
-    x, failed = cg(A, b, rtol=1e-14, maxiter=steps, M=diags_array(1 / A.diagonal()))
-    return None if failed else x
+    preconditioner = diags_array(1 / A.diagonal())
+    x, failed = cg(A, b, rtol=1e-14, maxiter=steps, M=preconditioner)
+    if failed:
+        return None
+    return x
 
 
-def _eigenvector_start(start: str, ends: Ends) -> np.ndarray:
+def _eigenvector_start(start: str, ends: Ends) -> Float[np.ndarray, " dim"]:
     if ends.bottom is None or ends.top is None:
         raise InputError(
             f'start = "{start}" needs eigenvectors, which are not computed for a sparse matrix this large. '
             "Give x0 instead."
         )
-    return {"worst": ends.bottom / ends.low + ends.top / ends.high, "top": ends.top, "bottom": ends.bottom}[start]
+    if start == "top":
+        return ends.top
+    if start == "bottom":
+        return ends.bottom
+    return ends.bottom / ends.low + ends.top / ends.high
