@@ -1,15 +1,21 @@
-"""The registry of built-in methods."""
+"""The registry of built-in methods, and the array types that they share."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
 from typing import ParamSpec
 
+from jaxtyping import Array, Float
+
 from gdbench._core.method import Method
 from gdbench._support.validation import validated
 
 P = ParamSpec("P")
 
+Vector = Float[Array, " dim"]
+Scalar = Float[Array, ""]
+
+# Each built-in method by its name. `@built_in` fills it.
 BUILT_IN: dict[str, Callable[..., Method]] = {}
 
 

@@ -21,35 +21,58 @@ REFUSED = {
     "optax.contrib.sam": _WRAPPER,
     "optax.contrib.schedule_free": _WRAPPER,
 }
+# Names for optax.sgd with these settings.
 _VARIANTS: dict[str, dict[str, Any]] = {
     "optax.momentum": {"momentum": 0.9},
     "optax.nesterov": {"momentum": 0.9, "nesterov": True},
 }
+# What each of these falls back on when no parameter is a matrix.
 _ON_VECTORS = {"optax.contrib.muon": "nadamw", "optax.contrib.galore": "adam"}
 _SCALED_BY_X = ("optax.fromage", "optax.adafactor")
 _MINIMUM = per_problem(lambda p: float(p.f_star))
 
 
+def _builds_an_optimiser(name: str, value: object) -> bool:
+    is_function = isinstance(value, functools.partial) or inspect.isfunction(value)
+    if not is_function or name.startswith(("_", "scale_by")):
+        return False
+    assert callable(value)
+    parameters = inspect.signature(value).parameters
+    return "learning_rate" in parameters or "max_learning_rate" in parameters
+
+
 @functools.cache
-def factories() -> dict[str, Callable[..., Any]]:
+def factories() -> dict[str, Callable[..., optax.GradientTransformation]]:
     """Every optax function that builds a whole optimiser."""
     found = dict.fromkeys(_VARIANTS, optax.sgd)
     for module in (optax, optax.contrib):
         for name, value in vars(module).items():
-            whole = isinstance(value, functools.partial) or inspect.isfunction(value)
-            if whole and not name.startswith(("_", "scale_by")):
-                parameters = inspect.signature(value).parameters
-                if "learning_rate" in parameters or "max_learning_rate" in parameters:
-                    found[f"{module.__name__}.{name}"] = value
+            if _builds_an_optimiser(name, value):
+                found[f"{module.__name__}.{name}"] = value
     return {name: found[name] for name in sorted(found) if name not in REFUSED}
 
 
 def _note(name: str, problem: Problem) -> str:
-    if name in _ON_VECTORS and not any(len(shape) == 2 for shape in problem.layout.shapes):
+    has_matrix = any(len(shape) == 2 for shape in problem.layout.shapes)
+    if name in _ON_VECTORS and not has_matrix:
         return f"the problem has no matrix, so this is {_ON_VECTORS[name]}"
     if name in _SCALED_BY_X and not problem.start_at(0).any():
         return "its step scales with the size of x, so it stalls at the origin"
     return ""
+
+
+def full_name(name: str) -> str | None:
+    """The name under which an optimiser is listed, or None if it is not. ".contrib" may be left out of it."""
+    listed = all_names()
+    if name in listed:
+        return name
+    by_short_name = {each.replace(".contrib", ""): each for each in listed}
+    return by_short_name.get(name)
+
+
+def all_names() -> list[str]:
+    """The optimisers that run by name, and then those that are refused."""
+    return [*factories(), *REFUSED]
 
 
 def baseline(name: str, /, **settings: Any) -> Method:

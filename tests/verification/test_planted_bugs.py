@@ -8,11 +8,12 @@ import gdbench as gb
 from gdbench.methods import accelerated, descent
 
 GD = "return x - step * f.grad(x), state"
-EXACT = "curvature_along(x, polar(gradient)[1], f)[1] * gradient"
-HEAVY = "x - step * f.grad(x) + momentum * (x - previous), x"
-NESTEROV = "new = y - f.grad(y) / f.beta\n    return new, (new + (weight"
-STRONG = "new = y - f.grad(y) / f.beta\n    return new, new + (1 - s)"
-OGM = "new = y - f.grad(y) / f.beta\n    return new + (theta"
+EXACT = "inverse_curvature * gradient"
+HEAVY = "x - step * f.grad(x) + momentum * (x - previous)"
+NESTEROV = "next_x = y - f.grad(y) / f.beta\n    momentum = (weight"
+STRONG = "next_x = y - f.grad(y) / f.beta\n    momentum = (1 - s)"
+STRONG_MOMENTUM = "momentum = (1 - s) / (1 + s)"
+OGM = "next_x = y - f.grad(y) / f.beta\n    with_momentum"
 
 # (method, what is wrong, the right source, the wrong source)
 BUGS = [
@@ -28,8 +29,8 @@ BUGS = [
     ("exact_line_search", "a step 0.1% short", EXACT, f"0.999 * {EXACT}"),
     ("exact_line_search", "a loose search", "jnp.abs(slope) <= 2 * eps * length", "jnp.abs(slope) <= 1e-3 * length"),
     ("armijo", "a dropped decrease term", "value - c * (move @ gradient)", "value"),
-    ("armijo", "shrinking twice", "tried[0] * shrink", "tried[0] * shrink**2"),
-    ("armijo", "a stale value", "return x - step * gradient, reached", "return x - step * gradient, value"),
+    ("armijo", "shrinking twice", "trial.step * shrink", "trial.step * shrink**2"),
+    ("armijo", "a stale value", "gradient, accepted.reached", "gradient, value"),
     ("heavy_ball", "a step 0.1% long", HEAVY, HEAVY.replace("step *", "1.001 * step *")),
     ("heavy_ball", "a step 0.1% short", HEAVY, HEAVY.replace("step *", "0.999 * step *")),
     ("heavy_ball", "momentum that is not squared", "((1 - s) / (1 + s)) ** 2", "(1 - s) / (1 + s)"),
@@ -37,22 +38,22 @@ BUGS = [
     ("nesterov", "the gradient at x, not y", NESTEROV, NESTEROV.replace("f.grad(y)", "f.grad(x)")),
     ("nesterov", "a step 0.1% short", NESTEROV, NESTEROV.replace("f.grad(y)", "0.999 * f.grad(y)")),
     ("nesterov", "a step 0.1% long", NESTEROV, NESTEROV.replace("f.grad(y)", "1.001 * f.grad(y)")),
-    ("nesterov", "a momentum index off by one", "(weight - 1) / following", "(weight - 1) / weight"),
-    ("nesterov", "a dropped −1", "(weight - 1) / following", "weight / following"),
+    ("nesterov", "a momentum index off by one", "(weight - 1) / next_weight", "(weight - 1) / weight"),
+    ("nesterov", "a dropped −1", "(weight - 1) / next_weight", "weight / next_weight"),
     ("nesterov_strongly_convex", "a step 0.1% long", STRONG, STRONG.replace("f.grad(y)", "1.001 * f.grad(y)")),
     ("nesterov_strongly_convex", "a step 0.1% short", STRONG, STRONG.replace("f.grad(y)", "0.999 * f.grad(y)")),
-    ("nesterov_strongly_convex", "κ for √κ", "(1 - s) / (1 + s) * (new", "(1 - s * s) / (1 + s * s) * (new"),
-    ("nesterov_strongly_convex", "a wrong sign", "new + (1 - s) / (1 + s)", "new - (1 - s) / (1 + s)"),
+    ("nesterov_strongly_convex", "κ for √κ", STRONG_MOMENTUM, "momentum = (1 - s * s) / (1 + s * s)"),
+    ("nesterov_strongly_convex", "a wrong sign", STRONG_MOMENTUM, "momentum = -(1 - s) / (1 + s)"),
     ("ogm", "a step 0.1% long", OGM, OGM.replace("f.grad(y)", "1.001 * f.grad(y)")),
     ("ogm", "the last step's rule one step late", "f.k == f.horizon - 1", "f.k == f.horizon"),
-    ("ogm", "a dropped term", " + theta / following * (new - y)", ""),
-    ("silver", "a schedule index off by one", "(_twos(f.k + 1) - 1)", "(_twos(f.k + 2) - 1)"),
+    ("ogm", "a dropped term", " + theta / next_theta * (next_x - y)", ""),
+    ("silver", "a schedule index off by one", "_twos(f.k + 1) - 1", "_twos(f.k + 2) - 1"),
     ("silver", "steps 0.1% short", "x - h / f.beta * f.grad(x), state", "x - 0.999 * h / f.beta * f.grad(x), state"),
-    ("silver_strongly_convex", "the wrong last step", "middle[level], end[doublings]", "middle[level], middle[level]"),
+    ("silver_strongly_convex", "the wrong last step", "steps.end[doublings]", "steps.middle[level]"),
     ("chebyshev", "a wrong first weight", "jnp.where(f.k == 0, 2, weight)", "weight"),
     ("chebyshev", "a step 0.1% short", "x - 2 / (f.mu + f.beta)", "x - 1.998 / (f.mu + f.beta)"),
-    ("cg", "a ratio that is not squared", "new / old, 0) ** 2", "new / old, 0)"),
-    ("cg", "a stale residual", "(following, following + jnp", "(following, residual + jnp"),
+    ("cg", "a ratio that is not squared", "ratio**2 * direction", "ratio * direction"),
+    ("cg", "a stale residual", "next_residual + ratio", "residual + ratio"),
 ]
 QUICK = {("gd", "a step 0.1% long"), ("gd", "a step 0.1% short"), ("nesterov", "a momentum index off by one")}
 
