@@ -1,98 +1,133 @@
 """What is registered, described from the definitions themselves, for `gdbench list` and the docs."""
 
 import textwrap
-from typing import Any
+from collections.abc import Callable
 
-from gdbench._runner.resolve import claims_of, instances
+from gdbench._core.guarantee import Guarantee
+from gdbench._runner.resolve import as_call, claims_of, instances
 from gdbench.families import FAMILIES
 from gdbench.guarantees import GUARANTEES
 from gdbench.methods import BUILT_IN
 from gdbench.suite import Suite, bundled_suites
 
+# For each heading, the names under it and a description of each.
 Sections = dict[str, dict[str, str]]
 
+_LINE_WIDTH = 110
 
-def _first_line(function: Any) -> str:
+
+def _first_line(function: Callable[..., object]) -> str:
+    assert function.__doc__ is not None
     return function.__doc__.splitlines()[0]
 
 
 def problems() -> Sections:
-    def call(keys: dict[str, Any]) -> str:
-        return f"{keys['family']}({', '.join(f'{key}={value}' for key, value in keys.items() if key != 'family')})"
-
-    return {
-        "Problem families": {name: _first_line(family) for name, family in sorted(FAMILIES.items())},
-        "Named problems": {name: call(keys) for name, keys in instances().items()},
-    }
+    families = {name: _first_line(family) for name, family in sorted(FAMILIES.items())}
+    named = {}
+    for name, keys in instances().items():
+        arguments = dict(keys)
+        family = arguments.pop("family")
+        named[name] = as_call(family, arguments)
+    return {"Problem families": families, "Named problems": named}
 
 
 def methods() -> Sections:
     from gdbench.methods import optax_catalogue
 
-    def role(name: str) -> str:
-        return "tuned unless given a learning_rate" if optax_catalogue.baseline(name).tuned else "not tuned"
-
-    return {
-        "Built-in methods": {name: _first_line(method) for name, method in BUILT_IN.items()},
-        "optax": {name: role(name) for name in optax_catalogue.factories()},
-        "optax, refused by name": optax_catalogue.REFUSED,
-    }
+    built_in = {name: _first_line(method) for name, method in BUILT_IN.items()}
+    from_optax = {}
+    for name in optax_catalogue.factories():
+        if optax_catalogue.baseline(name).tuned:
+            from_optax[name] = "tuned unless given a learning_rate"
+        else:
+            from_optax[name] = "not tuned"
+    return {"Built-in methods": built_in, "optax": from_optax, "optax, refused by name": optax_catalogue.REFUSED}
 
 
 def claimants(guarantee: str) -> list[str]:
-    return [name for name, method in BUILT_IN.items() if guarantee in (g.name for g in claims_of(method())[0])]
+    """The built-in methods that claim a guarantee."""
+    found = []
+    for name, build in BUILT_IN.items():
+        claimed = claims_of(build()).guarantees
+        if any(each.name == guarantee for each in claimed):
+            found.append(name)
+    return found
 
 
 def guarantees() -> Sections:
-    def described(audits: bool) -> dict[str, str]:
-        return {
-            name: f"{g.statement}. Needs {g.hypotheses}."
-            + ("" if audits else f" Claimed by {', '.join(claimants(name))}.")
-            for name, g in GUARANTEES.items()
-            if g.is_audit == audits
-        }
-
-    return {"Guarantees": described(audits=False), "Audits of declared constants": described(audits=True)}
+    claims = {}
+    audits = {}
+    for name, guarantee in GUARANTEES.items():
+        description = f"{guarantee.statement}. Needs {guarantee.hypotheses}."
+        if guarantee.is_audit:
+            audits[name] = description
+        else:
+            claims[name] = f"{description} Claimed by {', '.join(claimants(name))}."
+    return {"Guarantees": claims, "Audits of declared constants": audits}
 
 
 def suites() -> Sections:
-    return {"Suites": {name: Suite.read(path).description for name, path in bundled_suites().items()}}
+    descriptions = {name: Suite.read(path).description for name, path in bundled_suites().items()}
+    return {"Suites": descriptions}
+
+
+_TOPICS = {"problems": problems, "methods": methods, "guarantees": guarantees, "suites": suites}
 
 
 def as_text(topic: str) -> str:
+    """What `gdbench list` prints for a topic."""
+    sections = _TOPICS[topic]()
     blocks = []
-    for title, entries in {f.__name__: f for f in (problems, methods, guarantees, suites)}[topic]().items():
-        width = max(map(len, entries)) + 4
-        lines = (
-            textwrap.fill(text, 110, initial_indent=f"  {name}".ljust(width), subsequent_indent=" " * width)
-            for name, text in entries.items()
-        )
-        blocks.append("\n".join([title, *lines]))
+    for title, entries in sections.items():
+        indent = max(len(name) for name in entries) + 4
+        lines = [title]
+        for name, description in entries.items():
+            label = f"  {name}".ljust(indent)
+            lines.append(textwrap.fill(description, _LINE_WIDTH, initial_indent=label, subsequent_indent=" " * indent))
+        blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 
 
 def guarantee_page() -> str:
-    """docs/catalogue.md, which a test holds to this."""
-    lines = [
+    """The text of docs/catalogue.md. A test checks that the file is up to date."""
+    claims = _table_head(["name", "inequality", "needs", "attained on", "claimed by", "source"])
+    audits = _table_head(["name", "inequality", "needs", "attained on", "source"])
+    for name, guarantee in GUARANTEES.items():
+        table = audits if guarantee.is_audit else claims
+        table.append(_guarantee_row(name, guarantee))
+    blocks = [
         "# Catalogue of guarantees",
-        "",
         "Generated by `python -m gdbench.catalogue > docs/catalogue.md`. [Guarantees](guarantees.md) has the notation.",
+        "## Claims",
+        "\n".join(claims),
+        "## Audits of declared constants",
+        "\n".join(audits),
     ]
-    for title, audits in (("Claims", False), ("Audits of declared constants", True)):
-        heads = ["name", "inequality", "needs", "attained on", *([] if audits else ["claimed by"]), "source"]
-        lines += ["", f"## {title}", "", f"| {' | '.join(heads)} |", "|---" * len(heads) + "|"]
-        for name, g in GUARANTEES.items():
-            if g.is_audit == audits:
-                cells = [
-                    g.statement,
-                    g.hypotheses,
-                    g.tight_on,
-                    *([] if audits else [", ".join(claimants(name))]),
-                    g.source,
-                ]
-                escaped = (cell.replace("|", "\\|").replace("*", "\\*").replace("_", "\\_") for cell in cells)
-                lines.append(f"| `{name}` | {' | '.join(escaped)} |")
-    return "\n".join(lines)
+    return "\n\n".join(blocks)
+
+
+def _guarantee_row(name: str, guarantee: Guarantee) -> str:
+    cells = [guarantee.statement, guarantee.hypotheses, guarantee.tight_on]
+    if not guarantee.is_audit:
+        cells.append(", ".join(claimants(name)))
+    cells.append(guarantee.source)
+    escaped = [_escape_markdown(cell) for cell in cells]
+    return _table_row([f"`{name}`", *escaped])
+
+
+def _table_head(headings: list[str]) -> list[str]:
+    rule = "|---" * len(headings) + "|"
+    return [_table_row(headings), rule]
+
+
+def _table_row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _escape_markdown(text: str) -> str:
+    for character in "|*_":
+        text = text.replace(character, "\\" + character)
+    return text
 
 
 if __name__ == "__main__":

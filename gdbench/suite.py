@@ -8,13 +8,13 @@ import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gdbench import families
 from gdbench._core.method import Method
 from gdbench._core.problem import Problem
 from gdbench._runner.api import run
-from gdbench._runner.resolve import BUNDLED, as_method, as_problem, claims_of, instances, is_spec, listed
+from gdbench._runner.resolve import BUNDLED, as_call, as_method, as_problem, claims_of, instances, is_spec, listed
 from gdbench._support.validation import annotations, checked
 from gdbench.errors import InputError, unknown
 from gdbench.results import Results
@@ -24,9 +24,21 @@ MAX_BYTES = 2**24
 _RUN_KEYS = ("steps", "tolerance", "measure", "seeds", "dtype", "timing")
 _FILE_KEYS = ("data", "matrix")
 
+# A TOML table, as it was read.
+Table = dict[str, Any]
+
+
+class _PlannedProblem(NamedTuple):
+    """A problem that is yet to be built. `number` counts the suite's [[problems]] tables from 1."""
+
+    number: int
+    family: str
+    arguments: Table
+
 
 def bundled_suites() -> dict[str, Path]:
-    return {path.stem: path for path in sorted((BUNDLED / "suites").glob("*.toml"))}
+    paths = sorted((BUNDLED / "suites").glob("*.toml"))
+    return {path.stem: path for path in paths}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,133 +48,202 @@ class Suite:
     path: Path
     description: str
     options: dict[str, Any]
-    problem_tables: list[dict[str, Any]]
-    method_tables: list[dict[str, Any]]
+    problem_tables: list[Table]
+    method_tables: list[Table]
 
     @staticmethod
     def read(source: str | os.PathLike[str]) -> "Suite":
         """`source` is a TOML file or a bundled suite's name."""
-        path = Path(source)
-        if not path.is_file():
-            if path.suffix or len(path.parts) != 1:
-                raise InputError(f"There is no suite file {path}.")
-            if str(source) not in bundled_suites():
-                raise unknown("suite", str(source), bundled_suites())
-            path = bundled_suites()[str(source)]
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the {MAX_BYTES >> 20} MiB that a suite file may be.")
-        try:
-            keys = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise InputError(f"{path} is not valid TOML: {error}.") from None
-        with _at(path):
+        path = _suite_path(source)
+        keys = _read_toml(path)
+        with _errors_at(path):
             known = ("description", *_RUN_KEYS, "problems", "methods")
             for key in keys:
                 if key not in known:
                     raise unknown("key", key, known)
-            options = {key: checked(key, keys[key], annotations(run)[key]) for key in _RUN_KEYS if key in keys}
-            problems, methods = _tables(keys, "problems", "family"), _tables(keys, "methods", "name")
-            if not problems:
+            types = annotations(run)
+            options = {key: checked(key, keys[key], types[key]) for key in _RUN_KEYS if key in keys}
+            problem_tables = _tables(keys, "problems", required="family")
+            method_tables = _tables(keys, "methods", required="name")
+            if not problem_tables:
                 raise InputError("It has no problems. Add a [[problems]] table.")
-        return Suite(path, str(keys.get("description", "")), options, problems, methods)
+        description = str(keys.get("description", ""))
+        return Suite(path, description, options, problem_tables, method_tables)
 
     def problems(self) -> list[Problem]:
-        planned: list[tuple[int, str, dict[str, Any]]] = []
-        for number, table in enumerate(self.problem_tables, 1):
-            with _at(self.path, f"problem {number}"):
-                for family in listed(table["family"]):
-                    planned += [(number, *each) for each in _problem_grid(table | {"family": family}, len(planned))]
+        """Builds every problem. The grids are all spelled out first, so that a mistake in one shows at once."""
         problems = []
-        for number, family, keys in planned:
-            with _at(self.path, f"problem {number}"):
-                files = {key: self._located(keys[key]) for key in _FILE_KEYS if isinstance(keys.get(key), str)}
-                problems.append(as_problem(family, self.path.parent, **keys | files))
+        for number, family, arguments in self._planned_problems():
+            with _errors_at(self.path, f"problem {number}"):
+                problem = as_problem(family, self.path.parent, **self._with_full_paths(arguments))
+            problems.append(problem)
         return problems
 
-    def _located(self, name: str) -> str:
-        return name if name.startswith("sklearn:") else str(self.path.parent / name)
+    def _planned_problems(self) -> list[_PlannedProblem]:
+        planned: list[_PlannedProblem] = []
+        for number, table in enumerate(self.problem_tables, 1):
+            keys = {key: value for key, value in table.items() if key != "family"}
+            with _errors_at(self.path, f"problem {number}"):
+                for given in listed(table["family"]):
+                    family = checked("family", given, str)
+                    for arguments in _problem_grid(family, keys, problems_before=len(planned)):
+                        planned.append(_PlannedProblem(number, family, arguments))
+        return planned
+
+    def _with_full_paths(self, arguments: Table) -> Table:
+        """A file's name is relative to the suite file."""
+        located = dict(arguments)
+        for key in _FILE_KEYS:
+            name = arguments.get(key)
+            if isinstance(name, str) and not name.startswith("sklearn:"):
+                located[key] = str(self.path.parent / name)
+        return located
 
     def methods(self) -> list[Method]:
+        """Builds every method, which runs the code of any SPEC."""
         methods = []
         for number, table in enumerate(self.method_tables, 1):
-            with _at(self.path, f"method {number}"):
-                settings = {key: value for key, value in table.items() if key not in ("name", "label")}
-                for name in listed(table["name"]):
-                    method = as_method(checked("name", name, str), self.path.parent, **settings)
+            settings = {key: value for key, value in table.items() if key not in ("name", "label")}
+            with _errors_at(self.path, f"method {number}"):
+                for given in listed(table["name"]):
+                    name = checked("name", given, str)
+                    method = as_method(name, self.path.parent, **settings)
                     label = checked("label", table.get("label", method.name), str)
+                    claims_of(method)  # Refuses an unknown claim here, where its place in the file can be named.
                     methods.append(dataclasses.replace(method, name=label))
-                    claims_of(method)
         return methods
 
 
+def _suite_path(source: str | os.PathLike[str]) -> Path:
+    path = Path(source)
+    if path.is_file():
+        return path
+    is_bare_name = not path.suffix and len(path.parts) == 1
+    if not is_bare_name:
+        raise InputError(f"There is no suite file {path}.")
+    bundled = bundled_suites()
+    if str(source) not in bundled:
+        raise unknown("suite", str(source), bundled)
+    return bundled[str(source)]
+
+
+def _read_toml(path: Path) -> Table:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than the {MAX_BYTES >> 20} MiB that a suite file may be.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
 @contextmanager
-def _at(path: Path, place: str = "") -> Iterator[None]:
+def _errors_at(path: Path, place: str = "") -> Iterator[None]:
+    """Starts the message of any InputError with the file's name and the place in it."""
+    prefix = path.name
+    if place:
+        prefix += f", {place}"
     try:
         yield
     except InputError as error:
-        raise InputError(f"{path.name}{place and ', '}{place}: {error}") from error.__cause__
+        raise InputError(f"{prefix}: {error}") from error.__cause__
 
 
-def _tables(keys: dict[str, Any], section: str, required: str) -> list[dict[str, Any]]:
+def _tables(keys: Table, section: str, required: str) -> list[Table]:
     """A section's tables. A bare name stands for a table with only that name."""
-    given = keys.get(section, [])
-    tables = [{required: entry} if isinstance(entry, str) else entry for entry in listed(given)]
-    for number, table in enumerate(tables, 1):
+    tables = []
+    for number, table in enumerate(listed(keys.get(section, [])), 1):
+        if isinstance(table, str):
+            table = {required: table}
         if not isinstance(table, dict):
             raise InputError(
                 f"Each of the {section} must be a name or a [[{section}]] table, and {table!r} is neither."
             )
         if required not in table:
-            raise InputError(
-                f"[[{section}]] number {number} has no `{required}` key; it has {', '.join(table) or 'none'}."
-            )
+            present = ", ".join(table) or "none"
+            raise InputError(f"[[{section}]] number {number} has no `{required}` key; it has {present}.")
+        tables.append(table)
     return tables
 
 
-def _problem_grid(table: dict[str, Any], before: int) -> list[tuple[str, dict[str, Any]]]:
-    family = checked("family", table["family"], str)
-    builder = families.FAMILIES.get(instances().get(family, table)["family"])
-    kinds = annotations(builder) if builder else {}
-    axes = {key: value for key, value in table.items() if key != "family" and _is_grid(key, value, kinds.get(key, Any))}
-    if (size := before + math.prod(map(len, axes.values()))) > MAX_PROBLEMS:
+def _problem_grid(family: str, keys: Table, problems_before: int) -> list[Table]:
+    """The arguments of each problem that one table stands for. `family` may be an instance's name or a SPEC."""
+    types = _argument_types(family)
+    axes = {key: value for key, value in keys.items() if _is_grid(key, value, types.get(key, Any))}
+    size = problems_before + math.prod(len(values) for values in axes.values())
+    if size > MAX_PROBLEMS:
         raise InputError(f"The suite has at least {size:,} problems, and the limit is {MAX_PROBLEMS:,}.")
-    for key in (key for key, values in axes.items() if not values):
-        raise InputError(f"The list of values for {key} is empty.")
+    for key, values in axes.items():
+        if not values:
+            raise InputError(f"The list of values for {key} is empty.")
+
+    # A family names its problems after their arguments. An instance's name, or a given one, would be repeated.
+    default_name = None
+    if family in instances() and family not in families.FAMILIES:
+        default_name = family
     grid = []
-    for values in itertools.product(*axes.values()):
-        chosen = dict(zip(axes, values, strict=True))
-        keys = {key: value for key, value in (table | chosen).items() if key != "family"}
-        if chosen and (
-            stem := keys.get("name", family if family in instances() and family not in families.FAMILIES else None)
-        ):
-            keys["name"] = f"{stem}({', '.join(f'{key}={value}' for key, value in chosen.items())})"
-        grid.append((family, keys))
+    for combination in itertools.product(*axes.values()):
+        chosen = dict(zip(axes, combination, strict=True))
+        arguments = keys | chosen
+        name = arguments.get("name", default_name)
+        if chosen and name:
+            arguments["name"] = as_call(name, chosen)
+        grid.append(arguments)
     return grid
 
 
-def _is_grid(key: str, value: Any, kind: Any) -> bool:
+def _argument_types(name: str) -> dict[str, Any]:
+    """The annotations of a family, or of an instance's family. Those of a SPEC are not known."""
+    if name in instances():
+        name = instances()[name]["family"]
+    if name not in families.FAMILIES:
+        return {}
+    return annotations(families.FAMILIES[name])
+
+
+def _is_grid(key: str, value: object, annotation: Any) -> bool:
     """A list is a grid unless the key takes a list."""
     if not isinstance(value, list) or key in ("x0", "x_star"):
         return False
+    if annotation is Any:
+        return True
     try:
-        checked(key, value, kind)
+        checked(key, value, annotation)
     except InputError:
         return True
-    return kind is Any
+    return False
 
 
 def run_suite(
     suite: str | os.PathLike[str] | Suite = "default", methods: Sequence[Any] = (), **options: Any
 ) -> Results:
-    """Runs a suite with any `methods` added to its own. `options` are those of `gb.run`, and replace the suite's."""
-    suite = suite if isinstance(suite, Suite) else Suite.read(suite)
-    named = [table["name"] for table in suite.method_tables if table.keys() == {"name"}]
+    """Runs every method of a suite on every problem of it.
+
+    Args:
+        suite: A TOML file, or the name of a bundled suite.
+        methods: Methods to run beside the suite's own, in any form that `gb.as_method` takes.
+        **options: Those of `gb.run`. They replace the suite's.
+
+    >>> import pathlib, tempfile
+    >>> import gdbench as gb
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     path = pathlib.Path(folder, "tiny.toml")
+    ...     _ = path.write_text('problems = ["huber_valley"]')
+    ...     results = gb.run_suite(path, methods=["gd"], steps=50, seeds=1)
+    >>> results.runs["status"].tolist()
+    ['converged']
+    """
+    if not isinstance(suite, Suite):
+        suite = Suite.read(suite)
+    bare_names = [table["name"] for table in suite.method_tables if table.keys() == {"name"}]
     chosen = suite.methods()
-    for given in (method for method in listed(methods) if method not in named):
+    for given in listed(methods):
+        if given in bare_names:  # The suite runs it already.
+            continue
         method = as_method(given)
-        if isinstance(given, str) and is_spec(given) and any(method.label == other.label for other in chosen):
+        label_is_taken = any(method.label == other.label for other in chosen)
+        if isinstance(given, str) and is_spec(given) and label_is_taken:
             method = dataclasses.replace(method, label=given)
         chosen.append(method)
     return run(suite.problems(), chosen, **suite.options | options)
