@@ -11,6 +11,7 @@ from gdbench.errors import InputError
 
 Source = Literal["exact", "bound", "declared", "estimated"]
 
+# The constants that a problem can declare, each with the type that validates it.
 CONSTANTS: dict[str, Any] = {
     "beta": Positive,
     "mu": NonNegative,
@@ -37,12 +38,18 @@ class Constant(float):
 def about(value: Real, digits: Count | None = None) -> Constant:
     """A constant that is known to a few digits, and may be off by one unit in the last of them.
 
+    A curvature constant moves to the safe end of that range: `beta` up, and `mu`, `pl` and `min_curvature` down.
+    `f_star` keeps its value, and the checks allow for the range.
+
     Args:
         value: The constant, rounded or cut short.
         digits: How many significant digits are known. By default those of `value`, without any zeros at its end.
 
-    >>> about(87.9458).uncertainty
+    >>> import gdbench as gb
+    >>> gb.about(87.9458).uncertainty
     0.0001
+    >>> gb.about(1200, digits=3).uncertainty
+    10.0
     """
     if value == 0:
         raise InputError("0 has no significant digits. Declare it as a plain 0.")
@@ -53,9 +60,9 @@ def about(value: Real, digits: Count | None = None) -> Constant:
 
 
 def as_constant(name: str, given: Any) -> Constant | None:
-    """A checked constant. One for the curvature that is known to a few digits moves to the safe end of its range."""
-    if isinstance(given, Mapping) and "about" in given:  # A suite file's way to write `about`.
-        given = about(**{"value" if key == "about" else key: value for key, value in given.items()})
+    """Validates a declared constant. A curvature that is known to a few digits moves to the safe end of its range."""
+    if isinstance(given, Mapping) and "about" in given:
+        given = _about_from_suite(given)
     if given is None:
         return None
     value = checked(name, given, CONSTANTS[name])
@@ -68,4 +75,15 @@ def as_constant(name: str, given: Any) -> Constant | None:
     if name == "min_curvature":
         return Constant(value - uncertainty, source)
     least = max(value - uncertainty, 0.0)
-    return None if name == "pl" and least == 0 else Constant(least, source)
+    if name == "pl" and least == 0:  # mu = 0 still declares convexity, but pl = 0 declares nothing.
+        return None
+    return Constant(least, source)
+
+
+def _about_from_suite(table: Mapping[str, Any]) -> Constant:
+    """A suite file writes `about(1.5, digits=3)` as `{about = 1.5, digits = 3}`."""
+    arguments = {}
+    for key, value in table.items():
+        parameter = "value" if key == "about" else key
+        arguments[parameter] = value
+    return about(**arguments)

@@ -1,8 +1,11 @@
 """The one definition of cost and of progress, for the recorder, tuning and the analyses. Arguments broadcast."""
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
+from jaxtyping import Float
+
+Values: TypeAlias = Float[np.ndarray, "*points"]
 
 Measure = Literal["gap", "gradient"]
 # What decides whether a run solved its problem: its measure, or its gap to the lowest value that any run found.
@@ -13,46 +16,62 @@ DEFAULT_TARGET = {"float64": 1e-8, "float32": 1e-4}
 
 
 def passes(value_evals: Any, grad_evals: Any, fraction: Any) -> Any:
-    """The cost. A value and a gradient at one point share a pass over the `fraction` of the data in a batch."""
+    """The cost, in passes over the data. The arguments may be numbers, arrays or columns of a table.
+
+    A value and a gradient at one point share a pass over the `fraction` of the data that is in a batch.
+    """
     return np.maximum(value_evals, grad_evals) * fraction
 
 
 class Reading(NamedTuple):
-    """What was measured at a point: f − f*, and ‖g‖."""
+    """What was measured at some points: f − f*, and ‖g‖."""
 
-    gap: Any
-    grad_norm: Any
+    gap: Values
+    grad_norm: Values
 
 
 class GapKnowledge(NamedTuple):
     """What turns a reading into bounds on the true gap, from ‖g‖²/(2β) ≤ gap ≤ ‖g‖²/(2·pl).
 
     `error` is how far f − f* can be off near the minimum, through rounding or an inexact f*. A constant that is
-    unknown or only estimated is NaN.
+    unknown or only estimated is NaN, and the bound that needs it is then ignored.
     """
 
-    error: Any
-    beta: Any
-    pl: Any
+    error: Values | float
+    beta: Values | float
+    pl: Values | float
 
-    def least(self, reading: Reading) -> Any:
-        return np.fmax(np.abs(reading.gap) - self.error, reading.grad_norm**2 / (2 * self.beta))
+    def least(self, reading: Reading) -> Values:
+        """The lower bound max(|f − f*| − error, ‖g‖²/(2β))."""
+        from_value = np.abs(reading.gap) - self.error
+        from_gradient = reading.grad_norm**2 / (2 * self.beta)
+        return np.fmax(from_value, from_gradient)
 
-    def most(self, reading: Reading) -> Any:
-        """A value far below f* shows that f* is wrong, so it is as far from the goal as one above."""
-        ceiling = np.fmin(np.abs(reading.gap) + self.error, reading.grad_norm**2 / (2 * self.pl))
+    def most(self, reading: Reading) -> Values:
+        """The upper bound min(|f − f*| + error, ‖g‖²/(2·pl)), or the lower bound if that is larger.
+
+        A value far below f* shows that f* is wrong, so it counts as far from the goal as one above.
+        """
+        from_value = np.abs(reading.gap) + self.error
+        from_gradient = reading.grad_norm**2 / (2 * self.pl)
+        ceiling = np.fmin(from_value, from_gradient)
         return np.fmax(ceiling, self.least(reading))
 
 
-def gap_progress(reading: Reading, start: Reading, known: GapKnowledge) -> Any:
-    """(f − f*)/(f₀ − f*), at most. If rounding hides the gap at the start, only a stationary start has arrived."""
-    scale = known.least(start)
+def gap_progress(reading: Reading, start: Reading, known: GapKnowledge) -> Values:
+    """An upper bound on (f − f*)/(f₀ − f*). It is infinite where f is not finite.
+
+    If rounding hides the gap at the start, the ratio means nothing. Progress is then 1, or 0 for a run that started
+    with no gradient and is within the error of f*.
+    """
+    start_gap = known.least(start)
     at_minimum = (start.grad_norm == 0) & (np.abs(reading.gap) <= known.error)
-    progress = np.where(scale > 0, known.most(reading) / scale, np.where(at_minimum, 0.0, 1.0))
+    if_hidden = np.where(at_minimum, 0.0, 1.0)
+    progress = np.where(start_gap > 0, known.most(reading) / start_gap, if_hidden)
     return np.where(np.isfinite(reading.gap), progress, np.inf)
 
 
-def gradient_progress(grad_norm: Any, start_norm: Any) -> Any:
-    """‖g‖/‖g₀‖."""
+def gradient_progress(grad_norm: Values, start_norm: Values) -> Values:
+    """‖g‖/‖g₀‖. It is 0 where ‖g‖ is, and infinite where ‖g‖ is NaN."""
     progress = np.where(grad_norm == 0, 0.0, grad_norm / start_norm)
     return np.where(np.isnan(progress), np.inf, progress)

@@ -1,34 +1,45 @@
-"""A stretch of recorded steps, as the quantities that theorems speak of. Arrays are (runs, steps)."""
+"""A stretch of recorded steps, as the quantities that theorems speak of, each with a bound on its error.
+
+A theorem is about exact arithmetic, and a run is not. Two kinds of error part them. The loss and its gradient are
+rounded, by amounts that are measured: the columns `value_error` and `grad_error`. And each update lands a little
+away from the exact one, by an amount that is derived here: `Steps.slack`.
+"""
 
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Int
 
-from gdbench._core.ball import Ball
+from gdbench._core.ball import Ball, Numbers
 from gdbench._core.facts import Facts
+from gdbench._core.point import Columns, PerStep, Point, inner, length, tilt, underflow
 from gdbench._support.lazy import lazy
 
-Columns = dict[str, np.ndarray]
+Vectors = TypeVar("Vectors", np.ndarray, jax.Array)
 
 # Inner products that the loop records at x_k, of x, g, r = x − x*, d = x − x_{k−1} and e = g − g_{k−1}.
 PRODUCTS = ("xx", "gg", "dd", "ee", "ed", "gd", "rr", "rd", "gr")
 
 
-def product_terms(x: Any, g: Any, last_x: Any, last_g: Any, x_star: Any) -> list[Any]:
+def product_terms(x: Vectors, g: Vectors, last_x: Vectors, last_g: Vectors, x_star: Any) -> list[Vectors]:
     """For each of the `PRODUCTS`, the array that sums to it."""
     vectors = {"x": x, "g": g, "d": x - last_x, "e": g - last_g, "r": x - x_star}
     return [vectors[name[0]] * vectors[name[1]] for name in PRODUCTS]
 
 
 class Rounding(NamedTuple):
-    """How a method rounds. One that is not ours may build each iterate from x_0, and so round at that size.
+    """How a method rounds.
 
-    `update` is the coarsest float that flows into its iterate. That excuses an error in proportion to the step.
-    The iterate itself must be kept in the run's precision.
+    Attributes:
+        update: The coarsest float type that flows into its iterate. That excuses an error in proportion to the step.
+            The iterate itself must be kept in the run's precision.
+        from_start: Whether it may build each iterate from x_0, and so round at the size of x_0. This is assumed of
+            every method that is not built in.
     """
 
     update: Any
@@ -36,14 +47,27 @@ class Rounding(NamedTuple):
 
 
 class Constants:
-    """A problem's constants, widened by their rounding, and the settings at which a claim is made."""
+    """A problem's constants, widened by their rounding, and the settings at which a claim is made.
+
+    A constant that is unknown is NaN. A guarantee that lists what it needs never sees one.
+
+    Attributes:
+        beta, mu, pl, lower: The curvature constants of `Facts`, as balls.
+        settings: The method's numeric settings, each as (runs, 1).
+        horizon: The number of steps that were planned.
+        step: η, which is 1/β unless the method has a step.
+        h: ηβ.
+        kappa: β/μ, or infinity without strong convexity.
+    """
 
     def __init__(self, facts: Facts, settings: Mapping[str, np.ndarray], horizon: int) -> None:
-        self.facts, self.settings, self.horizon = facts, settings, horizon
-        # A constant that is unknown is NaN; a guarantee that lists what it needs never sees one.
-        self.beta, self.mu, self.pl, self.lower = (
-            _curvature(facts, value) for value in (facts.beta, facts.mu, facts.pl, facts.lower)
-        )
+        self.facts = facts
+        self.settings = settings
+        self.horizon = horizon
+        self.beta = _curvature(facts, facts.beta)
+        self.mu = _curvature(facts, facts.mu)
+        self.pl = _curvature(facts, facts.pl)
+        self.lower = _curvature(facts, facts.lower)
         self.step = settings.get("step", 1 / self.beta.value)
         self.h = self.beta * self.step
         self.kappa = self.beta.value / self.mu.value if facts.mu else math.inf
@@ -55,100 +79,48 @@ def _curvature(facts: Facts, value: float | None) -> Ball:
     return Ball(float(value), facts.curvature_error + facts.supposed_error * abs(value))
 
 
-def _underflow(facts: Facts) -> float:
-    """The length below which a vector's square, or the vector itself, is flushed to zero."""
-    return math.sqrt(facts.dim) * (2.0**-511 + facts.tiny)
+class Bregman(NamedTuple):
+    """How far f lies above a tangent: at x_k above that of x_{k−1}, and at x_{k−1} above that of x_k."""
 
-
-def _tilt(facts: Facts) -> float:
-    """An inexact x* is the minimiser of a slightly tilted loss, on which each step would land this much elsewhere."""
-    return 2 * facts.gradient_at_minimiser / facts.beta if facts.beta else 0.0
-
-
-def _length(facts: Facts, norm: np.ndarray, error: Any) -> Ball:
-    """A recorded length of a vector that is itself off by `error`."""
-    return Ball(norm, norm * (facts.eps * (1 + math.sqrt(facts.dim) / 2)) + (error + _underflow(facts)))
-
-
-def _inner(product: np.ndarray, a: Ball, b: Ball) -> Ball:
-    """A recorded inner product of two vectors whose lengths are `a` and `b`."""
-    return Ball(product, (a.value + a.error) * b.error + a.error * b.value)
-
-
-class Point:
-    """An iterate. `slack` is how far rounding inside the method may have put it from where the theorem has it."""
-
-    def __init__(self, facts: Facts, columns: Columns, slack: Any = None, slope: Any = 0.0) -> None:
-        self._facts, self._columns = facts, columns
-        self._slack, self._slope = slack, slope
-
-    def _moved(self, ball: Ball, rate: Any) -> Ball:
-        return ball if self._slack is None else ball.widened(rate * self._slack)
-
-    @lazy
-    def value(self) -> Ball:
-        ball = Ball(self._columns["value"], self._columns["value_error"])
-        if self._slack is None:
-            return ball
-        return self._moved(ball, self._slope + self._columns["grad_norm"] + (self._facts.beta or 0) * self._slack)
-
-    @lazy
-    def gap(self) -> Ball:
-        # Without x*, f* is taken to be a value of this same loss, and so to be as inexact as one.
-        error = self._facts.f_star_error + (0 if self._facts.has_minimiser else self._columns["value_error"])
-        return self.value - Ball(self._facts.f_star, error)
-
-    @lazy
-    def grad_norm(self) -> Ball:
-        ball = _length(self._facts, self._columns["grad_norm"], self._columns["grad_error"])
-        return self._moved(ball, self._facts.beta or 0)
-
-    @lazy
-    def grad_squared(self) -> Ball:
-        return self.grad_norm**2
-
-    @lazy
-    def distance(self) -> Ball:
-        """‖x − x*‖."""
-        error = self._facts.x_star_error + (0 if self._slack is None else _tilt(self._facts))
-        return self._moved(_length(self._facts, np.sqrt(self._columns["rr"]), error), 1)
-
-    @lazy
-    def move(self) -> Ball:
-        """The length of the step that led here."""
-        return self._moved(_length(self._facts, np.sqrt(self._columns["dd"]), 0.0), 1)
-
-    @lazy
-    def outward_slope(self) -> Ball:
-        """g·(x − x*)."""
-        return _inner(self._columns["gr"], self.grad_norm, self.distance)
-
-    def extrapolated(self, factor: Any) -> Ball:
-        """‖x + factor·d − x*‖², where d is the step that led here."""
-        cross = _inner(self._columns["rd"], self.distance, self.move)
-        return self.distance**2 + cross * (2 * factor) + self.move**2 * factor**2
+    forward: Ball
+    backward: Ball
 
 
 class Steps(Constants):
-    """The steps from x_{k−1} (`before`) to x_k (`after`), for the k in `k`.
+    """The steps from x_{k−1} to x_k, for the k in `k`. A guarantee's `check` receives this.
 
-    `columns` has one more column than there are steps. `totals` holds each run's sums from earlier steps.
+    Args:
+        constants: The problem's constants and the method's settings, which become attributes of this object.
+        rounding: How the method rounds.
+        k: The number of steps taken at the end of each step.
+        columns: What was recorded at each iterate, so with one more column than there are steps.
+        start: What was recorded at x_0, as (runs, 1).
+        totals: The last column of `running` from the stretch before, or `no_totals`.
+
+    Attributes:
+        start: x_0.
+        before: x_{k−1}.
+        reached: x_k as it was recorded, for audits. Theorems about a method use `after`, `after_momentum` or
+            `drifted`, which allow for the method's rounding.
+        grad_evals: The gradients used up to x_k.
     """
 
     def __init__(
         self,
         constants: Constants,
         rounding: Rounding,
-        k: np.ndarray,
+        k: Int[np.ndarray, "#runs steps"],
         columns: Columns,
         start: Columns,
         totals: Columns,
     ) -> None:
         self.__dict__.update(constants.__dict__)
         self.k = k
-        self._rounding, self._totals = rounding, totals
-        self._columns, self._start = columns, start
-        # A copy costs less than one operation on a view loses.
+        self._rounding = rounding
+        self._totals = totals
+        self._columns = columns
+        self._start = start
+        # Arithmetic on a strided view is so much slower that a copy pays for itself in one operation.
         self._old = {name: column[:, :-1].copy() for name, column in columns.items()}
         self._new = {name: column[:, 1:].copy() for name, column in columns.items()}
         self.start = Point(self.facts, start)
@@ -157,75 +129,135 @@ class Steps(Constants):
         self.grad_evals = self._new["grad_evals"]
 
     def supposing(self, curvature_error: float = 0.0, step_error: float = 0.0, f_star_error: float = 0.0) -> "Steps":
-        """The same steps, if the curvature constants and the steps may be off by those shares, and f* by that much."""
+        """The same steps, with errors supposed in the constants, to find how large an error explains a violation.
+
+        Args:
+            curvature_error: The share by which each curvature constant may be off.
+            step_error: The share by which each step may be off, since the method was handed those constants.
+            f_star_error: The amount by which f* may be off.
+        """
         facts = replace(
             self.facts,
             supposed_error=curvature_error,
             supposed_step_error=step_error,
             f_star_error=self.facts.f_star_error + f_star_error,
         )
+        # The steps before this stretch are gone, so their totals are raised by a bound. Their extra slack, singly or
+        # summed, is at most that share of the whole path.
         totals = dict(self._totals)
         for name in ("drift", "slack", "slack_before"):
             totals[name] = totals[name] + step_error * totals["path"]
-        decrease = np.abs(self._start["value"] - self._old["value"][:, :1])
-        totals["lost"] = totals["lost"] + step_error * 4 * decrease
+        # An extra slack of step_error·η‖g‖ changes f by about 2‖g‖ times as much (see `Point.value`). For η ≤ 1/β the
+        # descent lemma gives η‖g‖² ≤ 2·(the step's decrease). So the sum is at most 4·step_error·(the whole decrease).
+        earlier_decrease = np.abs(self._start["value"] - self._old["value"][:, :1])
+        totals["lost"] = totals["lost"] + step_error * 4 * earlier_decrease
         constants = Constants(facts, self.settings, self.horizon)
         return Steps(constants, self._rounding, self.k, self._columns, self._start, totals)
 
     @lazy
-    def _gradient_weight(self) -> Any:
-        """How far an update moves for each unit of the gradient."""
+    def _gradient_weight(self) -> Numbers:
+        """How far an update moves for each unit of the gradient: max(η, 1/β), or 0 if neither is known."""
         return np.nan_to_num(np.fmax(self.step, 1 / self.beta.value))
 
     @lazy
-    def _stride(self) -> np.ndarray:
-        """The length of the step, or of its gradient's part where momentum cancels that."""
-        return np.maximum(self.reached.move.value, self._gradient_weight * self._old["grad_norm"])
+    def _stride(self) -> PerStep:
+        """The length of the step, or of its gradient term if that is longer, as it is where momentum opposes it."""
+        gradient_term = self._gradient_weight * self._old["grad_norm"]
+        return np.maximum(self.reached.move.value, gradient_term)
 
     @lazy
-    def slack(self) -> np.ndarray:
-        """How far one update may land from the exact one: its own rounding, and the gradient's."""
-        old, new, move = self._old, self._new, self.reached.move.value
-        update = jnp.finfo(self._rounding.update)
-        noise = np.maximum(old["grad_error"], new["grad_error"])
-        size = (old["x_norm"] + new["x_norm"]) / 2 + self._rounding.from_start * self._start["x_norm"]
-        rounding = self.facts.eps * size + 2 * float(update.eps) * move
-        # XLA flushes subnormal numbers to zero, except in float16, which it computes in float32.
-        smallest = update.smallest_subnormal if update.dtype == np.float16 else update.tiny
-        flushed = math.sqrt(self.facts.dim) * float(smallest) * (1 + self._gradient_weight)
-        turned = move * np.fmin(1, noise / old["grad_norm"])
-        slack = rounding + self._gradient_weight * noise + turned + (flushed + _underflow(self.facts))
-        return slack + self.facts.supposed_step_error * self._stride if self.facts.supposed_step_error else slack
+    def slack(self) -> PerStep:
+        """How far one computed update may land from the exact one.
+
+        Take the update as x_k = x_{k−1} + d, where d holds the term −w·g and w is `_gradient_weight`. With u = eps/2
+        for the error of one rounding, and n for the dimension, the slack is the sum of:
+
+            iterate   u·(‖x_{k−1}‖ + ‖x_k‖)   One rounding at the size of each end: x_k is stored, and so is any point
+                                              on the way, such as Nesterov's y. A method that builds its iterates
+                                              from x_0 gets two more, at ‖x_0‖.
+            update    4·u'·‖d‖                Four roundings in forming d, at the method's coarsest precision u'.
+            gradient  w·δ                     The error δ of the gradient, carried into the step. The gradient may
+                                              be taken near either end, so δ is the larger of their errors.
+            turn      ‖d‖·min(1, δ/‖g‖)       That error also turns the direction, by an angle of about δ/‖g‖. This
+                                              counts for a line search, whose step can be far longer than w‖g‖.
+            flushed   √n·tiny·(1 + w)         Each entry of d and of g may be flushed to zero. `underflow` adds what
+                                              the recorded lengths can lose in the same way.
+
+        The form of each term is derived. The counts of roundings are empirical, since a method may do any number of
+        operations: tests/checks/test_stress.py holds them for the built-in methods, and
+        `test_a_coarse_update_is_allowed_for_and_a_coarse_iterate_is_not` for an update in a coarser precision.
+        """
+        move = self.reached.move.value
+        weight = self._gradient_weight
+        update_type = jnp.finfo(self._rounding.update)
+        grad_error = np.maximum(self._old["grad_error"], self._new["grad_error"])
+
+        size = (self._old["x_norm"] + self._new["x_norm"]) / 2
+        size = size + self._rounding.from_start * self._start["x_norm"]
+        iterate = self.facts.eps * size
+        update = 2 * float(update_type.eps) * move
+        gradient = weight * grad_error
+        turn = move * np.fmin(1, grad_error / self._old["grad_norm"])
+        flushed = math.sqrt(self.facts.dim) * _smallest_kept(update_type) * (1 + weight)
+
+        slack = iterate + update + gradient + turn + (flushed + underflow(self.facts))
+        if self.facts.supposed_step_error:
+            return slack + self.facts.supposed_step_error * self._stride
+        return slack
 
     @lazy
     def after(self) -> Point:
-        """x_k, for a theorem about one step. `reached` is the same point with no slack, for audits."""
+        """x_k, for a theorem about one step. It may be one `slack` from where the exact step would have landed."""
         return Point(self.facts, self._new, self.slack, self._old["grad_norm"])
 
     @lazy
     def after_momentum(self) -> Point:
-        """`after`, for a method with momentum, where rounding in the two steps before can surface only now."""
-        before = self.running["slack_before"]
-        earlier = np.concatenate([self._totals["slack_before"], before[:, :-1]], axis=1)
-        return Point(self.facts, self._new, self.slack + before + earlier, self._old["grad_norm"])
+        """`after`, for a method with momentum.
 
-    def drifted(self, amplification: Any = 1) -> Point:
-        """x_k, for a theorem about the whole run, where a method can magnify each step's slack this many times."""
+        A theorem builds the momentum from the recorded x_{k−1} − x_{k−2}. The method may keep its own copy, which
+        differs by the rounding of those two iterates. So the slack of the two steps before counts as well.
+        """
+        one_back = self.running["slack_before"]
+        two_back = np.concatenate([self._totals["slack_before"], one_back[:, :-1]], axis=1)
+        return Point(self.facts, self._new, self.slack + one_back + two_back, self._old["grad_norm"])
+
+    def drifted(self, amplification: Numbers = 1) -> Point:
+        """x_k, for a theorem about the whole run. Its slack is the sum over all the steps so far.
+
+        Args:
+            amplification: How many times the later steps can magnify an error in one iterate. It is 1 for gradient
+                descent on a convex loss with ηβ ≤ 2, whose steps never move two points apart.
+        """
         return Point(self.facts, self._new, amplification * self.running["drift"])
 
     @lazy
     def running(self) -> Columns:
-        """Sums and minima over all steps so far."""
-        lost = self.after.value.error - self._new["value_error"]
-        gradient = self.before.grad_norm
+        """Sums and minima over all steps so far. The last column of each is the `totals` of the next stretch.
+
+        drift         The summed slack, with each step's `tilt`.
+        path          The summed `_stride`, at the last step only.
+        slack         The slack of this step.
+        slack_before  The slack of the step before.
+        lost          The summed effect of the slack on f. The measured errors of f are left out, since all but the
+                      first and the last cancel when the decreases are added up.
+        best          The least ‖g_j‖ over j < k.
+        floor         The least that any of those can truly be.
+        """
+        totals = self._totals
+        drift = np.cumsum(self.slack + tilt(self.facts), axis=1)
+        path = self._stride.sum(axis=1, keepdims=True)
+        lost = np.cumsum(self.after.value.error - self._new["value_error"], axis=1)
+        grad_norm = self.before.grad_norm
+        best = np.minimum.accumulate(grad_norm.value, axis=1)
+        floor = np.minimum.accumulate(grad_norm.value - grad_norm.error, axis=1)
         return {
-            "drift": self._totals["drift"] + np.cumsum(self.slack + _tilt(self.facts), axis=1),
-            "path": self._totals["path"] + self._stride.sum(axis=1, keepdims=True),
+            "drift": totals["drift"] + drift,
+            "path": totals["path"] + path,
             "slack": self.slack,
-            "slack_before": np.concatenate([self._totals["slack"], self.slack[:, :-1]], axis=1),
-            "lost": self._totals["lost"] + np.cumsum(lost, axis=1),
-            "best": np.minimum(self._totals["best"], np.minimum.accumulate(gradient.value, axis=1)),
-            "floor": np.minimum(self._totals["floor"], np.minimum.accumulate(gradient.value - gradient.error, axis=1)),
+            "slack_before": np.concatenate([totals["slack"], self.slack[:, :-1]], axis=1),
+            "lost": totals["lost"] + lost,
+            "best": np.minimum(totals["best"], best),
+            "floor": np.minimum(totals["floor"], floor),
         }
 
     @lazy
@@ -236,8 +268,9 @@ class Steps(Constants):
 
     @lazy
     def total_decrease(self) -> Ball:
-        """f_0 − f_k."""
-        return (self.start.value - self.reached.value).widened(self.running["lost"])
+        """f_0 − f_k, allowing for the decrease that each step's slack may have lost."""
+        measured = self.start.value - self.reached.value
+        return measured.widened(self.running["lost"])
 
     @lazy
     def decrease(self) -> Ball:
@@ -252,26 +285,40 @@ class Steps(Constants):
     @lazy
     def grad_change(self) -> Ball:
         """‖e‖, where e = g_k − g_{k−1}."""
-        return _length(self.facts, np.sqrt(self._new["ee"]), self._old["grad_error"] + self._new["grad_error"])
+        error = self._old["grad_error"] + self._new["grad_error"]
+        return length(self.facts, np.sqrt(self._new["ee"]), error)
 
     @lazy
     def grad_change_squared(self) -> Ball:
+        """‖e‖²."""
         return self.grad_change**2
 
     @lazy
     def secant(self) -> Ball:
         """e·d."""
-        return _inner(self._new["ed"], self.grad_change, self.reached.move)
+        return inner(self._new["ed"], self.grad_change, self.reached.move)
 
     @lazy
-    def bregman(self) -> tuple[Ball, Ball]:
-        """How far f is above its tangent: at x_k from x_{k−1}, and the other way round."""
+    def bregman(self) -> Bregman:
+        """f_k − f_{k−1} − g_{k−1}·d, and the same with the points swapped. The two add up to e·d."""
         rise = self.reached.value - self.before.value
-        backward = _inner(self._new["gd"], self.reached.grad_norm, self.reached.move) - rise
-        return self.secant - backward, backward
+        tangent_rise = inner(self._new["gd"], self.reached.grad_norm, self.reached.move)
+        backward = tangent_rise - rise
+        return Bregman(forward=self.secant - backward, backward=backward)
+
+
+def _smallest_kept(float_type: Any) -> float:
+    """The least number that XLA does not flush to zero. Only float16, computed in float32, keeps its subnormals."""
+    if float_type.dtype == np.float16:
+        return float(float_type.smallest_subnormal)
+    return float(float_type.tiny)
 
 
 def no_totals(runs: int) -> Columns:
-    sums = dict.fromkeys(("drift", "path", "slack", "slack_before", "lost"), 0.0)
-    start = sums | dict.fromkeys(("best", "floor"), math.inf)
-    return {name: np.full((runs, 1), value) for name, value in start.items()}
+    """The `totals` of runs that have taken no step yet."""
+    totals = {}
+    for name in ("drift", "path", "slack", "slack_before", "lost"):
+        totals[name] = np.full((runs, 1), 0.0)
+    for name in ("best", "floor"):
+        totals[name] = np.full((runs, 1), math.inf)
+    return totals
