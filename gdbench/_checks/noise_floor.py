@@ -3,32 +3,67 @@
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Bool, Float, Int
 
 from gdbench._core.steps import Columns
 
-# Errors within a class are taken to be at most this many times that of its first member.
+# The error measured at one member of a class is multiplied by this for all of them. Errors scale with |f|, ‖g‖ and
+# ‖x‖, which span a factor of 4 in a class, so 2 is the middle of that range. It need not be a bound: a step that fails
+# on too low an estimate is measured before it is called violated.
 SAFETY = 2
 # A step's own errors are measured if it would fail with an allowance this many times smaller than the estimated one.
+# So an estimate can be this many times too high without hiding a violation. The width of a class accounts for 4 and
+# SAFETY for 2. The last 2, for the scatter of one measurement, is empirical: tests/verification/test_planted_bugs.py
+# holds the sensitivity that results.
 SUSPICION = 16
+
+_MANTISSA_BITS = 52
+_EXPONENT_BITS = 11
+_NO_CLASS = -1
 
 
 class NoiseFloor:
     """Sorts points into classes whose |f|, ‖g‖ and ‖x‖ each agree within a factor of 4, and measures one of each."""
 
     def __init__(self) -> None:
-        self._known: dict[int, np.ndarray] = {}
+        self._measured: dict[int, Float[np.ndarray, 2]] = {_NO_CLASS: np.full(2, np.nan)}
 
-    def estimate(self, columns: Columns, valid: np.ndarray, measure: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """The errors of value and gradient, as (2, runs, steps). `measure` gives them at flat positions."""
+    def estimate(
+        self,
+        columns: Columns,
+        valid: Bool[np.ndarray, "*points"],
+        measure: Callable[[Int[np.ndarray, " chosen"]], Float[np.ndarray, "chosen 2"]],
+    ) -> Float[np.ndarray, " 2 *points"]:
+        """The errors of the value and of the gradient at each point, or NaN where it is not `valid`.
 
-        def exponent(name: str, dropped: int) -> np.ndarray:
-            return (columns[name].view(np.int64) >> (52 + dropped)) & 0x7FF
+        `measure` gives the errors at some positions in the flattened columns.
+        """
+        keys = np.where(valid, _class_keys(columns), _NO_CLASS).ravel()
+        # Consecutive points mostly share a class, so only the first of each stretch of equal keys is looked up.
+        is_first = np.concatenate([[True], keys[1:] != keys[:-1]])
+        starts = np.flatnonzero(is_first)
+        lengths = np.diff(starts, append=len(keys))
+        classes, first_stretch, class_of_stretch = np.unique(keys[starts], return_index=True, return_inverse=True)
 
-        keys = np.where(valid, exponent("value", 1) << 22 | exponent("gg", 2) << 11 | exponent("xx", 2), -1).ravel()
-        changes = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
-        classes, first, members = np.unique(keys[changes], return_index=True, return_inverse=True)
-        self._known[-1] = np.full(2, np.nan)
-        if new := [i for i, key in enumerate(classes.tolist()) if key not in self._known]:
-            self._known.update(zip(classes[new].tolist(), measure(changes[first[new]]), strict=True))
-        errors = SAFETY * np.array([self._known[key] for key in classes.tolist()]).T
-        return np.repeat(errors[:, members], np.diff(changes, append=len(keys)), axis=1).reshape(2, *valid.shape)
+        new = [index for index, key in enumerate(classes.tolist()) if key not in self._measured]
+        if new:
+            first_members = starts[first_stretch[new]]
+            self._measured.update(zip(classes[new].tolist(), measure(first_members), strict=True))
+
+        by_class = SAFETY * np.array([self._measured[key] for key in classes.tolist()]).T
+        by_point = np.repeat(by_class[:, class_of_stretch], lengths, axis=1)
+        return by_point.reshape(2, *valid.shape)
+
+
+def _class_keys(columns: Columns) -> Int[np.ndarray, "*points"]:
+    """One integer for each class. A factor of 4 is one bit of the exponent of f, and two of that of a square."""
+    value = _coarse_exponent(columns["value"], dropped_bits=1)
+    gradient = _coarse_exponent(columns["gg"], dropped_bits=2)
+    position = _coarse_exponent(columns["xx"], dropped_bits=2)
+    return (value << (2 * _EXPONENT_BITS)) | (gradient << _EXPONENT_BITS) | position
+
+
+def _coarse_exponent(numbers: Float[np.ndarray, "*points"], dropped_bits: int) -> Int[np.ndarray, "*points"]:
+    """The sign and the binary exponent of each float64, without the exponent's lowest bits."""
+    shifted = numbers.view(np.int64) >> (_MANTISSA_BITS + dropped_bits)
+    return shifted & (2**_EXPONENT_BITS - 1)

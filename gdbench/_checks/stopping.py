@@ -1,52 +1,78 @@
 """Decides when each run of a batch stops, and with what status.
 
-A status comes from what was measured. The generous rounding errors that protect a method from accusation play no
-part here. The real noise does, and it can only withhold "converged".
+A status comes from what was measured. The generous rounding errors that protect a method from a false violation play
+no part here. The real noise does, and it can only withhold "converged".
+
+`lanes` numbers the live runs within the batch, and the rows of a chunk's columns are those runs in that order.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
 
 from gdbench._checks.noise_floor import NoiseFloor
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.measures import GapKnowledge, Reading, gap_progress, gradient_progress
-from gdbench._core.outcomes import STOPPED_BY_ROUNDING, STRANDED
+from gdbench._core.outcomes import STOPPED_BY_ROUNDING, STRANDED, Status
+from gdbench._core.point import PerStep, StepFlags
 from gdbench._core.steps import Columns
 
-# Textbook heavy ball rises by about κ on its way down, so a run is only given up far beyond that.
+# A run is given up once its value has risen by this many times the scale of the problem. Textbook heavy ball first
+# moves away from x* by about √κ, and so rises by about κ on its way down. This is far beyond any κ that float64 holds.
 BLOW_UP = 1e20
-# A quantity within this many times its real noise may be nothing but noise.
+# A quantity within this many times its real noise may be nothing but noise. The real noise is a typical error and no
+# bound, and the errors of several steps add up. Empirical, and held only loosely: by
+# `test_a_gradient_at_the_floor_of_float32_says_so` and `test_ending_above_the_start_is_divergence`.
 _NOISE_WIDTH = 8
 
-# The iterates at (positions among the live runs, columns of the chunk).
-Points = Callable[[np.ndarray, np.ndarray], np.ndarray]
+Indices: TypeAlias = Int[np.ndarray, " chosen"]
+PerRun: TypeAlias = Float[np.ndarray, " runs"]
+RunFlags: TypeAlias = Bool[np.ndarray, " runs"]
+# The iterates at (rows, columns) of a chunk.
+Points = Callable[[Indices, Indices], Float[np.ndarray, "chosen dim"]]
 
 
 class Stops(NamedTuple):
     """Marks the points that meet the tolerance, and those from which a run cannot go on."""
 
-    reached: np.ndarray
-    blown: np.ndarray
+    reached: Bool[np.ndarray, " runs *steps"]
+    blown: Bool[np.ndarray, " runs *steps"]
 
 
 class Endings(NamedTuple):
     """Columns of the runs table. `gap_error` is how far f − f* can be off near the end of the run."""
 
-    status: np.ndarray
-    reason: np.ndarray
-    progress: np.ndarray
-    gap_error: np.ndarray
+    status: Shaped[np.ndarray, " runs"]
+    reason: Shaped[np.ndarray, " runs"]
+    progress: PerRun
+    gap_error: PerRun
+
+
+class _Case(NamedTuple):
+    """One way for a run to end, and the runs to which it applies."""
+
+    runs: RunFlags
+    status: Status
+    reason: str
 
 
 class Stopping:
-    """`start` holds the recorded columns at each run's x₀, as (runs, 1). The recorder fills it in as runs begin."""
+    """The stopping rule for the runs of one batch.
+
+    Args:
+        prepared: The problem.
+        options: The tolerance and the measure of progress.
+        seeds: Each run's seed, which picks its start.
+        start: The recorded columns at each run's x₀, as (runs, 1). The recorder fills them in as runs begin.
+        random: Whether the method or its gradients are random.
+    """
 
     def __init__(
-        self, prepared: PreparedProblem, options: Options, seeds: np.ndarray, start: Columns, random: bool
+        self, prepared: PreparedProblem, options: Options, seeds: Int[np.ndarray, " runs"], start: Columns, random: bool
     ) -> None:
         self._prepared = prepared
         self._options = options
@@ -55,169 +81,240 @@ class Stopping:
         self._facts = prepared.facts
         self._goal = options.goal_on(prepared)
         self._f_star = math.nan if self._facts.f_star is None else self._facts.f_star
+        # Convexity or the Polyak-Łojasiewicz inequality makes every stationary point a minimiser.
+        self._may_have_saddles = not (self._facts.has("convex") or self._facts.has("pl"))
         # Noise can carry a run away from a start with no gradient, which may be a saddle.
-        self._may_escape = random and not (self._facts.has("convex") or self._facts.has("pl"))
+        self._may_escape = random and self._may_have_saddles
         self._noise_floor = NoiseFloor()
-        # Of the value and the gradient, where a run first seems to have arrived, or else at its end.
-        self._noise = np.full((2, len(seeds)), np.nan)
-        self._starts_at_minimiser = np.zeros(len(seeds), bool)
-        if prepared.problem.x_star is not None and not self._facts.f_star_excess:
-            x_star = prepared.problem.layout.flatten(prepared.problem.x_star, np)
-            for seed in np.unique(seeds).tolist():
-                self._starts_at_minimiser[seeds == seed] = (prepared.problem.start_at(seed) == x_star).all()
+        # Each run's real noise: where it first seems to have arrived, or else at its end. NaN until it is measured.
+        self._value_noise = np.full(len(seeds), np.nan)
+        self._grad_noise = np.full(len(seeds), np.nan)
+        self._starts_at_minimiser = self._find_starts_at_minimiser()
 
-    def _reading(self, columns: Columns, rows: np.ndarray | slice = slice(None)) -> Reading:
-        return Reading(columns["value"][rows] - self._f_star, columns["grad_norm"][rows])
+    def _find_starts_at_minimiser(self) -> RunFlags:
+        """Marks the runs whose x₀ is exactly x*, unless x* is known to be inexact."""
+        problem = self._prepared.problem
+        found = np.zeros(len(self._seeds), bool)
+        if problem.x_star is None or self._facts.f_star_excess:
+            return found
+        x_star = problem.layout.flatten(problem.x_star, np)
+        for seed in np.unique(self._seeds).tolist():
+            found[self._seeds == seed] = (problem.start_at(seed) == x_star).all()
+        return found
+
+    def _reading(self, columns: Columns, rows: Indices | slice = slice(None)) -> Reading:
+        return Reading(gap=columns["value"][rows] - self._f_star, grad_norm=columns["grad_norm"][rows])
 
     def _knowledge(self, value_noise: np.ndarray | float) -> GapKnowledge:
         facts = self._facts
         error = value_noise + facts.f_star_excess + facts.f_star_uncertainty
         return GapKnowledge(error, facts.trusted("beta"), facts.trusted("pl"))
 
-    def _progress(self, lanes: np.ndarray, reading: Reading) -> np.ndarray:
+    def _progress(self, lanes: Indices, reading: Reading) -> PerStep:
+        """The measure of progress, relative to the start. It is 0 for a run that started at x* and has stayed."""
         start = self._reading(self._start, lanes)
         if self._goal.measure == "gradient":
             progress = gradient_progress(reading.grad_norm, start.grad_norm)
         else:
-            progress = gap_progress(reading, start, self._knowledge(np.nan_to_num(self._noise[0, lanes, None])))
-        return np.where(self._starts_at_minimiser[lanes, None] & (reading.gap == start.gap), 0.0, progress)
+            value_noise = np.nan_to_num(self._value_noise[lanes, None])
+            progress = gap_progress(reading, start, self._knowledge(value_noise))
+        stayed_at_minimiser = self._starts_at_minimiser[lanes, None] & (reading.gap == start.gap)
+        return np.where(stayed_at_minimiser, 0.0, progress)
 
-    def gap_target(self, lanes: np.ndarray) -> np.ndarray | None:
-        """The gap at which the runs stop, if they stop on one."""
+    def gap_target(self, lanes: Indices) -> Float[np.ndarray, "runs 1"] | None:
+        """The gap at which each run stops, or None if the runs do not stop on a gap."""
         if self._goal.measure != "gap" or self._options.tolerance == 0:
             return None
-        return self._options.tolerance * self._knowledge(0.0).least(self._reading(self._start, lanes))
+        start_gap = self._knowledge(0.0).least(self._reading(self._start, lanes))
+        return self._options.tolerance * start_gap
 
-    def stops(self, lanes: np.ndarray, columns: Columns, points: Points) -> Stops:
-        """For each point of a chunk."""
-        in_range = np.isfinite(columns["value"] + columns["xx"]) & (columns["value"] <= self._ceiling(lanes))
+    def stops(self, lanes: Indices, columns: Columns, points: Points) -> Stops:
+        """Marks the points of a chunk at which a run has to stop."""
+        is_finite = np.isfinite(columns["value"] + columns["xx"])
+        in_range = is_finite & (columns["value"] <= self._ceiling(lanes))
         blown = ~(in_range & np.isfinite(columns["gg"]))
-        # A run that never stops early still has to stop where the gradient is NaN, and may have arrived there.
-        may_stop = in_range if self._options.tolerance else in_range & blown
+        may_arrive = in_range
+        if not self._options.tolerance:
+            # A run that never stops early still has to stop where the gradient is NaN, and may have arrived there.
+            may_arrive = in_range & blown
         reached = np.zeros_like(blown)
-        if not may_stop.any():
+        if not may_arrive.any():
             return Stops(reached, blown)
+
         reading = self._reading(columns)
-        if (undefined := in_range & np.isnan(columns["gg"])).any():
-            reading = reading._replace(grad_norm=self._mended_gradients(lanes, columns, undefined, points))
-        candidates = may_stop & self._seems_reached(lanes, reading)
-        if (rows := np.flatnonzero(candidates.any(axis=1))).size:
-            self._measure_arrivals(lanes, rows, candidates[rows].argmax(axis=1), columns, points)
-            reading = Reading(reading.gap[rows], reading.grad_norm[rows])
-            reached[rows] = candidates[rows] & (self._progress(lanes[rows], reading) <= self._options.target)
+        nan_gradient = in_range & np.isnan(columns["gg"])
+        if nan_gradient.any():
+            reading = reading._replace(grad_norm=self._mended_gradients(lanes, columns, nan_gradient, points))
+        candidates = may_arrive & self._seems_reached(lanes, reading)
+        rows = np.flatnonzero(candidates.any(axis=1))
+        if rows.size:
+            first_places = candidates[rows].argmax(axis=1)
+            self._measure_arrivals(lanes, rows, first_places, columns, points)
+            progress = self._progress(lanes[rows], Reading(reading.gap[rows], reading.grad_norm[rows]))
+            reached[rows] = candidates[rows] & (progress <= self._options.target)
         return Stops(reached, blown)
 
-    def _ceiling(self, lanes: np.ndarray) -> np.ndarray:
-        value, grad_norm, x_norm = (self._start[name][lanes] for name in ("value", "grad_norm", "x_norm"))
-        extent = 1 + x_norm
-        scale = np.abs(value) + (grad_norm + (self._facts.beta or 0) * extent) * extent
+    def _ceiling(self, lanes: Indices) -> Float[np.ndarray, "runs 1"]:
+        """The value above which a run has blown up. The scale is about the most that |f| is within 1 + ‖x₀‖ of x₀."""
+        value = self._start["value"][lanes]
+        extent = 1 + self._start["x_norm"][lanes]
+        steepest = self._start["grad_norm"][lanes] + (self._facts.beta or 0) * extent
+        scale = np.abs(value) + steepest * extent
         return np.where(scale > 0, value + BLOW_UP * scale, np.inf)
 
-    def _seems_reached(self, lanes: np.ndarray, reading: Reading) -> np.ndarray:
-        """A quick test that every point which meets the tolerance passes."""
+    def _seems_reached(self, lanes: Indices, reading: Reading) -> StepFlags:
+        """A quick test that needs no measurement of noise. Every point that meets the tolerance passes it."""
         start = self._reading(self._start, lanes)
         target = self._options.target
         known = self._knowledge(0.0)
+        starts_stationary = start.grad_norm == 0
+        always = self._starts_at_minimiser[lanes, None]
         if self._goal.measure == "gap":
             gap = target * np.fmax(np.abs(start.gap), known.least(start))
-            seems = (np.abs(reading.gap) <= gap) | (reading.grad_norm <= np.sqrt(2 * known.pl * gap))
+            by_value = np.abs(reading.gap) <= gap
+            by_gradient = reading.grad_norm <= np.sqrt(2 * known.pl * gap)
+            seems = by_value | by_gradient
+            always = always | starts_stationary
         else:
-            seems = (reading.grad_norm <= target * start.grad_norm) & ~(self._may_escape & (start.grad_norm == 0))
+            seems = reading.grad_norm <= target * start.grad_norm
+            if self._may_escape:
+                seems &= ~starts_stationary
         if self._goal.solved_by == "lowest":  # An f* with too few digits still tells a saddle from the minimum.
-            seems &= ~(reading.gap > known.error + target * start.gap)
-        return seems | self._starts_at_minimiser[lanes, None] | (start.grad_norm == 0) & (self._goal.measure == "gap")
+            is_above_minimum = reading.gap > known.error + target * start.gap
+            seems &= ~is_above_minimum
+        return seems | always
 
     def _measure_arrivals(
-        self, lanes: np.ndarray, rows: np.ndarray, places: np.ndarray, columns: Columns, points: Points
+        self, lanes: Indices, rows: Indices, places: Indices, columns: Columns, points: Points
     ) -> None:
-        new = np.isnan(self._noise[0, lanes[rows]])
-        rows, places = rows[new], places[new]
+        """Measures the noise at the first point where each run seems to have arrived. Only the gap needs it."""
+        unmeasured = np.isnan(self._value_noise[lanes[rows]])
+        rows = rows[unmeasured]
+        places = places[unmeasured]
         if rows.size and self._goal.measure == "gap":
             at_places = {name: column[rows, places] for name, column in columns.items()}
-            self._noise[:, lanes[rows]] = self._real_noise(at_places, points(rows, places))
+            self._measure_noise(lanes[rows], at_places, points(rows, places))
 
-    def _real_noise(self, columns: Columns, points: np.ndarray) -> np.ndarray:
-        every = np.ones(len(points), bool)
-        return self._noise_floor.estimate(columns, every, lambda chosen: self._prepared.noise.real(points[chosen]))
+    def _measure_noise(self, lanes: Indices, columns: Columns, iterates: Float[np.ndarray, "chosen dim"]) -> None:
+        """Stores the real noise of these runs, from one iterate of each and the columns recorded there."""
 
-    def _mended_gradients(
-        self, lanes: np.ndarray, columns: Columns, undefined: np.ndarray, points: Points
-    ) -> np.ndarray:
-        """Autodiff gives norm(r)**2 a NaN gradient at its minimiser. It is 0 if tiny and opposite on each side."""
+        def measure(chosen: Indices) -> np.ndarray:
+            return self._prepared.noise.real(iterates[chosen])
+
+        every = np.ones(len(iterates), bool)
+        value_noise, grad_noise = self._noise_floor.estimate(columns, every, measure)
+        self._value_noise[lanes] = value_noise
+        self._grad_noise[lanes] = grad_noise
+
+    def _mended_gradients(self, lanes: Indices, columns: Columns, nan_gradient: StepFlags, points: Points) -> PerStep:
+        """‖g‖, with each run's first NaN replaced by 0 if that point is stationary.
+
+        Autodiff gives `norm(r)**2` a NaN gradient at its minimiser.
+        """
         grad_norm = columns["grad_norm"].copy()
-        eps = self._facts.eps
-        rows = np.flatnonzero(undefined.any(axis=1))
-        places = undefined[rows].argmax(axis=1)
+        rows = np.flatnonzero(nan_gradient.any(axis=1))
+        places = nan_gradient[rows].argmax(axis=1)
         for row, place, x in zip(rows, places, points(rows, places), strict=True):
-            nudge = 4 * eps * (np.abs(x).max() or self._start["x_norm"][lanes[row], 0])
-            ahead, behind = (self._prepared.objective.or_nan(x + sign * nudge)[1] for sign in (1, -1))
-            tiny = np.linalg.norm(ahead - behind) <= math.sqrt(eps) * self._start["grad_norm"][lanes[row], 0]
-            if tiny and ahead @ behind <= 0:
+            if self._gradient_changes_sign(lanes[row], x):
                 grad_norm[row, place] = 0
         return grad_norm
 
-    def endings(self, end: Columns, solutions: np.ndarray, stops: Stops, gap_bound: np.ndarray) -> Endings:
-        """`end` and `stops` are at each run's last point. `gap_bound` is what its claims promise there.
+    def _gradient_changes_sign(self, lane: int, x: Float[np.ndarray, " dim"]) -> bool:
+        """Whether the gradients a few roundings to each side of x are tiny, and point opposite ways."""
+        eps = self._facts.eps
+        size = np.abs(x).max() or self._start["x_norm"][lane, 0]
+        nudge = 4 * eps * size
+        _, ahead = self._prepared.objective.or_nan(x + nudge)
+        _, behind = self._prepared.objective.or_nan(x - nudge)
+        are_tiny = np.linalg.norm(ahead - behind) <= math.sqrt(eps) * self._start["grad_norm"][lane, 0]
+        return bool(are_tiny and ahead @ behind <= 0)
 
-        That is NaN if they promise nothing, and infinite between the steps that a bound covers.
+    def endings(
+        self, end: Columns, solutions: Float[np.ndarray, "runs dim"], stops: Stops, gap_bound: PerRun
+    ) -> Endings:
+        """How each run ended.
+
+        Args:
+            end: The columns at each run's last point.
+            solutions: Those points.
+            stops: Whether each met the tolerance, or blew up.
+            gap_bound: The gap that the run's claims promise there. It is NaN if they promise nothing, and infinite
+                between the steps that a bound covers.
         """
-        finite = np.isfinite(end["value"] + end["xx"])
+        runs = len(solutions)
         lost = stops.blown & ~stops.reached
-        unmeasured = ~lost & np.isnan(self._noise[0]) & np.isfinite(solutions).all(axis=1)
+        unmeasured = ~lost & np.isnan(self._value_noise) & np.isfinite(solutions).all(axis=1)
         if unmeasured.any():
-            chosen = {name: column[unmeasured] for name, column in end.items()}
-            self._noise[:, unmeasured] = self._real_noise(chosen, solutions[unmeasured])
-        reading = self._reading(end)
-        grad_norm = np.where(stops.reached, np.nan_to_num(reading.grad_norm), reading.grad_norm)
-        progress = self._progress(np.arange(len(finite)), Reading(reading.gap[:, None], grad_norm[:, None]))[:, 0]
-        gap_error = self._knowledge(np.nan_to_num(self._noise[0])).error
+            at_ends = {name: column[unmeasured] for name, column in end.items()}
+            self._measure_noise(np.flatnonzero(unmeasured), at_ends, solutions[unmeasured])
+        progress = self._final_progress(end, stops.reached)
+        gap_error = np.asarray(self._knowledge(np.nan_to_num(self._value_noise)).error)
+
+        not_finite = ~np.isfinite(end["value"] + end["xx"])
         short = progress > self._options.target
-        cases = (
-            (~finite, "diverged", "the iterate or its value is not finite"),
-            (lost & np.isnan(end["gg"]), "diverged", "the loss has a NaN gradient where its value is finite"),
-            (lost, "diverged", "the value blew up"),
-            (self._rose(end, gap_bound, lost), "diverged", "it ended above its start"),
-            (stops.reached, "converged", ""),
-            (short & self._is_at_rounding_floor(end, gap_error), "budget", self._floor_reason()),
-            (short & self._is_stationary(end), "budget", STRANDED),
-        )
-        status = np.full(len(finite), "budget", object)
-        reason = np.full(len(finite), "", object)
-        for where, word, why in reversed(cases):
-            status[where] = word
-            reason[where] = why
+        cases = [
+            _Case(not_finite, Status.DIVERGED, "the iterate or its value is not finite"),
+            _Case(lost & np.isnan(end["gg"]), Status.DIVERGED, "the loss has a NaN gradient where its value is finite"),
+            _Case(lost, Status.DIVERGED, "the value blew up"),
+            _Case(self._rose(end, gap_bound, lost), Status.DIVERGED, "it ended above its start"),
+            _Case(stops.reached, Status.CONVERGED, ""),
+            _Case(short & self._is_at_rounding_floor(end, gap_error), Status.BUDGET, self._floor_reason()),
+            _Case(short & self._is_stationary(end), Status.BUDGET, STRANDED),
+        ]
+        status = np.full(runs, Status.BUDGET.value, object)
+        reason = np.full(runs, "", object)
+        for case in reversed(cases):  # The first case that applies is written last, and so wins.
+            status[case.runs] = case.status.value
+            reason[case.runs] = case.reason
         return Endings(status, reason, progress, gap_error)
 
-    def _rose(self, end: Columns, gap_bound: np.ndarray, lost: np.ndarray) -> np.ndarray:
+    def _final_progress(self, end: Columns, reached: RunFlags) -> PerRun:
+        reading = self._reading(end)
+        # A run can only have arrived at a NaN gradient if `_mended_gradients` found it to be 0.
+        grad_norm = np.where(reached, np.nan_to_num(reading.grad_norm), reading.grad_norm)
+        as_one_step = Reading(reading.gap[:, None], grad_norm[:, None])
+        return self._progress(np.arange(len(reached)), as_one_step)[:, 0]
+
+    def _rose(self, end: Columns, gap_bound: PerRun, lost: RunFlags) -> RunFlags:
         """Marks the runs that ended above their start, by more than noise and than their own bound allows."""
-        rise = end["value"] - self._start["value"][:, 0]
+        start_value = self._start["value"][:, 0]
+        rise = end["value"] - start_value
+        bound_allows_a_rise = gap_bound > start_value - self._f_star
         # A bound that is attained is met only to rounding, hence the factor 2.
-        start_gap = self._start["value"][:, 0] - self._f_star
-        allowed = (gap_bound == np.inf) | ((gap_bound > start_gap) & (end["value"] - self._f_star <= 2 * gap_bound))
+        is_within_bound = end["value"] - self._f_star <= 2 * gap_bound
+        allowed = (gap_bound == np.inf) | (bound_allows_a_rise & is_within_bound)
         rose = (rise > 0) & ~allowed & ~lost
         for seed in np.unique(self._seeds[rose]).tolist():
-            noise = self._prepared.noise.real(self._prepared.problem.start_at(seed)[None])[0, 0]
-            rose &= ~((self._seeds == seed) & (rise <= _NOISE_WIDTH * noise) & np.isfinite(noise))
+            x0 = self._prepared.problem.start_at(seed)
+            value_noise = self._prepared.noise.real(x0[None])[0, 0]
+            is_noise = (rise <= _NOISE_WIDTH * value_noise) & np.isfinite(value_noise)
+            rose &= ~((self._seeds == seed) & is_noise)
         return rose
 
-    def _is_stationary(self, end: Columns) -> np.ndarray:
-        """Marks small gradients at a gap that is not small, where that means a saddle, a plateau or a local minimum."""
+    def _is_stationary(self, end: Columns) -> RunFlags:
+        """Marks the runs that ended with a small gradient, on a loss where that may be a saddle or a local minimum."""
         small = end["grad_norm"] <= self._options.target * self._start["grad_norm"][:, 0]
-        return small & (not self._facts.has("convex") and not self._facts.has("pl"))
+        return small & self._may_have_saddles
 
-    def _is_at_rounding_floor(self, end: Columns, gap_error: np.ndarray) -> np.ndarray:
-        """Marks the runs whose measure is lost in noise."""
-        grad_noise = _NOISE_WIDTH * self._noise[1]
-        lost_gradient = end["grad_norm"] <= grad_noise
+    def _is_at_rounding_floor(self, end: Columns, gap_error: PerRun) -> RunFlags:
+        """Marks the runs whose measure of progress is lost in noise."""
+        grad_noise = _NOISE_WIDTH * self._grad_noise
+        gradient_is_noise = end["grad_norm"] <= grad_noise
         if self._goal.measure == "gradient":
-            return lost_gradient
+            return gradient_is_noise
         gap = np.abs(end["value"] - self._f_star)
         start_gap = np.abs(self._start["value"][:, 0] - self._f_star)
-        lost_gap = (gap <= 2 * gap_error) & (2 * gap_error >= self._options.target * start_gap)
-        # A gradient that is all noise also marks a local minimum, but cannot then account for the gap.
-        reach = end["x_norm"] + self._start["x_norm"][:, 0]
-        return lost_gap | (lost_gradient & (gap <= 2 * grad_noise * reach))
+        gap_is_noise = gap <= 2 * gap_error
+        noise_hides_target = 2 * gap_error >= self._options.target * start_gap
+        # A gradient is also all noise at a local minimum. It counts only if it can account for the gap, as in
+        # gap ≤ ‖g‖·‖x − x*‖, with `extent` standing in for that distance.
+        extent = end["x_norm"] + self._start["x_norm"][:, 0]
+        gradient_explains_gap = gap <= 2 * grad_noise * extent
+        return (gap_is_noise & noise_hides_target) | (gradient_is_noise & gradient_explains_gap)
 
     def _floor_reason(self) -> str:
-        inexact = self._goal.measure == "gap" and (self._facts.f_star_excess or self._facts.f_star_uncertainty)
-        return f"{STOPPED_BY_ROUNDING}, in {self._options.dtype}{' or in f_star' if inexact else ''}"
+        reason = f"{STOPPED_BY_ROUNDING}, in {self._options.dtype}"
+        f_star_is_inexact = self._facts.f_star_excess or self._facts.f_star_uncertainty
+        if self._goal.measure == "gap" and f_star_is_inexact:
+            return f"{reason} or in f_star"
+        return reason

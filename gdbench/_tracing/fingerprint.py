@@ -1,4 +1,4 @@
-"""Hashes that are the same in every process, and change with one bit of what a run computes with."""
+"""Hashes of arrays and programs that are the same in every process, and change if a single bit of them does."""
 
 import enum
 import functools
@@ -10,12 +10,13 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, Primitive
+from jax.extend.core import Literal, Primitive, Var
 
+from gdbench._tracing.interpreter import AnyJaxpr, open_jaxpr
 from gdbench._tracing.precision import is_key
 
 # Parameters that cannot change a result. Most only matter under differentiation, which is over once a method has been
-# traced. The function in `reduce` is there a second time as a program.
+# traced. The function in `reduce` is also among its parameters as a program, which is hashed.
 _UNUSED = {
     "custom_jvp_call": {"jvp_jaxpr_fun"},
     "custom_vjp_call": {"fwd_jaxpr_thunk", "bwd", "out_trees"},
@@ -23,7 +24,7 @@ _UNUSED = {
     "remat2": {"policy"},
     "reduce": {"computation"},
 }
-# Types whose text says all that there is to them.
+# Types whose `repr` gives their whole content.
 _SCALARS = (bool, int, float, complex, str, bytes, type(None))
 _DESCRIPTIONS = (
     np.dtype,
@@ -33,7 +34,9 @@ _DESCRIPTIONS = (
     jax.sharding.Mesh,
     jax.sharding.AbstractMesh,
 )
-_described = functools.lru_cache(1024)(repr)
+_cached_repr = functools.lru_cache(1024)(repr)
+# Attributes that are not content. A cached hash differs between processes.
+_NOT_CONTENT = {"__dict__", "__weakref__", "_hash"}
 
 
 class _Opaque(Exception):
@@ -45,15 +48,18 @@ def fingerprint(*parts: Any) -> str:
     digest = hashlib.sha256()
     for part in jax.tree.leaves(parts, is_leaf=lambda node: node is None):
         if hasattr(part, "shape"):
-            array = np.asarray(jax.random.key_data(part) if is_key(part) else part)
+            if is_key(part):
+                part = jax.random.key_data(part)
+            array = np.asarray(part)
+            flat = np.ascontiguousarray(array).reshape(-1)
             digest.update(f"{array.dtype}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+            digest.update(flat.view(np.uint8).data)
         else:
             digest.update(f"{part!r};".encode())
     return digest.hexdigest()[:32]
 
 
-def program_fingerprint(programs: Sequence[Any], arrays: Any) -> str:
+def program_fingerprint(programs: Sequence[AnyJaxpr], arrays: Any) -> str:
     """A hash of traced programs and the arrays that they read. "" if any part of what they do cannot be seen."""
     try:
         pieces = list(_pieces(programs))
@@ -63,7 +69,10 @@ def program_fingerprint(programs: Sequence[Any], arrays: Any) -> str:
 
 
 def _pieces(value: Any) -> Iterator[Any]:
-    """The whole content of a program or of a parameter, as text and arrays. A printed program leaves out arrays."""
+    """The whole content of a program or of a parameter, as text and arrays.
+
+    Printing the program would not do, since that leaves out its arrays.
+    """
     kind = type(value)
     if kind in _SCALARS or isinstance(value, _DESCRIPTIONS):
         yield repr(value)
@@ -71,7 +80,7 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield f"{kind.__name__}.{value.name}"
     elif isinstance(value, np.ndarray | np.generic | jax.Array) and value.dtype != object:
         yield value
-    elif hasattr(getattr(value, "jaxpr", value), "eqns"):
+    elif hasattr(open_jaxpr(value), "eqns"):
         yield from _program_pieces(value)
     elif isinstance(value, tuple | list):
         yield f"{kind.__name__} of {len(value)}"
@@ -81,7 +90,8 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield kind.__name__
         yield from _pieces(list(value.items()))
     elif isinstance(value, set | frozenset):
-        yield str(sorted(fingerprint(list(_pieces(item))) for item in value))
+        hashes = [fingerprint(list(_pieces(item))) for item in value]
+        yield str(sorted(hashes))
     elif isinstance(value, jax.tree_util.PyTreeDef):
         yield from _tree_pieces(value)
     elif _is_jax_global(value):  # The version of JAX stands for its code.
@@ -93,18 +103,19 @@ def _pieces(value: Any) -> Iterator[Any]:
         raise _Opaque
 
 
-def _program_pieces(program: Any) -> Iterator[Any]:
-    jaxpr = getattr(program, "jaxpr", program)
+def _program_pieces(program: AnyJaxpr) -> Iterator[Any]:
+    """A program's constants and equations, with its variables numbered in order of appearance."""
+    jaxpr = open_jaxpr(program)
     known_primitives = _known_primitives(len(sys.modules))
-    numbers: dict[Any, int] = {}
+    numbers: dict[Var, int] = {}
 
-    def name(atom: Any) -> bytes | int:
+    def name(atom: Var | Literal) -> bytes | int:
         if isinstance(atom, Literal):
             return np.asarray(atom.val).tobytes()
         return numbers.setdefault(atom, len(numbers))
 
-    def named(atoms: Any) -> str:
-        return str([(_described(atom.aval), name(atom)) for atom in atoms])
+    def named(atoms: Sequence[Var | Literal]) -> str:
+        return str([(_cached_repr(atom.aval), name(atom)) for atom in atoms])
 
     yield from _pieces(list(getattr(program, "consts", ())))
     yield named([*jaxpr.constvars, *jaxpr.invars])
@@ -120,8 +131,8 @@ def _program_pieces(program: Any) -> Iterator[Any]:
     yield named(jaxpr.outvars)
 
 
-def _tree_pieces(tree: Any) -> Iterator[Any]:
-    """A pytree's structure. Its nodes can carry any data, which its text would shorten."""
+def _tree_pieces(tree: jax.tree_util.PyTreeDef) -> Iterator[Any]:
+    """A pytree's structure. Its nodes can carry any data, which its `repr` would cut short."""
     kind, data = tree.node_data() or (None, None)
     yield getattr(kind, "__qualname__", "leaf")
     yield from _pieces(data)
@@ -129,11 +140,11 @@ def _tree_pieces(tree: Any) -> Iterator[Any]:
 
 
 def _attributes(record: Any) -> dict[str, Any]:
-    slots = [name for kind in type(record).__mro__ for name in vars(kind).get("__slots__", ())]
-    names = {*slots, *getattr(record, "__dict__", ())}
-    # A cached hash differs between processes.
-    fields = names - {"__dict__", "__weakref__", "_hash"}
-    return {name: getattr(record, name, None) for name in sorted(fields)}
+    """An object's attributes, from its dictionary and from the slots of its classes."""
+    names = set(getattr(record, "__dict__", ()))
+    for kind in type(record).__mro__:
+        names.update(vars(kind).get("__slots__", ()))
+    return {name: getattr(record, name, None) for name in sorted(names - _NOT_CONTENT)}
 
 
 def _package(definition: Any) -> str:
@@ -142,20 +153,31 @@ def _package(definition: Any) -> str:
 
 def _is_jax_record(kind: type) -> bool:
     """Whether the class is JAX's and all in Python, so that an instance holds nothing but its attributes."""
-    bases = kind.__mro__[:-1]
+    bases = kind.__mro__[:-1]  # All but `object`.
     return _is_jax_global(kind) and all(_package(base) in ("jax", "abc", "typing") for base in bases)
 
 
 def _is_jax_global(value: Any) -> bool:
     """Whether it is a function or class at the top level of JAX, and so closes over nothing."""
-    if not (inspect.isfunction(value) or inspect.isclass(value)) or _package(value) != "jax":
+    is_definition = inspect.isfunction(value) or inspect.isclass(value)
+    if not is_definition or _package(value) != "jax":
         return False
-    return getattr(sys.modules.get(value.__module__), value.__qualname__, None) is value
+    module = sys.modules.get(value.__module__)
+    return getattr(module, value.__qualname__, None) is value
 
 
 @functools.lru_cache(1)
 def _known_primitives(_modules_loaded: int) -> frozenset[Primitive]:
-    """Those of JAX and gdbench. The name of any other says nothing of what it computes. An import may add some."""
-    modules = [module for name, module in sys.modules.copy().items() if name.startswith(("jax.", "gdbench."))]
-    members = (member for module in modules for member in getattr(module, "__dict__", {}).copy().values())
-    return frozenset(member for member in members if isinstance(member, Primitive))
+    """The primitives that JAX and gdbench define. The name of any other says nothing of what it computes.
+
+    An import may add some, so the number of loaded modules is the key of the cache.
+    """
+    known = set()
+    # The dictionaries are copied because another thread may be importing.
+    for name, module in sys.modules.copy().items():
+        if not name.startswith(("jax.", "gdbench.")):
+            continue
+        for member in getattr(module, "__dict__", {}).copy().values():
+            if isinstance(member, Primitive):
+                known.add(member)
+    return frozenset(known)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax.numpy as jnp
-from jax.extend.core import Literal, jaxprs_in_params
+import numpy as np
+from jax.extend.core import JaxprEqn, Literal, Var, jaxprs_in_params
 
-from gdbench._tracing.interpreter import CONTAINERS, called_program, scan_groups
+from gdbench._tracing.interpreter import CONTAINERS, AnyJaxpr, called_program, open_jaxpr, scan_groups
 from gdbench._tracing.precision import float_types, is_inexact
 
 
@@ -16,26 +17,27 @@ class Sources:
     """The positions of the inputs that the results depend on, and the floating types met on the way."""
 
     inputs: set[int] = field(default_factory=set)
-    floats: set[Any] = field(default_factory=set)
+    floats: set[np.dtype] = field(default_factory=set)
 
     def add(self, other: "Sources", offset: int = 0) -> None:
+        """Merges in the sources of an inner program, whose inputs start at position `offset` here."""
         self.inputs |= {offset + position for position in other.inputs}
         self.floats |= other.floats
 
 
-def sources(program: Any, results: Iterable[int], *, decisions: bool) -> Sources:
+def sources(program: AnyJaxpr, results: Iterable[int], *, decisions: bool) -> Sources:
     """What flows into the results at these positions.
 
     With `decisions`, the search also goes through booleans and integers. Without, a number that is only compared
     or used as an index does not count, since its rounding does not carry over.
     """
-    jaxpr = getattr(program, "jaxpr", program)
+    jaxpr = open_jaxpr(program)
     found = Sources()
-    live: set[Any] = set()
+    live: set[Var] = set()  # The variables that are known to flow into the results.
 
     def follow(atom: Any) -> None:
         if is_inexact(atom.aval):
-            found.floats.add(jnp.finfo(atom.aval.dtype).dtype)
+            found.floats.add(jnp.finfo(atom.aval.dtype).dtype)  # For a complex number, the type of its parts.
         elif not decisions:
             return
         if not isinstance(atom, Literal):
@@ -45,33 +47,37 @@ def sources(program: Any, results: Iterable[int], *, decisions: bool) -> Sources
         follow(jaxpr.outvars[position])
     for equation in reversed(jaxpr.eqns):
         wanted = {position for position, variable in enumerate(equation.outvars) if variable in live}
-        if wanted:
-            inner = _equation_sources(equation, wanted, decisions)
-            found.floats |= inner.floats
-            for position in inner.inputs:
-                follow(equation.invars[position])
+        if not wanted:
+            continue
+        inner = _equation_sources(equation, wanted, decisions)
+        found.floats |= inner.floats
+        for position in inner.inputs:
+            follow(equation.invars[position])
     found.inputs = {position for position, variable in enumerate(jaxpr.invars) if variable in live}
     return found
 
 
-def loop_sources(body: Any, results: Iterable[int], carried: range, *, decisions: bool) -> Sources:
+def loop_sources(body: AnyJaxpr, results: Iterable[int], carried: range, *, decisions: bool) -> Sources:
     """`sources` over any number of turns of a loop, whose first results become the inputs at `carried`."""
     wanted = set(results)
     while True:
         found = sources(body, wanted, decisions=decisions)
-        needed = {carried.index(position) for position in found.inputs if position in carried}
-        if needed <= wanted:
-            found.inputs |= {carried[position] for position in wanted if position < len(carried)}
-            return found
-        wanted |= needed
+        # A carried input is a result of the turn before, so whatever flows into that result counts too.
+        fed_back = {carried.index(position) for position in found.inputs if position in carried}
+        if fed_back <= wanted:
+            break
+        wanted |= fed_back
+    # A loop that makes no turn returns its first carry.
+    found.inputs |= {carried[position] for position in wanted if position < len(carried)}
+    return found
 
 
-def _equation_sources(equation: Any, wanted: set[int], decisions: bool) -> Sources:
+def _equation_sources(equation: JaxprEqn, wanted: set[int], decisions: bool) -> Sources:
     name = equation.primitive.name
     params = equation.params
     found = Sources()
     if name == "cond":
-        found.inputs.add(0)
+        found.inputs.add(0)  # The index of the branch.
         for branch in params["branches"]:
             found.add(sources(branch, wanted, decisions=decisions), offset=1)
     elif name == "scan":
@@ -83,24 +89,26 @@ def _equation_sources(equation: Any, wanted: set[int], decisions: bool) -> Sourc
             found.add(exit_sources(equation))
     elif name in CONTAINERS:
         found = sources(called_program(equation), wanted, decisions=decisions)
-    else:
+    else:  # Any other equation is taken to use all that it is given.
         found.inputs = set(range(len(equation.invars)))
         for inner in jaxprs_in_params(params):
             found.floats |= float_types(inner)
     return found
 
 
-def _body_sources(loop: Any, wanted: set[int], decisions: bool) -> Sources:
+def _body_sources(loop: JaxprEqn, wanted: set[int], decisions: bool) -> Sources:
+    """What flows through the body of a `while` equation into its results, by position among the body's inputs."""
     fixed = loop.params["body_nconsts"]
     carried = range(fixed, fixed + len(loop.outvars))
     return loop_sources(loop.params["body_jaxpr"], wanted, carried, decisions=decisions)
 
 
-def exit_sources(loop: Any) -> Sources:
-    """What decides when a `while` equation ends."""
-    tested = loop.params["cond_nconsts"]
+def exit_sources(loop: JaxprEqn) -> Sources:
+    """What decides when a `while` equation ends: the constants of its test, and all that feeds the tested carry."""
+    constant_count = loop.params["cond_nconsts"]
     test = sources(loop.params["cond_jaxpr"], [0], decisions=True)
-    carried = {position - tested for position in test.inputs if position >= tested}
-    found = Sources({position for position in test.inputs if position < tested}, test.floats)
-    found.add(_body_sources(loop, carried, decisions=True), offset=tested)
+    tested_constants = {position for position in test.inputs if position < constant_count}
+    tested_carry = {position - constant_count for position in test.inputs if position >= constant_count}
+    found = Sources(tested_constants, test.floats)
+    found.add(_body_sources(loop, tested_carry, decisions=True), offset=constant_count)
     return found

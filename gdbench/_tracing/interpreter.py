@@ -5,15 +5,20 @@ On its own it inlines calls and copies constants. Subclasses use it to count eva
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Literal, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 from gdbench._tracing.precision import equations
+
+if TYPE_CHECKING:
+    from jax.extend.core import ClosedJaxpr
+
+AnyJaxpr: TypeAlias = "Jaxpr | ClosedJaxpr"
 
 CALLS = frozenset({"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"})
 CONTAINERS = CALLS | {"custom_jvp_call", "custom_vjp_call", "scan", "while", "cond"}
@@ -22,24 +27,41 @@ CONTAINERS = CALLS | {"custom_jvp_call", "custom_vjp_call", "scan", "while", "co
 Outcome = tuple[list[Any], Any]
 
 
-def bind(equation: Any, operands: Sequence[Any]) -> list[Any]:
-    """The equation's primitive on other operands."""
-    result = equation.primitive.bind(*operands, **equation.primitive.get_bind_params(equation.params))
-    return list(result) if equation.primitive.multiple_results else [result]
+def open_jaxpr(program: Any) -> Jaxpr:
+    """The equations of a program, whether or not it comes with its constants."""
+    return getattr(program, "jaxpr", program)
 
 
-def encloses(equation: Any, wanted: Callable[[Any], bool]) -> bool:
+def bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    """Applies the equation's primitive to other operands."""
+    primitive = equation.primitive
+    result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    if primitive.multiple_results:
+        return list(result)
+    return [result]
+
+
+def nested_equations(equation: JaxprEqn) -> list[JaxprEqn]:
+    """The equations of the programs among an equation's parameters, at any depth."""
+    nested: list[JaxprEqn] = []
+    for jaxpr in jaxprs_in_params(equation.params):
+        nested.extend(equations(jaxpr))
+    return nested
+
+
+def encloses(equation: JaxprEqn, wanted: Callable[[Any], bool]) -> bool:
     """Whether the equation is a call or control flow with a wanted equation somewhere inside."""
-    inside = (inner for jaxpr in jaxprs_in_params(equation.params) for inner in equations(jaxpr))
-    return equation.primitive.name in CONTAINERS and any(map(wanted, inside))
+    if equation.primitive.name not in CONTAINERS:
+        return False
+    return any(wanted(inner) for inner in nested_equations(equation))
 
 
-def called_program(equation: Any) -> Any:
+def called_program(equation: JaxprEqn) -> AnyJaxpr:
     return equation.params.get("jaxpr") or equation.params["call_jaxpr"]
 
 
-def scan_groups(equation: Any) -> tuple[int, int]:
-    """How many of a scan's operands are fixed, and how many are carried."""
+def scan_groups(equation: JaxprEqn) -> tuple[int, int]:
+    """How many of a scan's operands are fixed, and how many are carried. The rest are scanned over."""
     params = equation.params
     if "ft_in" in params:  # JAX 0.12 gives the groups of operands in place of their counts.
         fixed, carried = params["ft_in"].unpack()[:2]
@@ -47,96 +69,130 @@ def scan_groups(equation: Any) -> tuple[int, int]:
     return params["num_consts"], params["num_carry"]
 
 
-class Interpreter:
-    """Each variable holds a cell: here just its value, in a subclass any pytree."""
+class _WhileState(NamedTuple):
+    """The carry of a rebuilt `while` loop. Its test runs inside the body, so that the test's tally is counted too."""
 
-    def enters(self, equation: Any) -> bool:
+    going: jax.Array
+    cells: list[Any]
+    tally: Any
+
+
+class Interpreter:
+    """Each variable holds a cell: here just its value, and in a subclass any pytree.
+
+    A subclass overrides the methods from `enters` to `apply`.
+    """
+
+    def enters(self, equation: JaxprEqn) -> bool:
+        """Whether to interpret the inside of a call or of control flow. If not, `apply` gets the equation whole."""
         return equation.primitive.name in CALLS
 
-    def prepared(self, jaxpr: Any) -> Any:
+    def prepared(self, jaxpr: Jaxpr) -> Jaxpr:
+        """The program to run in place of this one."""
         return jaxpr
 
     def constant(self, value: Any) -> Any:
-        return np.array(value) if isinstance(value, np.ndarray) and value.ndim else value
+        """The cell for a literal or a constant."""
+        if isinstance(value, np.ndarray) and value.ndim:
+            return np.array(value)
+        return value
 
     def value(self, cell: Any) -> Any:
+        """The plain value in a cell, which decides branches and loops."""
         return cell
 
     def settled(self, cell: Any) -> Any:
-        """The cell in the one structure that a loop's carry must keep."""
+        """The cell in one fixed structure, which a loop's carry and the results of a branch must keep."""
         return cell
 
     def zero(self) -> Any:
+        """The empty tally, as an array."""
         return jnp.zeros((), int)
 
-    def tested(self, going: Any, tally: Any) -> tuple[Any, Any]:
-        """Whether a `while` loop goes on, given its own test and its tally so far; and its new tally."""
-        return going, tally
-
-    def apply(self, equation: Any, cells: list[Any]) -> Outcome:
+    def apply(self, equation: JaxprEqn, cells: list[Any]) -> Outcome:
+        """Runs one equation that is not entered."""
         return bind(equation, cells), 0
 
-    def run(self, program: Any, cells: Sequence[Any], consts: Sequence[Any] | None = None) -> Outcome:
-        jaxpr = self.prepared(getattr(program, "jaxpr", program))
+    def run(self, program: AnyJaxpr, cells: Sequence[Any], consts: Sequence[Any] | None = None) -> Outcome:
+        """Runs a program on the cells. `consts` holds cells that replace the program's own constants."""
+        jaxpr = self.prepared(open_jaxpr(program))
         if consts is None:
             consts = [self.constant(value) for value in getattr(program, "consts", ())]
         env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *cells], strict=True))
 
         def read(atom: Any) -> Any:
-            return self.constant(atom.val) if isinstance(atom, Literal) else env[atom]
+            if isinstance(atom, Literal):
+                return self.constant(atom.val)
+            return env[atom]
 
         tally = 0
         for equation in jaxpr.eqns:
-            name = equation.primitive.name
-            rule = getattr(self, f"_{name}", self._call) if self.enters(equation) else self.apply
-            results, more = rule(equation, [read(atom) for atom in equation.invars])
+            operands = [read(atom) for atom in equation.invars]
+            results, more = self._run_equation(equation, operands)
             env.update(zip(equation.outvars, results, strict=True))
             tally = tally + more
         return [read(atom) for atom in jaxpr.outvars], tally
 
-    def _body(self, program: Any, cells: Sequence[Any]) -> Outcome:
+    def _run_equation(self, equation: JaxprEqn, cells: list[Any]) -> Outcome:
+        if not self.enters(equation):
+            return self.apply(equation, cells)
+        name = equation.primitive.name
+        if name == "cond":
+            return self._cond(equation, cells)
+        if name == "scan":
+            return self._scan(equation, cells)
+        if name == "while":
+            return self._while(equation, cells)
+        return self.run(called_program(equation), cells)
+
+    def _body(self, program: AnyJaxpr, cells: Sequence[Any]) -> Outcome:
+        """Runs a branch or the body of a loop, whose outcome must have the same structure every time."""
         results, tally = self.run(program, cells)
         return [self.settled(cell) for cell in results], self.zero() + tally
 
-    def _call(self, equation: Any, cells: list[Any]) -> Outcome:
-        return self.run(called_program(equation), cells)
+    def _cond(self, equation: JaxprEqn, cells: list[Any]) -> Outcome:
+        index, *operands = cells
+        branches = [partial(self._body, branch, operands) for branch in equation.params["branches"]]
+        return lax.switch(self.value(index), branches)
 
-    def _cond(self, equation: Any, cells: list[Any]) -> Outcome:
-        branches = [partial(self._body, branch, cells[1:]) for branch in equation.params["branches"]]
-        return lax.switch(self.value(cells[0]), branches)
-
-    def _scan(self, equation: Any, cells: list[Any]) -> Outcome:
+    def _scan(self, equation: JaxprEqn, cells: list[Any]) -> Outcome:
         params = equation.params
         fixed, carried = scan_groups(equation)
+        constants = cells[:fixed]
+        first_carry = [self.settled(cell) for cell in cells[fixed : fixed + carried]]
+        scanned = cells[fixed + carried :]
 
-        def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], Any]:
-            results, tally = self._body(params["jaxpr"], [*cells[:fixed], *carry, *row])
+        def step(carry: list[Any], row: list[Any]) -> tuple[list[Any], Outcome]:
+            results, tally = self._body(params["jaxpr"], [*constants, *carry, *row])
             return results[:carried], (results[carried:], tally)
 
-        first = [self.settled(cell) for cell in cells[fixed : fixed + carried]]
-        last, stacked = lax.scan(step, first, cells[fixed + carried :], params["length"], params["reverse"])
-        return [*last, *stacked[0]], stacked[1].sum(0)
+        last_carry, rows = lax.scan(step, first_carry, scanned, params["length"], params["reverse"])
+        stacked, tallies = rows
+        return [*last_carry, *stacked], tallies.sum(0)
 
-    def _while(self, equation: Any, cells: list[Any]) -> Outcome:
+    def _while(self, equation: JaxprEqn, cells: list[Any]) -> Outcome:
         params = equation.params
-        tested = params["cond_nconsts"]
-        fixed = tested + params["body_nconsts"]
+        body_start = params["cond_nconsts"]
+        carry_start = body_start + params["body_nconsts"]
+        test_constants = cells[:body_start]
+        body_constants = cells[body_start:carry_start]
 
-        def test(carry: list[Any], tally: Any) -> tuple[Any, list[Any], Any]:
-            (going,), more = self._body(params["cond_jaxpr"], [*cells[:tested], *carry])
-            going, tally = self.tested(self.value(going), tally + more)
-            return going, carry, tally
+        def tested(carry: list[Any], tally: Any) -> _WhileState:
+            (going,), more = self._body(params["cond_jaxpr"], [*test_constants, *carry])
+            return _WhileState(self.value(going), carry, tally + more)
 
-        def step(loop: tuple[Any, list[Any], Any]) -> tuple[Any, list[Any], Any]:
-            going, before, tally = loop
-            carry, more = self._body(params["body_jaxpr"], [*cells[tested:fixed], *before])
-            if going.ndim:  # Under `vmap` each lane has its own test, and a lane that has ended keeps its carry.
-                carry = jax.tree.map(partial(_select_lanes, going), carry, before)
-            return test(carry, tally + more)
+        def step(state: _WhileState) -> _WhileState:
+            carry, more = self._body(params["body_jaxpr"], [*body_constants, *state.cells])
+            if state.going.ndim:  # Under `vmap` each lane has its own test, and a lane that has ended keeps its carry.
+                carry = jax.tree.map(partial(_select_lanes, state.going), carry, state.cells)
+            return tested(carry, state.tally + more)
 
-        first = test([self.settled(cell) for cell in cells[fixed:]], self.zero())
-        return lax.while_loop(lambda loop: loop[0].any(), step, first)[1:]
+        first_carry = [self.settled(cell) for cell in cells[carry_start:]]
+        first = tested(first_carry, self.zero())
+        last = lax.while_loop(lambda state: state.going.any(), step, first)
+        return last.cells, last.tally
 
 
-def _select_lanes(going: Any, new: Any, old: Any) -> Any:
-    return lax.select(lax.broadcast_in_dim(going, jnp.shape(new), range(going.ndim)), new, old)
+def _select_lanes(going: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:
+    mask = lax.broadcast_in_dim(going, jnp.shape(new), range(going.ndim))
+    return lax.select(mask, new, old)
