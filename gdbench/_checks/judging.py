@@ -51,7 +51,7 @@ class VerdictCounts:
             words, condition = guarantee.when
             self._why_not = f"needs {words}"
             self.applies &= np.broadcast_to(condition(constants), (runs, 1))[:, 0]
-        self._factor = np.nan
+        self._factor: Float[np.ndarray, "runs 1"] | float = np.nan
         if guarantee.factor is not None and self.applies.any():
             self._factor = guarantee.factor(constants)
         self._constants = facts.constants(guarantee.needs)

@@ -109,6 +109,10 @@ class Interpreter:
         """The empty tally, as an array."""
         return jnp.zeros((), int)
 
+    def tested(self, going: Any, tally: Any) -> tuple[Any, Any]:
+        """Whether a `while` loop goes on, given its own test and its tally so far; and its new tally."""
+        return going, tally
+
     def apply(self, equation: JaxprEqn, cells: list[Any]) -> Outcome:
         """Runs one equation that is not entered."""
         return bind(equation, cells), 0
@@ -177,18 +181,19 @@ class Interpreter:
         test_constants = cells[:body_start]
         body_constants = cells[body_start:carry_start]
 
-        def tested(carry: list[Any], tally: Any) -> _WhileState:
+        def with_test(carry: list[Any], tally: Any) -> _WhileState:
             (going,), more = self._body(params["cond_jaxpr"], [*test_constants, *carry])
-            return _WhileState(self.value(going), carry, tally + more)
+            going, tally = self.tested(self.value(going), tally + more)
+            return _WhileState(going, carry, tally)
 
         def step(state: _WhileState) -> _WhileState:
             carry, more = self._body(params["body_jaxpr"], [*body_constants, *state.cells])
             if state.going.ndim:  # Under `vmap` each lane has its own test, and a lane that has ended keeps its carry.
                 carry = jax.tree.map(partial(_select_lanes, state.going), carry, state.cells)
-            return tested(carry, state.tally + more)
+            return with_test(carry, state.tally + more)
 
         first_carry = [self.settled(cell) for cell in cells[carry_start:]]
-        first = tested(first_carry, self.zero())
+        first = with_test(first_carry, self.zero())
         last = lax.while_loop(lambda state: state.going.any(), step, first)
         return last.cells, last.tally
 
