@@ -22,6 +22,8 @@ DECISIONS = _names("sign floor ceil round iota empty empty2")
 CASTS = _names("convert_element_type bitcast_convert_type")
 SUMS = _names("reduce_sum cumsum reduce_window_sum scatter-add scatter_add scatter-sub")
 PRODUCTS = _names("dot_general conv_general_dilated")
+# These use rotations and drop what is small beside the whole matrix, so no small entry keeps its own accuracy.
+NORMWISE = _names("svd eigh eig schur qr geqrf geqp3 householder_product ormqr hessenberg tridiagonal")
 # How many times less accurate than a correctly rounded operation each elementwise function is taken to be. Empirical:
 # `test_the_noise_covers_the_true_error` and `test_no_way_to_write_a_loss_raises_a_false_alarm` use the common ones.
 ELEMENTWISE = (

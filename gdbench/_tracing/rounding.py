@@ -22,7 +22,7 @@ from gdbench._tracing import primitives
 from gdbench._tracing.interpreter import CONTAINERS, Interpreter, Outcome, bind, nested_equations
 from gdbench._tracing.jitter import HALF_PRECISION_AMPLITUDE, eps_of, jittered, low_bits, rounding_unit, underflow_unit
 from gdbench._tracing.precision import is_float, is_inexact, is_key, on_device
-from gdbench._tracing.primitives import has_black_box, is_callback, is_solver
+from gdbench._tracing.primitives import NORMWISE, has_black_box, is_callback, is_solver
 from gdbench._tracing.traced import Traced
 
 # A callback, or a loop that ends at a tolerance, is trusted to this relative accuracy: that of JAX's own solvers.
@@ -258,6 +258,7 @@ class _Perturber(Interpreter):
         for kind in _operand_types(equation):
             lengths.extend(kind.shape)
         longest_axis = max(lengths, default=1)
+        batch_axes = max((kind.ndim - 2 for kind in _operand_types(equation)), default=0)
 
         def perturbed(copy: Any, approximate: bool) -> Any:
             if not is_inexact(jax.typeof(copy)):
@@ -266,7 +267,10 @@ class _Perturber(Interpreter):
             unit = rounding_unit(copy) + math.sqrt(longest_axis) * eps_of(copy)
             if approximate:
                 unit = unit + self._solver_error
-            return self.jitter(copy, unit * jnp.abs(copy))
+            size = jnp.abs(copy)
+            if equation.primitive.name in NORMWISE:
+                size = jnp.max(size, axis=tuple(range(batch_axes, size.ndim)), keepdims=True, initial=0)
+            return self.jitter(copy, unit * jnp.broadcast_to(size, copy.shape))
 
         operands = [perturbed(cell.copy, approximate=iterates) for cell in cells]
         copies: list[Copy] = []
