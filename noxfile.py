@@ -39,6 +39,20 @@ def tests(session: nox.Session) -> None:
     module(session, "pytest", "-q", *(session.posargs or ["-n", "2"]))
 
 
+@nox.session
+def quick(session: nox.Session) -> None:
+    """The tests that compile nothing, in under a minute."""
+    module(session, "pytest", "-q", "-m", "quick", "tests", *session.posargs)
+
+
+@nox.session(venv_backend="venv", python="3.11")
+def lowest(session: nox.Session) -> None:
+    """The tests with each dependency at the lowest version that pyproject.toml allows."""
+    dependencies = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
+    session.install("-e", ".[dev]", *(dependency.replace(">=", "==") for dependency in dependencies))
+    session.run("pytest", "-q", *(session.posargs or ["-n", "2"]))
+
+
 @nox.session(venv_backend="venv", python=["3.11", "3.13"])
 def pythons(session: nox.Session) -> None:
     """The tests on two Pythons, which get different versions of JAX. The newer one has x64 on throughout."""

@@ -3,6 +3,7 @@
 import datetime
 import enum
 import itertools
+import os
 import re
 import sys
 import warnings
@@ -26,6 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+_INTERRUPTED = 130
 _SPEC = "a registered name, module:object or file.py:object"
 Out = Annotated[Path | None, typer.Option(help="The output folder. By default, a new one under reports/.")]
 Export = Annotated[
@@ -49,9 +51,14 @@ def _given(**options: Any) -> dict[str, Any]:
 
 
 def _new_folder(name: str) -> Path:
-    stem = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
-    candidates = (Path("reports", stem + (f"-{n}" if n > 1 else "")) for n in itertools.count(1))
-    return next(folder for folder in candidates if not folder.exists())
+    plain_name = re.sub(r"[^A-Za-z0-9_-]+", "_", name)
+    stem = f"{plain_name}-{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    folder = Path("reports", stem)
+    for number in itertools.count(2):
+        if not folder.exists():
+            break
+        folder = Path("reports", f"{stem}-{number}")
+    return folder
 
 
 @contextmanager
@@ -173,7 +180,10 @@ def compare(
     """Exit 1 if NEW is worse than OLD in a status, a verdict or an evaluation count, or lacks a run."""
     from gdbench.analysis import regression
 
-    before = regression.baseline(regression.whole(gb.load(old))) if old.is_dir() else regression.read_baseline(old)
+    if old.is_dir():
+        before = regression.baseline(regression.whole(gb.load(old)))
+    else:
+        before = regression.read_baseline(old)
     results = gb.load(new) if new.is_dir() else None
     if results is not None and results.earlier:
         raise InputError(
@@ -183,8 +193,11 @@ def compare(
     after = regression.read_baseline(new) if results is None else regression.baseline(results)
     changes = regression.compare(before, after, threshold=threshold)
     worse = changes[changes["regression"]]
+    if results is not None and not results.manifest.complete and not len(worse):
+        raise InputError(f"The last call on {new} did not finish, so its runs may be older ones. Finish it first.")
     for row in worse.itertuples():
-        _say(f"{row.method} on {row.problem}, {row.settings and row.settings + ', '}seed {row.seed}: {row.change}")
+        case = ", ".join(filter(None, [f"{row.method} on {row.problem}", row.settings, f"seed {row.seed}"]))
+        _say(f"{case}: {row.change}")
     _say(f"{len(worse)} of {len(changes)} cases regressed.")
     raise typer.Exit(1 if len(worse) else 0)
 
@@ -233,5 +246,11 @@ def main() -> None:
     try:
         app(prog_name="gdbench")
     except (InputError, OSError, MemoryError) as error:
-        _say(f"Error: {'out of memory. ' * isinstance(error, MemoryError)}{error}", error=True)
+        cause = f"out of memory. {error}" if isinstance(error, MemoryError) else error
+        _say(f"Error: {cause}", error=True)
         sys.exit(2)
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:  # Python would wait for a thread whose method never returns.
+            sys.stdout.flush()
+            os._exit(_INTERRUPTED)
+        raise

@@ -9,7 +9,13 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-
 
 
 class InputError(ValueError):
-    """Bad input. The message says what happened and what to change."""
+    """Bad input. The message says what happened and what to change.
+
+    >>> import gdbench as gb
+    >>> gb.as_method("nesterow")
+    Traceback (most recent call last):
+    gdbench.errors.InputError: Unknown method 'nesterow'. Did you mean 'nesterov'?
+    """
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
@@ -23,7 +29,14 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
 def one_line(error: BaseException) -> str:
     """An exception from a user's code, short enough for a table cell."""
     lines = str(error).strip().splitlines()
-    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+    if not lines:
+        return type(error).__name__
+    return storable(f"{type(error).__name__}: {lines[0][:300]}")
+
+
+def storable(text: str) -> str:
+    """Writes out as escapes the bytes of a file name that are not UTF-8, which no table can hold."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def printable(text: str) -> str:

@@ -1,4 +1,7 @@
 import os
+import random
+import subprocess
+from pathlib import Path
 
 import jax
 import pytest
@@ -15,6 +18,22 @@ def pytest_addoption(parser):
 @pytest.fixture
 def full(request):
     return request.config.getoption("--full")
+
+
+@pytest.fixture(scope="session")
+def sample_seed():
+    """The commit, so that CI covers the long lists bit by bit. Set GDBENCH_SAMPLE to repeat another's sample."""
+    commit = subprocess.run("git rev-parse HEAD", shell=True, cwd=Path(__file__).parent, capture_output=True, text=True)
+    return os.environ.get("GDBENCH_SAMPLE", commit.stdout.strip())
+
+
+@pytest.fixture
+def skip_unless_sampled(full, sample_seed):
+    def skip(case, population, size):
+        if not full and case not in random.Random(sample_seed).sample(list(population), size):
+            pytest.skip("not in this commit's sample")
+
+    return skip
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -30,6 +30,14 @@ class per_problem:
     """A setting worked out from each problem, such as `per_problem(lambda p: 1 / p.beta)`.
 
     `p` has the problem's attributes, and `p.steps`. A problem that lacks a constant which it needs is skipped.
+
+    Args:
+        rule: From the problem to the value, or to a list of values.
+
+    >>> import gdbench as gb
+    >>> half = gb.methods.gd(gb.per_problem(lambda p: 0.5 / p.beta))
+    >>> gb.run("boyd", half, steps=1).runs["settings"].item()
+    '{"step": 0.05}'
     """
 
     rule: Callable[[Any], Any]
@@ -58,10 +66,17 @@ class Method:
     Args:
         init: `init(x0, f, **settings)` returns the first state, any pytree. None means no state.
         step: `step(x, state, f, **settings)` returns the next `(x, state)`.
+        name: What the results call it. By default, the name of `step`.
         settings: A list is a grid. Floats are traced, so a grid of them is one batch; the rest is passed as it is.
         claims: A built-in method's name (all of its guarantees, at textbook settings), or guarantees.
         tune: The setting to tune when it has no value, such as "learning_rate".
         note: `note(problem)` gives a caveat to show beside its runs, or "".
+
+    >>> import gdbench as gb
+    >>> def descent(x, state, f, rate):
+    ...     return x - rate * f.grad(x), state
+    >>> gb.Method(step=descent, settings={"rate": [0.1, 0.2]})
+    Method('descent')
     """
 
     init: Callable[..., Any] | None = None
@@ -80,8 +95,13 @@ class Method:
     def __post_init__(self) -> None:
         if not callable(self.step):
             raise InputError("A Method needs a function `step(x, state, f)` that returns the next (x, state).")
-        given = () if self.claims is None else self.claims
-        claims = tuple(given) if isinstance(given, list | tuple) else (given,)
+        given = self.claims
+        if given is None:
+            claims: tuple[Any, ...] = ()
+        elif isinstance(given, list | tuple):
+            claims = tuple(given)
+        else:
+            claims = (given,)
         if not all(isinstance(claim, str | Guarantee) for claim in claims):
             raise InputError(f"claims = {given!r} is not valid: it should be a name or a Guarantee, or a list of them.")
         object.__setattr__(self, "claims", claims)
@@ -122,21 +142,26 @@ def _resolved(key: str, value: Any, problem: Problem, steps: int, read: set[str]
         raise InputError(f"The rule for {key} fails on {problem.name}: {one_line(error)}") from error
 
 
-def grid(settings: Mapping[str, Any]) -> list[Settings]:
-    axes = []
-    for key, given in settings.items():
-        value = given.tolist() if hasattr(given, "tolist") and np.ndim(given) <= 1 else given
-        axis = (
-            [item.item() if getattr(item, "shape", None) == () else item for item in value]
-            if isinstance(value, list)
-            else [value]
-        )
-        if not axis:
-            raise InputError(f"The list of values for {key} is empty.")
-        if any(isinstance(item, float) and math.isnan(item) for item in axis):
+def _axis(key: str, given: Any) -> list[Any]:
+    """The values of one setting. A list or a one-dimensional array is several."""
+    if hasattr(given, "tolist") and np.ndim(given) <= 1:
+        given = given.tolist()
+    axis = []
+    for value in given if isinstance(given, list) else [given]:
+        if getattr(value, "shape", None) == ():
+            value = value.item()
+        if isinstance(value, float) and math.isnan(value):
             raise InputError(f"{key} is NaN.")
-        axes.append(axis)
-    if (size := math.prod(map(len, axes))) > MAX_RUNS:
+        axis.append(value)
+    if not axis:
+        raise InputError(f"The list of values for {key} is empty.")
+    return axis
+
+
+def grid(settings: Mapping[str, Any]) -> list[Settings]:
+    axes = [_axis(key, given) for key, given in settings.items()]
+    size = math.prod(map(len, axes))
+    if size > MAX_RUNS:
         raise InputError(f"The grid has {size:,} combinations of settings, and the limit is {MAX_RUNS:,}.")
     return [dict(zip(settings, values, strict=True)) for values in itertools.product(*axes)]
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Float
 
 from gdbench._support.lazy import lazy
 from gdbench._tracing.precision import (
@@ -18,9 +19,12 @@ from gdbench._tracing.precision import (
     on_device,
     working,
 )
+from gdbench._tracing.primitives import has_black_box
 from gdbench._tracing.program import Program
 from gdbench._tracing.traced import Traced, trace
 from gdbench.errors import InputError, one_line
+
+Point = Float[np.ndarray, " dim"]
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,13 @@ class Layout:
         return xp.concatenate([xp.ravel(leaf) for leaf in jax.tree.leaves(x)])
 
     def unflatten(self, vector: Any) -> Any:
-        ends = np.cumsum([math.prod(shape) for shape in self.shapes]).tolist()
-        pieces = zip([0, *ends], ends, self.shapes, strict=False)
-        return self.tree.unflatten([vector[start:end].reshape(shape) for start, end, shape in pieces])
+        leaves = []
+        start = 0
+        for shape in self.shapes:
+            end = start + math.prod(shape)
+            leaves.append(vector[start:end].reshape(shape))
+            start = end
+        return self.tree.unflatten(leaves)
 
 
 class Objective:
@@ -65,12 +73,15 @@ class Objective:
         self.dtype = dtype
         self.layout = Layout.of(x0)
         self.vector = jax.ShapeDtypeStruct((self.layout.dim,), np.dtype(dtype))
-        self._loss, self._given = loss, value_and_grad
+        self._loss = loss
+        self._given = value_and_grad
         self._leaves, self._tree = jax.tree.flatten(data)
         self._has_data = data is not None
+        # The places of the leaves that are arguments of the programs. The others are built in.
         self._traced = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, float) or hasattr(leaf, "shape")]
+        given = [self._leaves[place] for place in self._traced]
+        given = [leaf if is_key(leaf) else np.asarray(leaf) for leaf in given]
         with working(dtype):
-            given = [leaf if is_key(leaf) else np.asarray(leaf) for leaf in (self._leaves[i] for i in self._traced)]
             self._data = [on_device(leaf, dtype) if is_float(leaf) else jax.device_put(leaf.copy()) for leaf in given]
         self.evaluate = self.trace(self.value_and_grad, self.vector)
         stored = [float(jnp.finfo(leaf.dtype).eps) for leaf in given if is_float(leaf)]
@@ -126,6 +137,34 @@ class Objective:
         return replace(traced, arrays=[*traced.arrays, *self._data])
 
     @lazy
+    def has_callback(self) -> bool:
+        return has_black_box(self.evaluate.jaxpr)
+
+    def differentiable(self, arrays: list[jax.Array], x: jax.Array, quadratic: bool) -> tuple[jax.Array, jax.Array]:
+        """`evaluate`, for a method that may take Hessian products. Through a callback those are central differences."""
+        if not self.has_callback:
+            return self.evaluate(arrays, x)
+        # On a quadratic any spacing is exact. Elsewhere this one balances truncation against rounding.
+        spacing = 1.0 if quadratic else self.eps ** (1 / 3)
+
+        @jax.custom_jvp
+        def evaluate(arrays: list[jax.Array], x: jax.Array) -> Any:
+            return self.evaluate(arrays, x)
+
+        @evaluate.defjvp
+        def derivative(primals: Any, tangents: Any) -> Any:
+            arrays, x = primals
+            _, direction = tangents
+            value, gradient = self.evaluate(arrays, x)
+            length = jnp.linalg.norm(direction)
+            step = spacing * (1 + jnp.linalg.norm(x)) / jnp.where(length > 0, length, 1)
+            _, ahead = self.evaluate(arrays, x + step * direction)
+            _, behind = self.evaluate(arrays, x - step * direction)
+            return (value, gradient), (gradient @ direction, (ahead - behind) / (2 * step))
+
+        return evaluate(arrays, x)
+
+    @lazy
     def program(self) -> Program:
         """The value and gradient. Its digest identifies the loss, but for the contents of its arrays."""
         with working(self.dtype):
@@ -138,30 +177,33 @@ class Objective:
         def product(arrays: list[jax.Array], x: jax.Array, direction: jax.Array) -> jax.Array:
             return jax.jvp(lambda x: self.evaluate(arrays, x)[1], (x,), (direction,))[1]
 
+        if self.has_callback:
+            return None
         try:
             with working(self.dtype):
                 return Program.of(product, self.evaluate.arrays, self.vector, self.vector)
         except Exception:  # Each primitive that lacks a rule fails in its own way.
             return None
 
-    def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+    def __call__(self, x: Point) -> tuple[float, Point]:
         """The value and gradient at one flat point, for work outside the loop."""
         with working(self.dtype):
             value, gradient = self.program(self.evaluate.arrays, x.astype(self.dtype))
         return float(value), np.asarray(gradient, dtype=float)
 
-    def or_nan(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+    def or_nan(self, x: Point) -> tuple[float, Point]:
         """The same at a point that no run chose, where a callback may well raise."""
         try:
             return self(x)
         except jax.errors.JaxRuntimeError:
             return math.nan, np.full(len(x), math.nan)
 
-    def hessian_product(self, x: np.ndarray, direction: np.ndarray) -> np.ndarray:
+    def hessian_product(self, x: Point, direction: Point) -> Point:
         """The Hessian at the flat point `x` times `direction`: by autodiff, or else by a difference of gradients."""
         if self._second_order is None:
             step = math.sqrt(self.eps) * (1 + np.linalg.norm(x)) / np.linalg.norm(direction)
-            ahead, behind = (self.or_nan(x + sign * step * direction)[1] for sign in (1, -1))
+            _, ahead = self.or_nan(x + step * direction)
+            _, behind = self.or_nan(x - step * direction)
             return (ahead - behind) / (2 * step)
         with working(self.dtype):
             image = self._second_order(self.evaluate.arrays, x.astype(self.dtype), direction.astype(self.dtype))

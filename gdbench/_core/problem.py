@@ -13,20 +13,30 @@ from gdbench._core.lanczos import lanczos
 from gdbench._core.objective import Layout, Objective
 from gdbench._support.validation import Count, NonNegative, checked
 from gdbench._tracing.precision import DType, is_float, is_key
-from gdbench.errors import InputError
+from gdbench.errors import InputError, storable
 
 # Columns of `results.steps`, which no monitor may be named after.
 _STEP_COLUMNS = "run step value gap grad_norm value_evals grad_evals passes gap_bound grad_bound x1 x2"
 
 
+def _is_numbers(node: Any) -> bool:
+    """Whether it is a list of numbers, or of such lists."""
+    return isinstance(node, list) and all(isinstance(item, int | float) or _is_numbers(item) for item in node)
+
+
+def _is_array(node: Any) -> bool:
+    """A sparse matrix counts as one array, though it may be a pytree."""
+    return hasattr(node, "shape")
+
+
 def as_parameters(name: str, x: Any) -> Any:
     """A private float64 copy of a pytree. A list of numbers is read as one array."""
 
-    def is_vector(node: Any) -> bool:
-        return isinstance(node, list) and all(isinstance(v, int | float) or is_vector(v) for v in node)
+    def copied(leaf: Any) -> np.ndarray:
+        return np.asarray(leaf).astype(float, casting="same_kind")
 
     try:
-        copy = jax.tree.map(lambda leaf: np.asarray(leaf).astype(float, casting="same_kind"), x, is_leaf=is_vector)
+        copy = jax.tree.map(copied, x, is_leaf=_is_numbers)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be an array of real numbers, or a pytree of such arrays.") from None
     if Layout.of(copy).dim == 0:
@@ -37,19 +47,20 @@ def as_parameters(name: str, x: Any) -> Any:
 
 
 def take_rows(data: Any, rows: Any) -> Any:
-    """The data on some of its examples. A sparse matrix counts as one array, and numbers stay as they are."""
+    """The data on some of its examples. Plain numbers stay as they are."""
 
     def take(leaf: Any) -> Any:
         return leaf[rows] if getattr(leaf, "shape", ()) else leaf
 
-    return jax.tree.map(take, data, is_leaf=lambda node: hasattr(node, "shape"))
+    return jax.tree.map(take, data, is_leaf=_is_array)
 
 
 def _check_data(data: Any) -> None:
     for place, leaf in jax.tree.leaves_with_path(data):
-        if not (isinstance(leaf, float) or hasattr(leaf, "shape")) or is_key(leaf):
+        if not (isinstance(leaf, float) or _is_array(leaf)) or is_key(leaf):
             continue
-        array, name = np.atleast_1d(leaf), f"data{jax.tree_util.keystr(place)}"
+        name = f"data{jax.tree_util.keystr(place)}"
+        array = np.atleast_1d(leaf)
         if array.dtype.kind in "OSUM":
             raise InputError(f"{name} is a {type(leaf).__name__} that JAX cannot hold. Pass a dense array of numbers.")
         if is_float(array) and np.isnan(array).any():
@@ -66,6 +77,8 @@ class Problem:
         loss: `loss(x)`, or `loss(x, data)` when `data` is given.
         x0: The start, any pytree.
         data: Any pytree. Its arrays and floats are traced, so problems that differ only in them compile once.
+        name: By default, that of the loss.
+        f_star, x_star: The minimum, and a minimiser.
         beta: A bound on the size of the Hessian's eigenvalues everywhere, or "estimate" to measure it at the start.
         mu: Strong convexity, and nothing else. 0 means convex.
         pl: A Polyak-Łojasiewicz constant: ‖g‖² ≥ 2·pl·(f − f*) everywhere.
@@ -78,6 +91,10 @@ class Problem:
         monitors: Functions with the signature of `loss`. Each becomes a column of `results.steps`.
         family, parameters: What built the problem, so that analyses can group its relatives.
         spectrum: The Hessian's eigenvalues at the minimiser, for the report.
+
+    >>> import gdbench as gb
+    >>> gb.Problem(lambda x: x @ x, [1.0, 2.0], name="bowl", beta=2, mu=2, f_star=0)
+    Problem('bowl', dim=2, beta=2, mu=2, f_star=0)
     """
 
     loss: Callable[..., Any]
@@ -105,8 +122,8 @@ class Problem:
         put = partial(object.__setattr__, self)
         if not callable(self.loss):
             raise InputError(f"The loss must be a function, and it is {type(self.loss).__name__}.")
-        default_name = getattr(self.loss, "__name__", "<lambda>").replace("<lambda>", "problem")
-        put("name", checked("name", self.name or default_name, str))
+        name = self.name or getattr(self.loss, "__name__", "<lambda>").replace("<lambda>", "problem")
+        put("name", storable(name) if isinstance(name, str) else checked("name", name, str))
         put("x0", as_parameters("x0", self.x0))
         put("noise", checked("noise", self.noise, NonNegative))
         if self.x_star is not None:
@@ -130,8 +147,11 @@ class Problem:
                 )
 
     def __repr__(self) -> str:
-        known = [f", {name}={value:.6g}" for name in CONSTANTS if (value := getattr(self, name)) is not None]
-        return f"Problem({self.name!r}, dim={self.dim}{''.join(known)})"
+        words = [repr(self.name), f"dim={self.dim}"]
+        for name in CONSTANTS:
+            if (value := getattr(self, name)) is not None:
+                words.append(f"{name}={value:.6g}")
+        return f"Problem({', '.join(words)})"
 
     @property
     def layout(self) -> Layout:
@@ -144,7 +164,7 @@ class Problem:
     @property
     def rows(self) -> int:
         """The number of examples: the first axis that the arrays in `data` share."""
-        leaves = jax.tree.leaves(self.data, is_leaf=lambda node: hasattr(node, "shape"))
+        leaves = jax.tree.leaves(self.data, is_leaf=_is_array)
         lengths = {leaf.shape[0] for leaf in leaves if getattr(leaf, "shape", ())}
         if len(lengths) != 1:
             raise InputError("batch_size needs `data` whose arrays all have one row per example.")

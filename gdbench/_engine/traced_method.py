@@ -234,8 +234,9 @@ class TracedMethod:
     def _evaluated(self, arguments: ProblemArguments, point: Vector) -> Evaluation:
         """The true loss at a point other than the iterate."""
         self._tracing.watch(point)
-        value, gradient = self.prepared.objective.evaluate(arguments.arrays, point)
-        if self._tracing.claims and self.prepared.problem.value_and_grad is None:
+        problem = self.prepared.problem
+        value, gradient = self.prepared.objective.differentiable(arguments.arrays, point, problem.quadratic)
+        if self._tracing.claims and problem.value_and_grad is None:
             # Autodiff gives norm(r)**2 a NaN gradient at its minimiser, and the method is not to blame.
             gradient = jnp.where(jnp.isnan(gradient) & jnp.isfinite(value), 0, gradient)
         return value, gradient

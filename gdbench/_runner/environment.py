@@ -1,5 +1,6 @@
 """What computes a run, apart from its problem and its method."""
 
+import ast
 import datetime
 import functools
 import hashlib
@@ -49,9 +50,19 @@ def _instructions(code: CodeType) -> list[object]:
     return [code.co_code, code.co_names, constants]
 
 
+def _drop_docstrings(definition: ast.Module | ast.ClassDef | ast.FunctionDef) -> None:
+    if ast.get_docstring(definition, clean=False) is not None:
+        definition.body = definition.body[1:] or [ast.copy_location(ast.Pass(), definition.body[0])]
+    for statement in definition.body:
+        if isinstance(statement, ast.ClassDef | ast.FunctionDef):
+            _drop_docstrings(statement)
+
+
 def source_digest(source: bytes) -> str:
     """A hash of Python source that its comments, docstrings and layout do not change."""
-    code = compile(source, "", "exec", dont_inherit=True, optimize=2)
+    module = ast.parse(source)
+    _drop_docstrings(module)
+    code = compile(module, "", "exec", dont_inherit=True)
     return hashlib.sha256(repr(_instructions(code)).encode()).hexdigest()
 
 

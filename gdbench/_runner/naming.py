@@ -7,7 +7,7 @@ import numpy as np
 
 from gdbench._core.method import Method
 from gdbench._runner.source import is_plain, pieces, source_digest
-from gdbench.errors import InputError
+from gdbench.errors import InputError, storable
 from gdbench.methods import BUILT_IN
 
 # Past these, a digest makes a better name than the values do.
@@ -59,7 +59,7 @@ def _numbered(methods: Sequence[Method], found: list[str]) -> list[str]:
             number += 1
             free = f"{name} #{number}"
         taken.add(free)
-        unique.append(free)
+        unique.append(storable(free))
     return unique
 
 

@@ -1,6 +1,7 @@
 """The threads of one call, and how they end after Ctrl-C or an error."""
 
 import threading
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -48,4 +49,4 @@ class Schedule(AbstractContextManager["Schedule"]):
         with self._condition:
             has_ended = self._condition.wait_for(lambda: not self._busy, _PATIENCE)
             if isinstance(error, KeyboardInterrupt) and not has_ended:
-                error.add_note(f"These had not returned: {', '.join(sorted(set(self._busy)))}.")
+                warnings.warn(f"Had not returned: {', '.join(sorted(set(self._busy)))}.", stacklevel=2)

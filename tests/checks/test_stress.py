@@ -1,6 +1,6 @@
 """No false alarm: every guarantee and audit, with true constants, wherever rounding is at its worst.
 
-The default is a seeded sample of the grid. `--full` (nox -s stress) runs all of it.
+The default is a sample of the grid that changes with the commit. `--full` (nox -s stress) runs all of it.
 """
 
 import itertools
@@ -136,32 +136,22 @@ METHODS = [
     ),
 ]
 GRID = list(itertools.product((1, 2, 1e2, 1e6, 1e12), (1e-12, 1.0, 1e12), (0.0, 1e8), (0, 1)))
-QUICK = {
-    ("rotated", 2, "float64"),
-    ("expanded", 12, "float32"),
-    ("hidden_float32", 1, "float64"),
-    ("scanned", 2, "float64"),
-    ("looped", 2, "float32"),
-    ("branching", 1, "float64"),
-    ("naive_logistic", 12, "float64"),
-}
 # These cancel three or four digits on purpose. Float32 then cannot resolve a short step to 1%, only a gross failure.
 CANCELLING = ("hidden_offset", "scanned", "branching")
 STANDING_STILL = gb.Method(step=lambda x, state, f: (x, state), claims="gd")
 SHAPES = list(itertools.product(LOSSES, (1, 2, 12, 100), ("float64", "float32")))
 
 
-def share_resolved(problem, dtype):
-    """Of the descent lemma, over ten short steps."""
+def share_resolved(problem, dtype, which="guarantee == 'descent_lemma'"):
+    """Of the checks of ten short steps."""
     short = gb.methods.gd(gb.per_problem(lambda p: 0.1 / p.beta))
-    checks = gb.run(problem, short, steps=10, tolerance=0, dtype=dtype).checks
-    return checks.query("guarantee == 'descent_lemma'")["held"].item() / 10
+    checks = gb.run(problem, short, steps=10, tolerance=0, dtype=dtype).checks.query(which)
+    return checks["held"].sum() / (checks["held"] + checks["unresolved"]).sum()
 
 
 @pytest.mark.parametrize(("name", "dim", "dtype"), SHAPES)
-def test_true_constants_are_never_violated(name, dim, dtype, full, record_property):
-    if not full and (name, dim, dtype) not in QUICK:
-        pytest.skip("part of the full grid")
+def test_true_constants_are_never_violated(name, dim, dtype, full, skip_unless_sampled, record_property):
+    skip_unless_sampled((name, dim, dtype), SHAPES, 7)
     cells = random.Random(f"{name}{dim}{dtype}").sample(GRID, 6 if not full else len(GRID) if dim < 100 else 15)
     results = gb.run(
         [problem(name, dim, dtype, *cell) for cell in cells], METHODS, steps=1200, tolerance=0, seeds=SEEDS, dtype=dtype
@@ -180,19 +170,20 @@ def test_true_constants_are_never_violated(name, dim, dtype, full, record_proper
     record_property("verdicts", int(checks[["held", "unresolved"]].sum().sum()))
 
 
-QUICK_WRITTEN = {("tanh_scan_40", "float32"), ("solve_varying", "float64"), ("callback_log_cosh", "float64")}
+WRITTEN = list(itertools.product(written_losses.LOSSES, ("float64", "float32")))
 # One of each kind: fixed steps, momentum, a potential, two line searches, and a path for the audits alone.
 FEWER_METHODS = [METHODS[0], "chebyshev", "nesterov_strongly_convex", "armijo", "exact_line_search", METHODS[-3]]
 
 
-@pytest.mark.parametrize(("name", "dtype"), list(itertools.product(written_losses.LOSSES, ("float64", "float32"))))
-def test_no_way_to_write_a_loss_raises_a_false_alarm(name, dtype, full, record_property):
-    if not full and (name, dtype) not in QUICK_WRITTEN:
-        pytest.skip("part of the full grid")
+@pytest.mark.parametrize(("name", "dtype"), WRITTEN)
+def test_no_way_to_write_a_loss_raises_a_false_alarm(name, dtype, skip_unless_sampled, record_property):
+    skip_unless_sampled((name, dtype), WRITTEN, 3)
     written = written_losses.LOSSES[name]()
     results = gb.run(written, FEWER_METHODS, steps=400, tolerance=0, dtype=dtype)
     results.assert_ok()
-    assert share_resolved(written, dtype) >= 0.8
+    assert share_resolved(written, dtype, "kind == 'claim'") >= 0.5
+    if dtype == "float64":  # In float32, a deep loss cannot show that so short a step is right to 1%.
+        assert share_resolved(written, dtype) >= 0.8
     record_property("runs", int((results.runs["status"] != "skipped").sum()))
 
 

@@ -10,14 +10,7 @@ import pytest
 import gdbench as gb
 from tests.checks.written_losses import LOSSES
 
-QUICK = {
-    ("tanh_network_6", "float32"),
-    ("linear_scan_150", "float64"),
-    ("cholesky_varying", "float32"),
-    ("fft", "float64"),
-    ("bcoo", "float32"),
-    ("callback_expanded", "float64"),
-}
+CASES = list(itertools.product(LOSSES, ("float64", "float32")))
 
 
 def scaled(factor, name):
@@ -27,10 +20,9 @@ def scaled(factor, name):
 WRONG = [scaled(-1, "uphill"), scaled(0.5, "half a step"), scaled(0, "standing still")]
 
 
-@pytest.mark.parametrize(("name", "dtype"), list(itertools.product(LOSSES, ("float64", "float32"))))
-def test_no_wrong_method_is_ok_converged_or_solved(name, dtype, full):
-    if not full and (name, dtype) not in QUICK:
-        pytest.skip("part of the full grid")
+@pytest.mark.parametrize(("name", "dtype"), CASES)
+def test_no_wrong_method_is_ok_converged_or_solved(name, dtype, skip_unless_sampled):
+    skip_unless_sampled((name, dtype), CASES, 6)
     results = gb.run(LOSSES[name](), WRONG, steps=20, dtype=dtype)
     blames = results.violations.groupby("method")["blame"].agg(set).to_dict()
     assert blames == {method.name: {"method"} for method in WRONG}

@@ -280,3 +280,15 @@ def test_newton_with_jaxs_own_solver_ends_in_one_step():
 
     run = gb.run(F.quadratic(eigenvalues=[1, 2, 5]), gb.Method(step=step)).runs.iloc[0]
     assert (run["status"], run["steps"]) == ("converged", 1)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_a_hessian_product_goes_through_a_callback(dtype):
+    def value_and_grad(x):
+        gradient = jax.pure_callback(np.sinh, x, x)
+        return jnp.sum(jnp.cosh(x)), gradient
+
+    problem = gb.Problem(lambda x: jnp.sum(jnp.cosh(x)), [1.0, 2.0], value_and_grad=value_and_grad)
+    method = gb.Method(step=lambda x, state, f: (f.hvp(x, jnp.ones(2)) / 10, state))
+    assert gb.run(problem, method, steps=1, dtype=dtype).solution(0) == pytest.approx(np.cosh([1, 2]) / 10, rel=1e-3)
+    assert problem.objective(dtype).hessian_product(np.zeros(2), np.ones(2)) == pytest.approx([1, 1], rel=1e-3)

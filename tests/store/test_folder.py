@@ -2,10 +2,15 @@
 
 import errno
 import json
+import os
+import shutil
 import tempfile
+import types
 from pathlib import Path
+from unittest import mock
 
 import filelock
+import jax
 import numpy as np
 import optax
 import pytest
@@ -15,6 +20,7 @@ from pandas.testing import assert_frame_equal
 
 import gdbench as gb
 from gdbench._engine.engine import Engine
+from gdbench._store.transaction import Transaction
 
 F = gb.families
 TABLES = ("problems", "runs", "checks", "steps")
@@ -182,3 +188,123 @@ def test_results_that_outgrow_memory_midway_are_whole(tmp_path, monkeypatch):
     saved = gb.run(**request, out=tmp_path)
     assert_same(saved, gb.run(**request))
     assert_same(gb.load(tmp_path), saved)
+
+
+def descent(x, state, f, step):
+    return x - step * f.grad(x), state
+
+
+def test_a_format_1_folder_is_continued_whole(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "format_1", tmp_path / "old")
+    before = gb.load(folder)
+    after = gb.run(F.sine(dim=2, name="new"), "ogm", steps=3, out=folder)
+    assert json.loads((folder / "results.json").read_text())["format"] == 2
+    for results in (after, gb.load(folder)):
+        assert_frame_equal(results.runs[:-1], before.runs)
+        assert_frame_equal(results.steps_of(before.runs["run"]), before.steps)
+
+
+def test_format_2_opens():
+    results = gb.load(Path(__file__).parent / "format_2")
+    assert results.runs[["method", "seed", "steps"]].values.tolist() == [["gd", 0, 2], ["gd", 1, 2]]
+    assert results.steps["value"].tolist() == [1, 0.25, 0.0625, 4, 1, 0.25]
+
+
+def test_work_that_was_waiting_is_not_computed_again(tmp_path, computed):
+    gb.run("boyd", ["gd", "ogm"], steps=5, out=tmp_path)
+    with mock.patch.object(Transaction, "commit", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        gb.run("boyd", ["gd", "ogm"], steps=9, out=tmp_path)
+    assert gb.load(tmp_path).runs["steps"].tolist() == [5, 5]
+    computed.clear()
+    assert gb.run("boyd", ["gd", "ogm"], steps=9, out=tmp_path).runs["steps"].tolist() == [9, 9]
+    assert (computed, len(list(tmp_path.glob("parts/*")))) == ([], 8)
+
+
+def test_fewer_seeds_keep_the_other_seeds_of_a_tuned_method(tmp_path):
+    many = gb.run("sine", "optax.sgd", steps=5, seeds=3, out=tmp_path)
+    assert_same(gb.run("sine", "optax.sgd", steps=5, out=tmp_path), many)
+
+
+def test_a_crash_while_running_is_reported_and_replaces_nothing(tmp_path):
+    def raising(x, state, f):
+        return jax.pure_callback(lambda x: 1 / 0, x, x), state
+
+    gb.run("boyd", gb.methods.gd(name="mine"), steps=5, out=tmp_path)
+    with pytest.warns(UserWarning, match="mine crashed on boyd, so no run"):
+        assert gb.run("boyd", gb.Method(step=raising, name="mine"), out=tmp_path).runs["status"].tolist() == ["error"]
+    assert gb.load(tmp_path).runs["steps"].tolist() == [5]
+
+
+@pytest.mark.parametrize("again", [{"problems": "sine"}, {"problems": "boyd", "dtype": "float64"}])
+def test_an_edit_is_seen_with_no_program_to_compare(tmp_path, again):
+    module = types.ModuleType("constants")
+
+    def method(unit):
+        module.UNIT = unit
+        return gb.Method(step=lambda x, state, f: (x - module.UNIT * f.grad(x), state), name="mine")
+
+    gb.run("boyd", method(0.01), steps=2, dtype="float32", out=tmp_path)
+    gb.run("rosenbrock", method(0.01), steps=2, dtype="float32", out=tmp_path)
+    with pytest.raises(gb.InputError, match="earlier version of mine"):
+        gb.run(methods=method(0.02), steps=2, out=tmp_path, **again)
+
+
+def test_a_comment_or_a_docstring_is_no_edit(tmp_path, computed):
+    source = "import optax\ndef mine():\n{}    return optax.sgd(0.01)\n"
+    for extra, problems in (("", ["boyd", "sine"]), ('    """Words."""\n    # More.\n', "boyd")):
+        (tmp_path / "opt.py").write_text(source.format(extra))
+        results = gb.run(problems, f"{tmp_path}/opt.py:mine", steps=2, out=tmp_path / "out")
+    assert (len(computed), len(results.runs)) == (2, 2)
+
+
+def test_what_a_method_knew_and_how_long_it_took_go_with_its_runs(tmp_path):
+    def run(step, function=descent, **options):
+        method = gb.Method(step=function, name="mine", settings={"step": step})
+        return gb.run("boyd", method, steps=2, out=tmp_path, **options).runs.iloc[0]
+
+    def opaque(x, state, f, step):
+        jax.debug.callback(lambda: None)
+        return descent(x, state, f, step)
+
+    assert run(gb.per_problem(lambda p: 1 / p.beta))["knows"] == "beta"
+    assert run(0.1, timing=True)["knows"] == ""
+    assert run(0.1)["seconds"] > 0
+    assert run(0.1, opaque, timing=True)["seconds"] > 0
+    assert np.isnan(run(0.1, opaque)["seconds"])
+
+
+def test_a_setting_of_jax_that_changes_results_is_in_the_fingerprint(tmp_path):
+    def run(**options):
+        return gb.run(F.quadratic(dim=3, noise=0.1), "gd", steps=3, **options)
+
+    usual = run(out=tmp_path)
+    with jax.threefry_partitionable(False):
+        assert_same(run(out=tmp_path), run())
+    assert gb.load(tmp_path).runs["value"].item() != usual.runs["value"].item()
+
+
+def test_each_run_keeps_the_versions_that_computed_it(tmp_path):
+    with mock.patch("gdbench._runner.workers.versions", lambda: "jax 0.0"):
+        gb.run("boyd", "gd", steps=2, out=tmp_path)
+    old, new = gb.run("boyd", "ogm", steps=2, out=tmp_path).runs["versions"]
+    assert (old, f"jax {jax.__version__}" in new) == ("jax 0.0", True)
+
+
+def test_a_folder_with_only_litter_is_empty(tmp_path):
+    for name in (".gitkeep", ".DS_Store", "Thumbs.db", "desktop.ini"):
+        (tmp_path / name).touch()
+    assert gb.run("boyd", "gd", steps=2, out=tmp_path).ok
+    assert (tmp_path / "Thumbs.db").exists()
+
+
+def test_names_that_are_not_utf_8_are_saved_as_escapes(tmp_path):
+    name = os.fsdecode(b"caf\xe9")
+    (tmp_path / f"{name}.csv").write_text("a,y\n1,2\n2,5\n3,5\n")
+    gb.run(
+        F.ridge(tmp_path / f"{name}.csv"),
+        gb.Method(step=descent, name=name, settings={"step": 0.1}),
+        out=tmp_path / name,
+    )
+    run = gb.load(tmp_path / name).runs.iloc[0]
+    assert run["method"] == "caf\\udce9"
+    assert "caf" in run["problem"]

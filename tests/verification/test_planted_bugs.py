@@ -55,7 +55,6 @@ BUGS = [
     ("cg", "a ratio that is not squared", "ratio**2 * direction", "ratio * direction"),
     ("cg", "a stale residual", "next_residual + ratio", "residual + ratio"),
 ]
-QUICK = {("gd", "a step 0.1% long"), ("gd", "a step 0.1% short"), ("nesterov", "a momentum index off by one")}
 
 
 def planted(method, right, wrong):
@@ -68,10 +67,9 @@ def planted(method, right, wrong):
 
 
 @pytest.mark.parametrize(("method", "bug", "right", "wrong"), BUGS, ids=[f"{m}: {bug}" for m, bug, *_ in BUGS])
-def test_verify_catches(method, bug, right, wrong, full):
+def test_verify_catches(method, bug, right, wrong, skip_unless_sampled):
     broken = planted(method, right, wrong)
-    if not full and (method, bug) not in QUICK:
-        pytest.skip("part of the full set")
+    skip_unless_sampled((method, bug, right, wrong), BUGS, 3)
     results = gb.verify(broken)
     assert "violated" in set(results.claims["verdict"])
     assert set(results.checks.query("verdict == 'violated'")["blame"]) == {"method"}

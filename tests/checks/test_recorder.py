@@ -1,0 +1,87 @@
+"""The recorder on rows from a NumPy loop, with nothing traced or compiled."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from gdbench._checks.options import Options
+from gdbench._checks.recorder import Conduct, Recorder
+from gdbench._core.facts import Facts
+from gdbench._core.steps import Rounding, product_terms
+from gdbench.guarantees import GUARANTEES
+
+pytestmark = pytest.mark.quick
+
+CURVATURES = np.array([1.0, 0.5, 0.25])
+START = np.array([0.0, 0.0, 1.0])
+
+
+def prepared(beta=1.0):
+    """x·diag(CURVATURES)·x/2, whose value and gradient are right to 1e-15 of their size."""
+
+    def errors(points):
+        return 1e-15 * np.stack([points**2 @ CURVATURES, np.linalg.norm(points, axis=1)], axis=1)
+
+    facts = Facts(3, beta=beta, mu=0.25, pl=0.25, f_star=0.0, curvature_error=1e-15)
+    return SimpleNamespace(
+        problem=SimpleNamespace(name="p", dim=3, monitors={}, x_star=None, start_at=lambda seed: START),
+        noise=SimpleNamespace(errors=errors, estimates=errors, real=errors),
+        facts=facts,
+        declared=facts,
+        start_value=0.125,
+    )
+
+
+def recorded(step_at, chunk=7, steps=100, start=START, beta=1.0):
+    """The outcome and the checks of x ← x − step_at(k)·g, handed over `chunk` points at a time."""
+    x = [start, start]
+    for k in range(steps + chunk):
+        x.append(x[-1] - step_at(k) * CURVATURES * x[-1])
+    x = np.array(x)
+    g = CURVATURES * x
+    products = [term.sum(axis=1) for term in product_terms(x[1:], g[1:], x[:-1], g[:-1], 0)]
+    k = np.arange(len(x) - 1)
+    rows = np.array([(x * g).sum(axis=1)[1:] / 2, *products, 0 * k, k])[:, None]
+
+    claims = [GUARANTEES["descent_lemma"], GUARANTEES["contraction"]]
+    conduct = Conduct(claims, {}, Rounding(np.float64, from_start=False))
+    recorder = Recorder(prepared(beta), Options(steps, 1e-8, None, "float64"), conduct, [0])
+    with np.errstate(all="ignore"):
+        for first in range(0, steps + 1, chunk):
+            some = rows[:, :, first : first + chunk].copy()
+            if recorder.absorb(np.array([0]), np.array([first]), some, lambda _, at, first=first: x[first + at]).all():
+                break
+        result = recorder.result()
+    return result.outcomes[0], {block.guarantee: block for block in result.checks}
+
+
+@pytest.mark.parametrize("chunk", [1, 7, 200])
+def test_gradient_descent_converges_at_the_step_of_the_closed_form_however_it_is_cut(chunk):
+    outcome, checks = recorded(lambda k: 1.0, chunk)
+    steps = int(np.ceil(np.log(1e-8) / np.log(0.75**2)))
+    assert (outcome.status, outcome.steps, outcome.grad_evals) == ("converged", steps, steps)
+    assert outcome.predicted_steps == np.ceil(np.log(1e-8) / np.log(0.75))
+    assert checks["contraction"].held.tolist() == checks["descent_lemma"].held.tolist() == [steps]
+
+
+@pytest.mark.parametrize("chunk", [1, 5, 6])
+def test_one_short_step_is_found_even_across_the_end_of_a_chunk(chunk):
+    _, checks = recorded(lambda k: 0.1 if k == 5 else 1.0, chunk)
+    lemma = checks["descent_lemma"]
+    assert (lemma.verdict[0], lemma.violated[0], lemma.first_violation[0]) == ("violated", 1, 5)
+
+
+def test_what_follows_the_stop_is_ignored():
+    outcome, checks = recorded(lambda k: 1.0 if k < 33 else np.nan, chunk=200)
+    assert (outcome.status, checks["descent_lemma"].verdict[0]) == ("converged", "held")
+
+
+@pytest.mark.parametrize(("step", "status"), [(0.01, "budget"), (-0.01, "diverged"), (np.nan, "diverged")])
+def test_runs_that_do_not_converge(step, status):
+    assert recorded(lambda k: step)[0].status == status
+
+
+def test_an_audit_refutes_a_beta_that_the_path_exceeds():
+    _, checks = recorded(lambda k: 0.5, start=np.array([1.0, 0, 0]), beta=0.9)
+    assert (checks["smoothness"].verdict[0], checks["smoothness"].evidence[0]) == ("violated", "curvature 1 was seen")
