@@ -9,14 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from gdbench import catalogue, cli, suite
+from gdbench import catalogue, cli, families, methods, suite
+from unittest import mock
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-PAGES = [*sorted(DOCS.glob("how-to/*.md")), *(DOCS / f"{name}.md" for name in ("methods", "guarantees", "suites"))]
+NAMES = ("methods", "guarantees", "suites", "architecture")
+PAGES = [*sorted(DOCS.glob("how-to/*.md")), *(DOCS / f"{name}.md" for name in NAMES)]
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "README.md"], ids=lambda page: page.stem)
+@mock.patch.dict(families.FAMILIES)
+@mock.patch.dict(methods.BUILT_IN)
 def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
