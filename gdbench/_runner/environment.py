@@ -1,13 +1,12 @@
 """What computes a run, apart from its problem and its method."""
 
-import ast
 import datetime
 import functools
 import hashlib
 import platform
+import re
 from importlib import metadata
 from pathlib import Path
-from types import CodeType
 
 from gdbench._store.manifest import Provenance
 from gdbench._support.machine import cores
@@ -24,6 +23,8 @@ _COMPUTING_SOURCE = (
     *("_tracing/*.py", "_core/*.py", "guarantees/*.py", "_checks/*.py", "_engine/*.py"),
     *("_runner/rows.py", "analysis/scoring.py"),
 )
+_DOCSTRING = re.compile(rb'(\A|:\r?\n) *""".*?"""', re.DOTALL)
+_COMMENT = re.compile(rb"(^|  )#.*", re.MULTILINE)
 
 
 @functools.cache
@@ -37,33 +38,11 @@ def versions() -> str:
     return ", ".join([*libraries, f"Python {platform.python_version()}", current_device().device_kind])
 
 
-def _instructions(code: CodeType) -> list[object]:
-    """Compiled code, less its line numbers."""
-    constants: list[object] = []
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            constants.append(_instructions(constant))
-        elif isinstance(constant, frozenset):
-            constants.append(sorted(map(repr, constant)))
-        else:
-            constants.append(constant)
-    return [code.co_code, code.co_names, constants]
-
-
-def _drop_docstrings(definition: ast.Module | ast.ClassDef | ast.FunctionDef) -> None:
-    if ast.get_docstring(definition, clean=False) is not None:
-        definition.body = definition.body[1:] or [ast.copy_location(ast.Pass(), definition.body[0])]
-    for statement in definition.body:
-        if isinstance(statement, ast.ClassDef | ast.FunctionDef):
-            _drop_docstrings(statement)
-
-
 def source_digest(source: bytes) -> str:
-    """A hash of Python source that its comments, docstrings and layout do not change."""
-    module = ast.parse(source)
-    _drop_docstrings(module)
-    code = compile(module, "", "exec", dont_inherit=True)
-    return hashlib.sha256(repr(_instructions(code)).encode()).hexdigest()
+    """A hash of formatted Python source, less its docstrings, comments and blank lines. Parsing would take 0.1 s."""
+    code = _COMMENT.sub(b"", _DOCSTRING.sub(rb"\1", source))
+    lines = filter(None, map(bytes.rstrip, code.splitlines()))
+    return hashlib.sha256(b"\n".join(lines)).hexdigest()
 
 
 @functools.cache
