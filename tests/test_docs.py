@@ -6,11 +6,11 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from gdbench import catalogue, cli, families, methods, suite
-from unittest import mock
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

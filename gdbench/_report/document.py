@@ -25,6 +25,7 @@ import pandas as pd
 from gdbench._report.text import cell
 from gdbench._report.theme import CONFIG, Spec
 from gdbench._support.cache import from_library
+from gdbench._support.files import write_text
 from gdbench.errors import InputError, printable
 
 Tone = Literal["", "good", "warning", "bad", "muted"]
@@ -175,7 +176,10 @@ def write_page(title: str, sections: Sequence[Section], path: Path, subtitle: st
     page = _template().render(title=title, subtitle=subtitle, sections=sections, config=CONFIG, vega=scripts().result())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(page, encoding="utf-8")
+        if path.exists() and not path.is_file():  # A pipe or a device must be written to, and never replaced.
+            path.write_bytes(page.encode())
+        else:
+            write_text(path, page)
     except OSError as error:
         raise InputError(f"The report cannot be written to {path}: {error.strerror}.") from None
     return path

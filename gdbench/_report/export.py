@@ -4,12 +4,14 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from gdbench._report.document import Figure, Section, Table, walk
 from gdbench._report.markup import as_latex, as_markdown, markdown_text
 from gdbench._report.page import document
 from gdbench._store.tables import Tables
+from gdbench._support.files import write_atomically
 from gdbench.analysis.spreadsheet import as_csv
 from gdbench.errors import InputError
 
@@ -28,7 +30,8 @@ def write_exports(sections: Sequence[Section], folder: Path) -> list[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in _files(sections):
             written.append(folder / name)
-            written[-1].write_bytes(content if isinstance(content, bytes) else content.encode())
+            data = content if isinstance(content, bytes) else content.encode()
+            write_atomically(folder / name, partial(Path.write_bytes, data=data))
     except OSError as error:
         raise InputError(f"The exports cannot be written to {folder}: {error.strerror}.") from None
     return written
