@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from gdbench import InputError
 from gdbench._report.document import Section, Table, walk
-from gdbench._report.export import write_exports
+from gdbench._report.export import RECORD, write_exports
 from gdbench._report.page import document
 from tests.analysis.by_hand import results, run
 
@@ -30,7 +30,7 @@ def tables_only(*tables):
 
 
 def test_every_file_is_in_the_folder_under_a_plain_name(files, folder):
-    assert sorted(files) == sorted(path for path in folder.parent.rglob("*") if path.is_file())
+    assert sorted([*files, folder / RECORD]) == sorted(path for path in folder.parent.rglob("*") if path.is_file())
     assert all(path.parent == folder and re.fullmatch(r"\w[\w-]*\.[a-z]+", path.name, re.ASCII) for path in files)
     assert {path.suffix for path in files if path.stem == "ranking"} == {".pdf", ".svg", ".tex", ".md", ".csv"}
 
@@ -38,7 +38,7 @@ def test_every_file_is_in_the_folder_under_a_plain_name(files, folder):
 def test_names_that_look_alike_get_files_of_their_own(tmp_path):
     names = ["a/b", "A b", "a-b-2", "中", "文", "x" * 999]
     files = write_exports(tables_only(*(Table(name, "", "", pd.DataFrame({"n": [1]})) for name in names)), tmp_path)
-    assert len(list(tmp_path.iterdir())) == len(files) == 3 * len(names)
+    assert len(list(tmp_path.glob("[!.]*"))) == len(files) == 3 * len(names)
 
 
 def test_figures_are_drawn_with_their_names_as_text(files, folder, hostile_names):
