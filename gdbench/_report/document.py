@@ -9,12 +9,8 @@ Every string is plain text, and is escaped for each format where it is written.
 
 import functools
 import math
-import os
 import re
-import subprocess
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -24,7 +20,7 @@ import pandas as pd
 
 from gdbench._report.text import cell
 from gdbench._report.theme import CONFIG, Spec
-from gdbench._support.cache import from_library
+from gdbench._report.vega import scripts
 from gdbench._support.files import write_text
 from gdbench.errors import InputError, printable
 
@@ -183,29 +179,6 @@ def write_page(title: str, sections: Sequence[Section], path: Path, subtitle: st
     except OSError as error:
         raise InputError(f"The report cannot be written to {path}: {error.strerror}.") from None
     return path
-
-
-@functools.cache
-def scripts() -> Future[str]:
-    """Vega's JavaScript. Bundling it takes longer than a small report does, so call this early to overlap the two.
-
-    It is made in another process, because vl-convert holds Python's lock all the while.
-    """
-    code = "import sys, vl_convert; sys.stdout.buffer.write(vl_convert.javascript_bundle().encode())"
-    command, env = [sys.executable, "-P", "-c", code], os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-
-    def bundle() -> str:
-        # Ctrl-C and the terminal are for this process alone, which the other may outlive.
-        done = subprocess.run(command, env=env, capture_output=True, start_new_session=True, check=False)
-        if done.returncode:
-            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
-            raise OSError(f"vl-convert could not bundle the report's scripts ({cause}).")
-        return done.stdout.decode()
-
-    pool = ThreadPoolExecutor(1)
-    bundled = pool.submit(from_library, "vl-convert-python", "bundle", bundle)
-    pool.shutdown(wait=False)
-    return bundled
 
 
 @functools.cache

@@ -12,6 +12,7 @@ from pathlib import Path
 from gdbench._report.document import Figure, Section, Table, walk
 from gdbench._report.markup import as_latex, as_markdown, markdown_text
 from gdbench._report.page import document
+from gdbench._report.vega import as_svgs
 from gdbench._store.tables import Tables
 from gdbench._support.files import TEMPORARY, write_atomically, write_text
 from gdbench.analysis.spreadsheet import as_csv
@@ -89,6 +90,7 @@ def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
 
     # A block that the document shows twice is exported once.
     blocks = dict.fromkeys(block for block in walk(sections) if isinstance(block, Figure | Table))
+    svgs = as_svgs(block.spec() for block in blocks if isinstance(block, Figure))
     table_stems = {"captions"}
     figure_stems: set[str] = set()
     captions = []
@@ -101,7 +103,7 @@ def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
             yield f"{stem}.csv", as_csv(numbers).encode()
         else:
             stem = _new_stem(block.name, figure_stems)
-            svg = vl_convert.vegalite_to_svg(block.spec())
+            svg = next(svgs)
             yield f"{stem}.svg", svg.encode()
             yield f"{stem}.pdf", vl_convert.svg_to_pdf(svg)
             captions.append(f"- `{stem}`: **{markdown_text(block.title)}.** {markdown_text(block.caption)}\n")
