@@ -2,10 +2,13 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Iterable
 
 # Control characters, line separators, direction overrides, and what XML or UTF-8 cannot hold.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# The marks in tables get one character each, which keeps the columns aligned.
+_ASCII_SPELLINGS = {"†": "+", "–": "-", "−": "-", "×": "x", "β": "beta", "μ": "mu", "κ": "kappa", "²": "^2", "∞": "inf"}
 
 
 class InputError(ValueError):
@@ -42,6 +45,15 @@ def storable(text: str) -> str:
 def printable(text: str) -> str:
     """Writes out as an escape any character that could move a cursor or reorder a line."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def for_console(text: str) -> str:
+    """Spells in ASCII each character that standard output cannot encode, so that printing the text never raises."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    for symbol, spelling in _ASCII_SPELLINGS.items():
+        if not symbol.encode(encoding, "ignore"):
+            text = text.replace(symbol, spelling)
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def printable_lines(text: str) -> str:

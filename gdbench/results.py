@@ -6,6 +6,7 @@ from pathlib import Path
 from gdbench._core.outcomes import failure_words
 from gdbench._store.folder import read_store
 from gdbench._store.tables import Tables
+from gdbench.errors import for_console
 
 
 class Results(Tables):
@@ -53,7 +54,7 @@ class Results(Tables):
     def __repr__(self) -> str:
         from gdbench._report.summary import as_text
 
-        return as_text(self)
+        return for_console(as_text(self))
 
     def _repr_html_(self) -> str:
         from gdbench._report.summary import as_html

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from gdbench._core.outcomes import CheckKind, Status, Verdict
 from gdbench._store.folder import Store
 from gdbench._verification.instances import LONG_HORIZON, SHORT_HORIZONS, Instance, ogm_theta
-from gdbench.errors import printable_lines
+from gdbench.errors import for_console, printable_lines
 from gdbench.results import Results
 
 # A claim's verdict over all instances is the first of these that any run gave it.
@@ -168,7 +168,7 @@ class Verification(Results):
         lines += self._stall_lines()
         for failure in failures[:_MOST_SHOWN]:
             lines += ["", failure]
-        return printable_lines("\n".join(lines))
+        return for_console(printable_lines("\n".join(lines)))
 
     def _claim_lines(self) -> list[str]:
         if self.claims.empty:

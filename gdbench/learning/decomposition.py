@@ -23,7 +23,7 @@ from gdbench._core.problem import Problem, take_rows
 from gdbench._runner.api import Steps, run
 from gdbench._runner.resolve import as_problem
 from gdbench._support.validation import NonNegative, validated
-from gdbench.errors import InputError, one_line
+from gdbench.errors import InputError, for_console, one_line
 from gdbench.families import FAMILIES
 from gdbench.families.losses import Examples
 from gdbench.learning.samples import family_loss_on
@@ -77,7 +77,7 @@ class Decomposition:
         text = table.to_string(index=False, na_rep="-", float_format="{:.4g}".format)
         failed = self.runs[self.runs["status"].isin([Status.SKIPPED, Status.ERROR, Status.DIVERGED])]
         reasons = [f"{row.method}: {row.status}: {row.reason}" for row in failed.itertuples()]
-        return "\n".join([text, *reasons, self.note])
+        return for_console("\n".join([text, *reasons, self.note]))
 
 
 def _standard_error(loss: Callable[..., Any], data: Any, x: Any, rows: int) -> Float[jax.Array, ""]:

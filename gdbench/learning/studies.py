@@ -13,7 +13,7 @@ from gdbench._report.text import counted
 from gdbench._runner.api import Steps
 from gdbench._support.validation import NonNegative, Seed, validated
 from gdbench.data import DataOptions, load_dataset
-from gdbench.errors import InputError, printable_lines
+from gdbench.errors import InputError, for_console, printable_lines
 from gdbench.learning.curves import Model, Repeats, curves_of, mean_curves
 from gdbench.learning.decomposition import Decomposition, decompose
 from gdbench.learning.samples import Share, choose_family, defaults
@@ -169,7 +169,7 @@ class Study:
         if self.tour:
             parts.append(self.verdicts().drop(columns="trials").to_string(index=False))
         parts.append("\n".join(self.failures()) or "Nothing was contradicted or violated, and nothing crashed.")
-        return printable_lines("\n\n".join(part for part in parts if part))
+        return for_console(printable_lines("\n\n".join(part for part in parts if part)))
 
 
 @validated
