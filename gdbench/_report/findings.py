@@ -17,6 +17,10 @@ from gdbench.analysis.cost import OBSTACLES, PAIR, chosen_runs
 VERDICTS = ["held", "violated", "unresolved", "not_applicable"]
 HANDED = "†"
 _HEALTH = "Did anything break?"
+_UNFINISHED = (
+    "The last call on this folder did not finish, so these may be the runs of the call before it, or only some of "
+    "the new ones. Repeat the call to finish it."
+)
 _OUT_OF_STEPS = "out of steps"
 _WHY_UNSOLVED = {
     "budget": _OUT_OF_STEPS,
@@ -66,7 +70,9 @@ class Findings:
         """Why there is nothing to find, or "" if there is something."""
         if (tables.runs["role"] == "final").any():
             return ""
-        return "These results hold no final run." + " They were interrupted." * (not tables.manifest.complete)
+        return "These results hold no final run." + " The last call on their folder did not finish." * (
+            not tables.manifest.complete
+        )
 
     def marked(self, method: str) -> str:
         return method + HANDED if method in self.handed else method
@@ -200,7 +206,7 @@ class Findings:
     @property
     def alerts(self) -> list[Paragraph]:
         missing = int((self.pairs["status"] == "missing").sum())
-        words = ["These results are incomplete: the run was interrupted."] * (not self.tables.manifest.complete)
+        words = [_UNFINISHED] * (not self.tables.manifest.complete)
         if earlier := self.tables.earlier:
             words.append(f"This includes {counted(earlier, 'run')} that an earlier call left in the folder.")
             if len(self.tables.runs[["budget", "tolerance", "dtype"]].drop_duplicates()) > 1:

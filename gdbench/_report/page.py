@@ -107,11 +107,15 @@ def _provenance(found: Findings) -> Table:
     machine = dict(vars(manifest.provenance))
     machine["XLA options"] = ", ".join(machine.pop("xla_options")) or "not recorded"
     versions = machine.pop("versions", {})
+    state = "complete" if manifest.complete else "the last call did not finish"
     rows = {name.replace("dtype", "precision").capitalize(): str(value) for name, value in machine.items()} | {
         "Libraries": ", ".join(f"{name} {version}" for name, version in versions.items()),
         "Runs": found.scope,
         "Tolerance": ", ".join(f"{value:g}" for value in found.tables.runs["tolerance"].unique()),
-        "Results format": f"version {manifest.format}, {'complete' if manifest.complete else 'interrupted'}",
+        "Results format": f"version {manifest.format}, {state}",
     }
-    frame = pd.DataFrame(list(rows.items()), columns=["Item", "Value"])
+    items = list(rows.items())
+    for computed_by, count in found.tables.runs["versions"].fillna("").value_counts(sort=False).items():
+        items.append((f"Computed {counted(count, 'run')}", computed_by or "not recorded"))
+    frame = pd.DataFrame(items, columns=["Item", "Value"])
     return Table("provenance", "Provenance", "What produced these results.", frame)

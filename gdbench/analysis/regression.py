@@ -67,7 +67,10 @@ def baseline(tables: Tables) -> pd.DataFrame:
 
 def whole(tables: Tables) -> Tables:
     if not tables.manifest.complete:
-        raise InputError("These results were interrupted, so a baseline of them would lack runs. Finish them first.")
+        raise InputError(
+            "The last call on these results did not finish, so they may lack runs or hold those of the call before it. "
+            "Repeat the call to finish it."
+        )
     return tables
 
 

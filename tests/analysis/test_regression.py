@@ -139,7 +139,7 @@ def test_what_is_not_written(tmp_path):
     with pytest.raises(InputError, match="not a baseline"):
         write_baseline(three_by_four(), notes)
     assert notes.read_text() == "mine"
-    with pytest.raises(InputError, match="interrupted"):
+    with pytest.raises(InputError, match="did not finish"):
         write_baseline(results(*one(5), complete=False), tmp_path / "baseline.csv")
     with pytest.raises(InputError, match="cannot be read"):
         read_baseline(tmp_path / "baseline.csv")

@@ -87,6 +87,16 @@ def test_tables_and_charts_show_the_same_failures():
     assert tables["failures"].frame["Evidence"].tolist() == ["boom"]
 
 
+def test_provenance_lists_what_computed_the_runs():
+    versions = ["jax 1, cpu", "jax 2, H100", "jax 1, cpu", ""]
+    found = results(*(run("p", "m", 5, seed=seed, versions=each) for seed, each in enumerate(versions)))
+    assert blocks(found, Table)["provenance"].cells[-3:] == [
+        ["Computed 2 runs", "jax 1, cpu"],
+        ["Computed 1 run", "jax 2, H100"],
+        ["Computed 1 run", "not recorded"],
+    ]
+
+
 def test_a_failed_seed_stays_in_the_median_curve():
     seeds = [run("p", "m", [1, 0.1, 0.01, end], seed=seed) for seed, end in enumerate([1e-3, 1e-5])]
     figure = blocks(results(*seeds, run("p", "m", [1, np.nan], "diverged", seed=2)), Figure)["p-steps"]
@@ -137,8 +147,8 @@ def test_contours_of_a_bowl_are_circles():
 @pytest.mark.parametrize(
     ("found", "words"),
     [
-        (results(complete=False), "interrupted"),
-        (results(run("p", "a", 5), run("q", "b", 5), complete=False), "incomplete"),
+        (results(complete=False), "did not finish"),
+        (results(run("p", "a", 5), run("q", "b", 5), complete=False), "the runs of the call before it"),
         (results(run("p", "a", [], "skipped", reason="needs a quadratic")), "needs a quadratic"),
         (results(run("p", "a", [], "error", reason="boom"), run("p", "b", [1, np.inf], "diverged")), "boom"),
         (results(*(run("p", name, [0], "converged", progress=0.0) for name in "ab")), "A tie"),

@@ -50,8 +50,8 @@ def test_what_bears_on_fairness_is_said(real):
 
 def test_an_interruption_is_said():
     found = results(run("p", "a", 5), run("q", "b", 5), complete=False)
-    assert "interrupted" in as_text(found)
-    assert "interrupted" in as_html(found)
+    assert "did not finish" in as_text(found)
+    assert "did not finish" in as_html(found)
 
 
 def test_it_fits_a_terminal(real):
