@@ -14,36 +14,75 @@ from gdbench.results import Results
 
 TOLERANCE = 1e-8
 PROBLEM = ProblemEntry(dim=5, f_star=0.0, f_star_source="exact")
+_USUAL_ROW = {
+    **dict.fromkeys(["reason", "note", "claims", "knows", "fingerprint", "code"], ""),
+    "seed": 0,
+    "role": "final",
+    "measure": "gap",
+    "dtype": "float64",
+    "budget": 1000,
+    "tolerance": TOLERANCE,
+    "order": 0,
+    "f_star": 0.0,
+    "fraction": 1.0,
+    "tuned": False,
+    "run": 0,
+    "gap_error": 0.0,
+}
 
 
 def run(problem, method, gaps, status=None, *, evals=1, settings=None, checks=None, **columns):
     """A run whose gap takes these values. A number stands for a steady fall that converges at that step.
 
     Each step makes `evals` evaluations of the value and one of the gradient. `checks` maps guarantees to verdicts.
+    `columns` replace fields of the run's row. With `f_star=nan`, the gaps are the values themselves.
     """
     if isinstance(gaps, int):
-        gaps = [*np.geomspace(1, TOLERANCE / 2, gaps + 1)[:-1].clip(2 * TOLERANCE), TOLERANCE / 2]
-    gaps, settings = np.array(gaps, float), settings or {}
-    row = dict.fromkeys(["reason", "note", "claims", "knows", "fingerprint", "code"], "") | {
-        **{"problem": problem, "method": method, "settings": json.dumps(settings), "seed": 0, "role": "final"},
-        **{"measure": "gap", "dtype": "float64", "budget": 1000, "tolerance": TOLERANCE, "order": 0},
-        **{"f_star": 0.0, "fraction": 1.0, "tuned": False, "run": 0, "gap_error": 0.0},
+        gaps = _steady_fall(gaps)
+    gaps = np.array(gaps, float)
+    settings = settings or {}
+    if status is None:
+        status = "converged" if gaps[-1] <= TOLERANCE else "budget"
+    row = {
+        **_USUAL_ROW,
+        "problem": problem,
+        "method": method,
+        "settings": json.dumps(settings),
         "learning_rate": settings.get("learning_rate"),
-        "status": status or ("converged" if gaps[-1] <= TOLERANCE else "budget"),
+        "status": status,
+        **columns,
     }
-    row |= columns
-    steps, k = None, np.arange(len(gaps))
+    steps = None
     if len(gaps):
-        steps = {"run": 0 * k, "step": k, "value_evals": evals * k, "grad_evals": k}
-        steps |= {"value": row["f_star"] + gaps, "grad_norm": np.sqrt(np.abs(gaps))}
-        row |= {name: steps[name][-1] for name in ("value_evals", "grad_evals", "value", "grad_norm")}
-        row |= {"steps": k[-1], "start_value": steps["value"][0], "lowest": np.nanmin(steps["value"])}
-        row["progress"] = columns.get("progress", gaps[-1] / (gaps[0] or 1))
+        steps = _steps(gaps, evals, np.nan_to_num(row["f_star"]))
+        for name in ("value_evals", "grad_evals", "value", "grad_norm"):
+            row[name] = steps[name][-1]
+        row["steps"] = steps["step"][-1]
+        row["start_value"] = steps["value"][0]
+        row["lowest"] = np.nanmin(steps["value"])
+        row.setdefault("progress", gaps[-1] / (gaps[0] or 1))
     verdicts = [
         CheckBlock(np.zeros(1, int), name, "claim", verdict, "", held=int(verdict == "held"))
         for name, verdict in (checks or {"descent_lemma": "not_applicable"}).items()
     ]
     return Part.build([RunRow(**row)], BatchResult([], verdicts, steps))
+
+
+def _steady_fall(steps):
+    gaps = np.geomspace(1, TOLERANCE / 2, steps + 1)
+    return [*gaps[:-1].clip(2 * TOLERANCE), TOLERANCE / 2]
+
+
+def _steps(gaps, evals, f_star):
+    step = np.arange(len(gaps))
+    return {
+        "run": np.zeros_like(step),
+        "step": step,
+        "value_evals": evals * step,
+        "grad_evals": step,
+        "value": f_star + gaps,
+        "grad_norm": np.sqrt(np.abs(gaps)),
+    }
 
 
 def results(*parts, complete=True, problems=None):

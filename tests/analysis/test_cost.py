@@ -10,6 +10,8 @@ from gdbench import analysis
 from gdbench.analysis import history
 from tests.analysis.by_hand import results, run, three_by_four
 
+pytestmark = pytest.mark.quick
+
 NAN = [1, 10, np.nan]
 
 
@@ -147,10 +149,7 @@ def solved(found):
 
 
 def unknown_minimum(method, values, status="budget", **columns):
-    part = run("p", method, values, status, measure="gradient", solved_by="lowest", **columns)
-    runs = part.tables["runs"]
-    part.tables["runs"] = runs.set_column(runs.schema.get_field_index("f_star"), "f_star", [[math.nan]])
-    return part
+    return run("p", method, values, status, measure="gradient", solved_by="lowest", f_star=math.nan, **columns)
 
 
 def test_the_lowest_value_of_any_run_stands_in_for_an_unknown_minimum():

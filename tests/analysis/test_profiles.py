@@ -4,6 +4,8 @@ import pytest
 from gdbench import analysis
 from tests.analysis.by_hand import results, run, three_by_four
 
+pytestmark = pytest.mark.quick
+
 
 def points(profile):
     return {

@@ -6,6 +6,8 @@ from gdbench import InputError
 from gdbench.analysis.regression import baseline, compare, read_baseline, write_baseline
 from tests.analysis.by_hand import results, run, three_by_four
 
+pytestmark = pytest.mark.quick
+
 
 def gate(old, new, **options):
     return compare(baseline(results(*old)), baseline(results(*new)), **options)
