@@ -3,50 +3,104 @@
 import os
 from pathlib import Path
 
-from gdbench._core.outcomes import failure_words
+from gdbench._core.outcomes import Status, failure_words
 from gdbench._store.folder import read_store
 from gdbench._store.tables import Tables
 from gdbench.errors import for_console
 
+# How many failures `assert_ok` spells out.
+_MOST_SHOWN = 10
+
 
 class Results(Tables):
-    """The tables `problems`, `runs`, `steps` and `checks`, and what is made from them."""
+    """The tables `problems`, `runs`, `steps` and `checks`, and what is made from them.
+
+    `gb.run` and `gb.load` return one. Printing it shows the ranking and the verdicts.
+
+    >>> import gdbench as gb
+    >>> results = gb.run("boyd", ["gd", "nesterov"])
+    >>> results.runs["status"].tolist()
+    ['converged', 'converged']
+    """
 
     def failures(self) -> list[str]:
-        """A line for each guarantee that failed for a method on a problem, for each crash, or for an empty call."""
-        failed = self.failed_checks.sort_values("kind", ascending=False, kind="stable")
-        crashed = self.runs[self.runs["status"] == "error"]
+        """A line for each guarantee that failed for a method on a problem, for each crash, or for an empty call.
+
+        >>> import gdbench as gb
+        >>> results = gb.run("boyd", ["gd", "nesterov"])
+        >>> results.failures()
+        []
+        """
         lines = []
-        for row in failed.drop_duplicates(["problem", "method", "guarantee"]).itertuples():
+        claims_first = self.failed_checks.sort_values("kind", ascending=False, kind="stable")
+        for row in claims_first.drop_duplicates(["problem", "method", "guarantee"]).itertuples():
             lines.append(f"{row.method} on {row.problem}: {row.guarantee} {failure_words(row.verdict)}: {row.reason}")
+        crashed = self.runs[self.runs["status"] == Status.ERROR]
         for row in crashed.drop_duplicates(["problem", "method"]).itertuples():
             lines.append(f"{row.method} on {row.problem} crashed: {row.reason}")
         if self.nothing_ran:
-            skipped = self.runs.drop_duplicates(["problem", "method"]).itertuples()
             lines.append("Nothing ran.")
-            lines += [f"{row.method} on {row.problem} was skipped: it {row.reason}" for row in skipped]
+            for row in self.runs.drop_duplicates(["problem", "method"]).itertuples():
+                lines.append(f"{row.method} on {row.problem} was skipped: it {row.reason}")
         return lines
 
     @property
     def ok(self) -> bool:
-        """Something ran, no guarantee failed, and nothing crashed."""
+        """Whether something ran, no guarantee failed, and nothing crashed.
+
+        >>> import gdbench as gb
+        >>> results = gb.run("boyd", ["gd", "nesterov"])
+        >>> results.ok
+        True
+        """
         return not self.failures()
 
     def assert_ok(self) -> None:
-        """Raises an AssertionError that says what failed, unless `ok`."""
+        """Raises an AssertionError that says what failed, unless `ok`.
+
+        >>> import gdbench as gb
+        >>> results = gb.run("boyd", ["gd", "nesterov"])
+        >>> results.assert_ok()
+        """
         __tracebackhide__ = True  # pytest then points at the caller.
-        if failures := self.failures():
-            more = [f"... and {len(failures) - 10} more"] if len(failures) > 10 else []
-            raise AssertionError("\n".join([*failures[:10], *more]))
+        failures = self.failures()
+        if not failures:
+            return
+        lines = failures[:_MOST_SHOWN]
+        if len(failures) > _MOST_SHOWN:
+            lines.append(f"... and {len(failures) - _MOST_SHOWN} more")
+        raise AssertionError("\n".join(lines))
 
     def report(self, path: str | os.PathLike[str] = "report.html") -> Path:
-        """Writes one HTML file that works offline."""
+        """Writes one HTML file that works offline, and returns its path.
+
+        Args:
+            path: A file that is already there is replaced only once the new one is whole.
+
+        >>> import tempfile
+        >>> import gdbench as gb
+        >>> results = gb.run("boyd", ["gd", "nesterov"])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     results.report(f"{folder}/report.html").name
+        'report.html'
+        """
         from gdbench._report.page import write_report
 
         return write_report(self, Path(path))
 
     def export(self, folder: str | os.PathLike[str]) -> list[Path]:
-        """Writes the report's figures as PDF and SVG, and its tables as LaTeX, Markdown and CSV."""
+        """Writes the report's figures as PDF and SVG, and its tables as LaTeX, Markdown and CSV. Returns their paths.
+
+        Args:
+            folder: Files that an earlier export wrote there, and that this one does not write, are removed.
+
+        >>> import tempfile
+        >>> import gdbench as gb
+        >>> results = gb.run("boyd", ["gd", "nesterov"])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     [path.name for path in results.export(folder)]
+        ['ranking.tex', 'ranking.md', 'ranking.csv', 'boyd-evaluations.svg', 'boyd-evaluations.pdf', ...]
+        """
         from gdbench._report.export import export
 
         return export(self, Path(folder))
@@ -63,5 +117,16 @@ class Results(Tables):
 
 
 def load(folder: str | os.PathLike[str]) -> Results:
-    """The results that `out=` saved. Nothing is run."""
+    """The results that `out=` saved. Nothing is run.
+
+    Args:
+        folder: What was passed to `gb.run` as `out`.
+
+    >>> import tempfile
+    >>> import gdbench as gb
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = gb.run("boyd", ["gd", "nesterov"], out=folder)
+    ...     gb.load(folder).runs["method"].tolist()
+    ['gd', 'nesterov']
+    """
     return Results(read_store(Path(folder).absolute()))

@@ -5,7 +5,7 @@ within the budget of passes that all runs share. Its cost is the passes that it 
 
 Where f* is known, the gap decides. Where it is not, the lowest value that any run found stands in for it, as in
 Moré and Wild's benchmarks. If the gradient was asked for as the measure, it sets the cost. In these last two cases
-nothing stopped the run when it was near the minimum, so it must also end there.
+the run was not stopped on reaching the minimum and may have left it again, so it must also end there.
 
 The lowest value is itself rounded, and luck decides which run has it. So a value counts as near it only with the
 noise in f added. Where that noise hides the tolerance, a small gradient decides among the runs within the noise.
@@ -15,164 +15,224 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from jaxtyping import Bool, Float, Int, Shaped
 
 from gdbench._core.measures import GapKnowledge, Reading, gap_progress, gradient_progress, passes
-from gdbench._core.outcomes import SOUND
+from gdbench._core.outcomes import SOUND, Status
 
 # The columns of the stored runs table that scoring reads.
-COLUMNS = [
-    *("status", "measure", "solved_by", "tolerance", "budget", "fraction", "steps", "value_evals", "grad_evals"),
-    *("value", "start_value", "lowest", "progress", "f_star", "gap_error", "grad_norm"),
+_TEXT_COLUMNS = ["status", "measure", "solved_by"]
+_NUMBER_COLUMNS = [
+    "tolerance",
+    "budget",
+    "fraction",
+    "steps",
+    "value_evals",
+    "grad_evals",
+    "value",
+    "start_value",
+    "lowest",
+    "progress",
+    "f_star",
+    "gap_error",
+    "grad_norm",
 ]
+COLUMNS = [*_TEXT_COLUMNS, *_NUMBER_COLUMNS]
 # A decrease within this many times the noise in f is no evidence of a minimum.
 _NOISE_WIDTH = 8
 
+_PerRun = Float[np.ndarray, " runs"]
+_RunMask = Bool[np.ndarray, " runs"]
+_PerStep = Float[np.ndarray, " steps"]
+
 
 class Runs(NamedTuple):
-    """An entry for each run. `minimum` is f* or its stand-in, and `allowed` is the budget in passes.
+    """What scoring needs to know of each run. `passes`, `value`, `progress` and `grad_norm` are at its last step.
 
-    `gap_error` is how far f − f* can be off, and `noise` is the part of that which is in f.
+    Attributes:
+        sound: It neither diverged nor crashed, and was not skipped.
+        on_gap: It stops on the gap, and not on the gradient.
+        solved_by: What sets its cost: "gap", "gradient", or "lowest" for the gap to the lowest value found.
+        gap_error: How far f − f* can be off.
+        noise: The part of `gap_error` that is in f.
+        minimum: f*, or the value that stands in for it.
+        allowed: The budget, in passes.
     """
 
-    sound: np.ndarray
-    converged: np.ndarray
-    on_gap: np.ndarray
-    solved_by: np.ndarray
-    tolerance: np.ndarray
-    steps: np.ndarray
-    passes: np.ndarray
-    value: np.ndarray
-    start_value: np.ndarray
-    progress: np.ndarray
-    f_star: np.ndarray
-    gap_error: np.ndarray
-    noise: np.ndarray
-    grad_norm: np.ndarray
-    beta: np.ndarray
-    pl: np.ndarray
-    minimum: np.ndarray
-    allowed: np.ndarray
+    sound: _RunMask
+    converged: _RunMask
+    on_gap: _RunMask
+    solved_by: Shaped[np.ndarray, " runs"]
+    tolerance: _PerRun
+    steps: _PerRun
+    passes: _PerRun
+    value: _PerRun
+    start_value: _PerRun
+    progress: _PerRun
+    f_star: _PerRun
+    gap_error: _PerRun
+    noise: _PerRun
+    grad_norm: _PerRun
+    beta: _PerRun
+    pl: _PerRun
+    minimum: _PerRun
+    allowed: _PerRun
 
-    def take(self, positions: np.ndarray) -> "Runs":
+    def take(self, positions: Int[np.ndarray, " chosen"]) -> "Runs":
         return Runs(*(column[positions] for column in self))
 
     def on_their_own(self) -> "Runs":
         """The runs judged by their own measures alone, so that no score depends on which other runs there are."""
-        own = np.where(self.on_gap, "gap", "gradient")
-        return self._replace(solved_by=own, minimum=np.full(len(own), np.inf), allowed=np.full(len(own), np.inf))
+        own_measure = np.where(self.on_gap, "gap", "gradient")
+        infinite = np.full(len(own_measure), np.inf)
+        return self._replace(solved_by=own_measure, minimum=infinite, allowed=infinite)
 
 
 class Constants(NamedTuple):
-    """Of each run's problem. A constant that is unknown or only estimated is NaN."""
+    """The constants of each run's problem. One that is unknown or only estimated is NaN."""
 
-    beta: np.ndarray
-    pl: np.ndarray
-    convex: np.ndarray
-    f_star_uncertainty: np.ndarray
+    beta: _PerRun
+    pl: _PerRun
+    convex: _RunMask
+    f_star_uncertainty: _PerRun
 
 
 class Curves(NamedTuple):
     """The steps of the runs at `positions`, one run after another. Each starts at its row in `starts`."""
 
-    positions: np.ndarray
-    starts: np.ndarray
-    columns: Mapping[str, np.ndarray]
+    positions: Int[np.ndarray, " runs"]
+    starts: Int[np.ndarray, " runs"]
+    columns: Mapping[str, Shaped[np.ndarray, " steps"]]
 
-    def repeated(self, per_run: np.ndarray) -> np.ndarray:
-        return np.repeat(per_run, np.diff(self.starts, append=len(self.columns["step"])))
+    def repeated(self, per_run: Shaped[np.ndarray, " runs"]) -> Shaped[np.ndarray, " steps"]:
+        """Each run's value, once for each of its steps."""
+        lengths = np.diff(self.starts, append=len(self.columns["step"]))
+        return np.repeat(per_run, lengths)
+
+    def first(self, column: str, where: Bool[np.ndarray, " steps"]) -> _PerRun:
+        """A column that never falls, at each run's first step that is marked, or infinity if none is."""
+        return np.minimum.reduceat(np.where(where, self.columns[column], np.inf), self.starts)
 
 
 class Scores(NamedTuple):
-    """`cost` and `steps` are (runs, tolerances), and infinite where unsolved. The rest have an entry for each run.
+    """How each run did. The last three fields say why one missed the last tolerance.
 
-    `reached` and `value` are the relative distance from the goal, and f, at the end of the budget. `over_budget`,
-    `stranded` and `rounded` mark runs that would have met the last tolerance with more passes, at a lower value, or
-    with less noise in f.
+    Attributes:
+        cost: The passes to each tolerance, or infinity where unsolved.
+        steps: The same, in steps.
+        reached: The relative distance from the goal, at the end of the budget.
+        value: f, at the end of the budget.
+        over_budget: It got there with more passes than the budget.
+        stranded: Its gradient is small, but its value is above the minimum.
+        rounded: The noise in f hides whether it got there.
     """
 
-    cost: np.ndarray
-    steps: np.ndarray
-    reached: np.ndarray
-    value: np.ndarray
-    over_budget: np.ndarray
-    stranded: np.ndarray
-    rounded: np.ndarray
+    cost: Float[np.ndarray, "runs tolerances"]
+    steps: Float[np.ndarray, "runs tolerances"]
+    reached: _PerRun
+    value: _PerRun
+    over_budget: _RunMask
+    stranded: _RunMask
+    rounded: _RunMask
 
 
-def _least_of_group(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _least_of_group(values: _PerRun, groups: Int[np.ndarray, " runs"]) -> _PerRun:
     least = np.full(groups.max(initial=0) + 1, np.inf)
     np.fmin.at(least, groups, values)
     return least[groups]
 
 
-def as_runs(stored: Mapping[str, Any], constants: Constants, problems: np.ndarray, contests: np.ndarray) -> Runs:
+def as_runs(
+    stored: Mapping[str, Any],
+    constants: Constants,
+    problems: Int[np.ndarray, " runs"],
+    contests: Int[np.ndarray, " runs"],
+) -> Runs:
     """`stored` has the `COLUMNS`. `problems` numbers each run's problem, and `contests` the runs that it competes with.
 
     The budget in passes is what the least favoured run had: the fewest passes of any that ran out of steps, but at
     least one evaluation a step. If none ran out, none was at a disadvantage, and there is no limit.
     """
-    words = {name: np.asarray(stored[name], str) for name in ("status", "measure", "solved_by")}
-    numbers = {name: np.asarray(stored[name], float) for name in COLUMNS if name not in words}
-    sound = np.isin(words["status"], SOUND)
-    converged = words["status"] == "converged"
+    status, measure, solved_by = (np.asarray(stored[name], str) for name in _TEXT_COLUMNS)
+    numbers = {name: np.asarray(stored[name], float) for name in _NUMBER_COLUMNS}
+    sound = np.isin(status, SOUND)
+    converged = status == Status.CONVERGED.value
+    out_of_steps = status == Status.BUDGET.value
+
     cost = passes(numbers["value_evals"], numbers["grad_evals"], numbers["fraction"])
-    cut_short_at = _least_of_group(np.where(words["status"] == "budget", cost, np.inf), contests)
+    cut_short_at = _least_of_group(np.where(out_of_steps, cost, np.inf), contests)
     allowed = np.maximum(cut_short_at, numbers["budget"] * numbers["fraction"])
 
-    f_star, gap_error = numbers["f_star"], numbers["gap_error"]
+    f_star = numbers["f_star"]
+    gap_error = numbers["gap_error"]
     noise = np.maximum(gap_error - constants.f_star_uncertainty, 0)
     lowest = _least_of_group(np.where(sound, numbers["lowest"], np.inf), problems)
-    # If no run got below this one's start, it may be a saddle as well as a minimum.
-    is_evidence = (numbers["start_value"] - lowest > _NOISE_WIDTH * noise) | (constants.convex & converged)
+    # If no run got below this one's start, the start may be a saddle as well as a minimum.
+    has_descended = numbers["start_value"] - lowest > _NOISE_WIDTH * noise
+    is_evidence = has_descended | (constants.convex & converged)
     stand_in = np.fmin(np.where(is_evidence, lowest, np.nan), f_star + gap_error)
+    needs_stand_in = np.isnan(f_star) | (solved_by == "lowest")
     return Runs(
         sound=sound,
         converged=converged,
-        on_gap=words["measure"] == "gap",
-        solved_by=words["solved_by"],
+        on_gap=measure == "gap",
+        solved_by=solved_by,
+        tolerance=numbers["tolerance"],
+        steps=numbers["steps"],
         passes=cost,
+        value=numbers["value"],
+        start_value=numbers["start_value"],
+        progress=numbers["progress"],
+        f_star=f_star,
+        gap_error=gap_error,
+        noise=noise,
+        grad_norm=numbers["grad_norm"],
         beta=constants.beta,
         pl=constants.pl,
-        minimum=np.where(np.isnan(f_star) | (words["solved_by"] == "lowest"), stand_in, f_star),
+        minimum=np.where(needs_stand_in, stand_in, f_star),
         allowed=allowed,
-        noise=noise,
-        **{name: numbers[name] for name in numbers.keys() & set(Runs._fields)},
     )
 
 
-def measure_along(runs: Runs, curves: Curves) -> np.ndarray:
+def measure_along(runs: Runs, curves: Curves) -> _PerStep:
     """At each step, the measure that its run stops on."""
     chosen = runs.take(curves.positions)
     grad_norm = curves.columns["grad_norm"]
     start_norm = curves.repeated(grad_norm[curves.starts])
     with np.errstate(all="ignore"):
-        progress = gradient_progress(grad_norm, start_norm)
-        if chosen.on_gap.any():
-            gap = curves.columns["value"] - curves.repeated(chosen.f_star)
-            start = Reading(curves.repeated(gap[curves.starts]), start_norm)
-            known = GapKnowledge(*map(curves.repeated, (chosen.gap_error, chosen.beta, chosen.pl)))
-            on_gap = curves.repeated(chosen.on_gap)
-            progress = np.where(on_gap, gap_progress(Reading(gap, grad_norm), start, known), progress)
-    return progress
+        by_gradient = gradient_progress(grad_norm, start_norm)
+        if not chosen.on_gap.any():
+            return by_gradient
+        gap = curves.columns["value"] - curves.repeated(chosen.f_star)
+        start = Reading(curves.repeated(gap[curves.starts]), start_norm)
+        known = GapKnowledge(
+            curves.repeated(chosen.gap_error), curves.repeated(chosen.beta), curves.repeated(chosen.pl)
+        )
+        by_gap = gap_progress(Reading(gap, grad_norm), start, known)
+    return np.where(curves.repeated(chosen.on_gap), by_gap, by_gradient)
 
 
-def _height(value: np.ndarray, start: np.ndarray, minimum: np.ndarray) -> np.ndarray:
+def _height(value: _PerRun, start: _PerRun, minimum: _PerRun) -> _PerRun:
     """(f − minimum)/(f₀ − minimum). It is 1 where nothing can stand in for the minimum."""
     with np.errstate(all="ignore"):
-        height = np.where(value <= minimum, 0.0, (value - minimum) / np.maximum(start - minimum, 0))
+        start_gap = np.maximum(start - minimum, 0)
+        height = np.where(value <= minimum, 0.0, (value - minimum) / start_gap)
     return np.where(np.isnan(minimum), 1.0, height)
 
 
-def _highest(runs: Runs, value: np.ndarray, grad_norm: np.ndarray) -> np.ndarray:
+def _height_bound(runs: Runs, value: _PerRun, grad_norm: _PerRun) -> _PerRun:
     """The most that the height can be: by the value with its noise, or by gap ≤ ‖g‖²/(2·pl)."""
     with np.errstate(all="ignore"):
-        ceiling = np.fmin(np.maximum(value - runs.minimum, 0) + runs.noise, grad_norm**2 / (2 * runs.pl))
-        height = np.where(ceiling == 0, 0.0, ceiling / np.maximum(runs.start_value - runs.minimum, 0))
+        by_value = np.maximum(value - runs.minimum, 0) + runs.noise
+        by_gradient = grad_norm**2 / (2 * runs.pl)
+        gap_bound = np.fmin(by_value, by_gradient)
+        start_gap = np.maximum(runs.start_value - runs.minimum, 0)
+        height = np.where(gap_bound == 0, 0.0, gap_bound / start_gap)
     return np.where(np.isnan(runs.minimum), 1.0, height)
 
 
-def _distance_along(runs: Runs, curves: Curves) -> np.ndarray:
-    """At each step, what has to fall to the tolerance."""
+def _distance_along(runs: Runs, curves: Curves) -> _PerStep:
+    """At each step, the quantity that has to fall to the tolerance: the run's measure, or the bound on its height."""
     chosen = runs.take(curves.positions)
     by_lowest = chosen.solved_by == "lowest"
     if not by_lowest.any():
@@ -183,46 +243,65 @@ def _distance_along(runs: Runs, curves: Curves) -> np.ndarray:
         pl=curves.repeated(chosen.pl),
         start_value=curves.repeated(chosen.start_value),
     )
-    height = _highest(at_each_step, curves.columns["value"], curves.columns["grad_norm"])
-    return height if by_lowest.all() else np.where(curves.repeated(by_lowest), height, measure_along(runs, curves))
+    height = _height_bound(at_each_step, curves.columns["value"], curves.columns["grad_norm"])
+    if by_lowest.all():
+        return height
+    return np.where(curves.repeated(by_lowest), height, measure_along(runs, curves))
 
 
-def score(runs: Runs, tolerances: Sequence[float], read: Callable[[np.ndarray], Iterable[Curves]]) -> Scores:
+def _ends_near_minimum(runs: Runs, levels: Float[np.ndarray, " tolerances"]) -> Bool[np.ndarray, "runs tolerances"]:
+    """Marks the runs whose last value, less its possible error, is within each tolerance of the minimum.
+
+    A run that is solved by the gap need not end there, so it is always marked.
+    """
+    error = np.where(runs.solved_by == "lowest", _NOISE_WIDTH * runs.noise, runs.gap_error)
+    least_height = _height(runs.value - error, runs.start_value, runs.minimum)
+    by_gap = runs.solved_by == "gap"
+    return by_gap[:, None] | (least_height[:, None] <= levels)
+
+
+def score(
+    runs: Runs, tolerances: Sequence[float], read: Callable[[Int[np.ndarray, " chosen"]], Iterable[Curves]]
+) -> Scores:
     """`read(positions)` gives the steps of the runs whose last row does not settle their score."""
     levels = np.array(tolerances, float)
     by_lowest = runs.solved_by == "lowest"
+    ends_near = _ends_near_minimum(runs, levels)
+
+    # First, what each run's last row says.
     arrived = runs.converged[:, None] & (runs.progress[:, None] <= levels)
     cost = np.where(arrived, runs.passes[:, None], np.inf)
     steps = np.where(arrived, runs.steps[:, None], np.inf)
-    reached = np.where(by_lowest, _highest(runs, runs.value, runs.grad_norm), runs.progress)
+    reached = np.where(by_lowest, _height_bound(runs, runs.value, runs.grad_norm), runs.progress)
     value = runs.value.copy()
 
-    # A gradient that has met the tolerance vouches for a value within noise of the minimum.
-    surely = runs.value - np.where(by_lowest, _NOISE_WIDTH * runs.noise, runs.gap_error)
-    ends_near = (runs.solved_by == "gap")[:, None] | (
-        _height(surely, runs.start_value, runs.minimum)[:, None] <= levels
-    )
-    may_cross = np.where(by_lowest[:, None], ends_near, runs.tolerance[:, None] != levels)
+    # Then the steps of the runs that may have met a tolerance sooner, or that went on past the budget.
+    may_be_sooner = np.where(by_lowest[:, None], ends_near, runs.tolerance[:, None] != levels)
     overspent = runs.passes > runs.allowed
-    for curves in read(np.flatnonzero(runs.sound & (may_cross.any(axis=1) | overspent))):
-        rows, columns = curves.positions, curves.columns
+    needs_steps = runs.sound & (may_be_sooner.any(axis=1) | overspent)
+    for curves in read(np.flatnonzero(needs_steps)):
+        rows = curves.positions
         distance = _distance_along(runs, curves)
         for place, level in enumerate(levels):
-            for found, counts in ((cost, columns["passes"]), (steps, columns["step"])):
-                first = np.minimum.reduceat(np.where(distance <= level, counts, np.inf), curves.starts)
-                found[rows, place] = np.minimum(found[rows, place], np.where(may_cross[rows, place], first, np.inf))
-        affordable = columns["passes"] <= curves.repeated(runs.allowed[rows])
-        last = curves.starts + np.add.reduceat(affordable, curves.starts, dtype=int) - 1
-        reached[rows] = np.where(overspent[rows], distance[last], reached[rows])
-        value[rows] = columns["value"][last]
+            is_near = distance <= level
+            first_cost = np.where(may_be_sooner[rows, place], curves.first("passes", is_near), np.inf)
+            first_step = np.where(may_be_sooner[rows, place], curves.first("step", is_near), np.inf)
+            cost[rows, place] = np.minimum(cost[rows, place], first_cost)
+            steps[rows, place] = np.minimum(steps[rows, place], first_step)
+        in_budget = curves.columns["passes"] <= curves.repeated(runs.allowed[rows])
+        last_in_budget = curves.starts + np.add.reduceat(in_budget, curves.starts, dtype=int) - 1
+        reached[rows] = np.where(overspent[rows], distance[last_in_budget], reached[rows])
+        value[rows] = curves.columns["value"][last_in_budget]
 
     met = np.isfinite(cost) & runs.sound[:, None]
     solved = met & ends_near & (cost <= runs.allowed[:, None])
     stranded = (met[:, -1] | runs.converged) & ~ends_near[:, -1]
+    # A stranded run's small gradient says nothing of how near it came, though its height does.
+    is_misleading = stranded & ~by_lowest
     return Scores(
         cost=np.where(solved, cost, np.inf),
         steps=np.where(solved, steps, np.inf),
-        reached=np.where(runs.sound & ~(stranded & ~by_lowest), reached, np.inf),
+        reached=np.where(runs.sound & ~is_misleading, reached, np.inf),
         value=np.where(runs.sound, value, np.inf),
         over_budget=(met & ends_near & ~solved)[:, -1],
         stranded=stranded,

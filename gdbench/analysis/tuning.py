@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from gdbench._core.outcomes import Role
 from gdbench._store.tables import Tables, cached
 from gdbench.analysis.cost import PAIR, best_settings, chosen_runs, scored
 
@@ -10,19 +11,32 @@ from gdbench.analysis.cost import PAIR, best_settings, chosen_runs, scored
 def _searched(tables: Tables) -> pd.DataFrame:
     """The runs on which a choice was made: trials of automatic tuning, and the settings of a grid."""
     final = scored(tables)
-    grid = final[final.groupby(PAIR)["settings"].transform("nunique") > 1]
-    return pd.concat([scored(tables, "tuning"), grid]).sort_index()
+    in_grid = final.groupby(PAIR)["settings"].transform("nunique") > 1
+    trials = scored(tables, Role.TUNING)
+    return pd.concat([trials, final[in_grid]]).sort_index()
 
 
 @cached
 def sensitivity(tables: Tables) -> pd.DataFrame:
-    """The median `cost` and measure `reached` at each `learning_rate` tried, with any other settings at their best."""
-    runs, keys = _searched(tables).query("learning_rate > 0"), [*PAIR, "learning_rate"]
+    """The median `cost` and measure `reached` at each `learning_rate` tried, with any other settings at their best.
+
+    Args:
+        tables: Results, from `gb.run` or `gb.load`.
+
+    >>> import gdbench as gb, optax
+    >>> results = gb.run("boyd", gb.from_optax(optax.sgd, learning_rate=[0.05, 0.1]))
+    >>> gb.analysis.sensitivity(results)["learning_rate"].tolist()
+    [0.05, 0.1]
+    """
+    runs = _searched(tables).query("learning_rate > 0")
     # A tuned method's final runs are on other seeds than its trials, so they would not be comparable.
-    runs = runs[(runs["role"] == "tuning") | ~runs["tuned"]]
+    runs = runs[(runs["role"] == Role.TUNING) | ~runs["tuned"]]
+    keys = [*PAIR, "learning_rate"]
     table = best_settings(runs, keys)
-    table = table[table.groupby(PAIR)["learning_rate"].transform("size") > 1]
-    table = table.assign(pair=table.groupby(PAIR, sort=False).ngroup()).sort_values(["pair", "learning_rate"])
+    rates_tried = table.groupby(PAIR)["learning_rate"].transform("size")
+    table = table[rates_tried > 1]
+    pair_number = table.groupby(PAIR, sort=False).ngroup()
+    table = table.assign(pair=pair_number).sort_values(["pair", "learning_rate"])
     return table[[*keys, "cost", "reached"]].reset_index(drop=True)
 
 
@@ -31,12 +45,23 @@ def tuning_cost(tables: Tables) -> pd.DataFrame:
 
     `overhead` is those passes over the median passes of a chosen run. `window` is the largest learning rate over the
     smallest, among those that cost at most twice the best: the wider, the less tuning matters.
+
+    Args:
+        tables: Results, from `gb.run` or `gb.load`.
+
+    >>> import gdbench as gb, optax
+    >>> results = gb.run("boyd", gb.from_optax(optax.sgd, learning_rate=[0.05, 0.1]))
+    >>> gb.analysis.tuning_cost(results)["settings"].tolist()
+    [2]
     """
-    table = _searched(tables).groupby(PAIR, sort=False)
-    table = table.agg(settings=("settings", "nunique"), runs=("run", "size"), passes=("passes", "sum"))
-    rates = sensitivity(tables).query("cost < inf")
-    near = rates[rates["cost"] <= 2 * rates.groupby(PAIR)["cost"].transform("min")].groupby(PAIR)["learning_rate"]
-    one = chosen_runs(tables).groupby(PAIR)["passes"].median().replace(0, np.nan)
-    return table.assign(
-        overhead=table["passes"] / one.reindex(table.index), window=(near.max() / near.min()).reindex(table.index)
-    ).reset_index()
+    searches = _searched(tables).groupby(PAIR, sort=False)
+    table = searches.agg(settings=("settings", "nunique"), runs=("run", "size"), passes=("passes", "sum"))
+
+    chosen_passes = chosen_runs(tables).groupby(PAIR)["passes"].median().replace(0, np.nan)
+    table["overhead"] = table["passes"] / chosen_passes.reindex(table.index)
+
+    solved = sensitivity(tables).query("cost < inf")
+    least_cost = solved.groupby(PAIR)["cost"].transform("min")
+    good_rates = solved[solved["cost"] <= 2 * least_cost].groupby(PAIR)["learning_rate"]
+    table["window"] = (good_rates.max() / good_rates.min()).reindex(table.index)
+    return table.reset_index()
