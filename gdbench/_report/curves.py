@@ -1,41 +1,73 @@
 """Turns the steps of one problem's runs into the few points that its charts draw."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from enum import StrEnum
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float, Int
 
 from gdbench._core.outcomes import SOUND
 from gdbench._core.records import Surface
+from gdbench._report.findings import TableRow
 from gdbench.analysis.history import ULPS, History
 
 # A failed run is followed this far above its start, and then leaves the chart.
 _HIGHEST_FAILURE = 1e3
+_HIGHEST = 1e30
+_MOST_RINGS = 64
+
+_PerStep = Float[np.ndarray, " steps"]
+_PerPoint = Float[np.ndarray, " points"]
+# The points of one method's line, by the names of their columns.
+Columns = dict[str, _PerPoint]
+
+
+class Axis(StrEnum):
+    """What a curve can be drawn against."""
+
+    PASSES = "passes"
+    STEP = "step"
+    SECONDS = "seconds"
+
+
+class Mark(NamedTuple):
+    """A point on its own: where a curve ends, where a run failed, or a bound that covers one step."""
+
+    method: str
+    kind: Literal["end", "failed", "bound"]
+    x: float
+    y: float
 
 
 class Run(NamedTuple):
-    """A row of `chosen_runs` with its steps. `y` and `bound` are relative to the start."""
+    """A row of `chosen_runs` with its steps. `y` is the measure that is drawn, and like `bound` is 1 at the start."""
 
-    row: Any
+    row: TableRow
     steps: History
-    y: np.ndarray
-    bound: np.ndarray
+    y: _PerStep
+    bound: _PerStep
 
     @staticmethod
-    def of(row: Any, steps: History, measure: str) -> "Run":
+    def of(row: TableRow, steps: History, measure: str) -> "Run":
+        # Where the measure starts at zero, dividing by infinity keeps it there.
         if measure == "gap":
-            y, bound, scale = steps["progress"], steps["gap_bound"], steps["scale"][0]
+            scale = steps["scale"][0] or np.inf
+            y = steps["progress"]
+            bound = steps["gap_bound"]
         else:
-            scale = steps["grad_norm"][0]
-            y, bound = steps["grad_norm"] / (scale or np.inf), steps["grad_bound"]
-        return Run(row, steps, np.where(np.isnan(y), np.inf, y), bound.astype(float) / (scale or np.inf))
+            scale = steps["grad_norm"][0] or np.inf
+            y = steps["grad_norm"] / scale
+            bound = steps["grad_bound"]
+        return Run(row, steps, np.where(np.isnan(y), np.inf, y), bound.astype(float) / scale)
 
-    def x(self, axis: str) -> np.ndarray:
+    def x(self, axis: Axis) -> _PerStep:
         """Only a whole run is timed, so its time is spread over its steps in proportion to their evaluations."""
-        if axis == "seconds":
-            return self.steps["passes"] * (self.row.seconds / (self.row.passes or 1))
+        if axis == Axis.SECONDS:
+            seconds_per_pass = self.row.seconds / (self.row.passes or 1)
+            return self.steps["passes"] * seconds_per_pass
         return self.steps[axis].astype(float)
 
     @property
@@ -53,9 +85,11 @@ def gap_noise(runs: list[Run]) -> float:
     for run in runs:
         gap = run.steps["gap"]
         # A gap of zero or less, where the gradient is not zero, means that terms of the loss have cancelled.
-        if not run.failed and ((gap <= 0) & (run.steps["grad_norm"] > 0)).any():
-            grain = min(gap[gap > 0].min(initial=np.inf), ULPS * run.eps * abs(run.row.start_value))
-            noise = max(noise, 4 * grain, -4 * gap.min())
+        has_cancelled = ((gap <= 0) & (run.steps["grad_norm"] > 0)).any()
+        if has_cancelled and not run.failed:
+            least_positive = gap[gap > 0].min(initial=np.inf)
+            rounding = ULPS * run.eps * abs(run.row.start_value)
+            noise = max(noise, 4 * min(least_positive, rounding), -4 * gap.min())
     return noise
 
 
@@ -68,129 +102,183 @@ class Window:
 
     @staticmethod
     def around(runs: list[Run], resolution: float) -> "Window":
-        floor = max(resolution, *(run.row.tolerance / 30 for run in runs))
+        tolerance = max(run.row.tolerance for run in runs)
         lowest = min(run.y.min() for run in runs)
-        highest = max(min(run.y.max(), _HIGHEST_FAILURE if run.failed else 1e30) for run in runs)
-        return Window(min(max(floor, lowest / 2), 0.5), max(2.0, 1.5 * highest))
+        floor = max(resolution, tolerance / 30, lowest / 2)
+        ceiling = 2.0
+        for run in runs:
+            limit = _HIGHEST_FAILURE if run.failed else _HIGHEST
+            ceiling = max(ceiling, 1.5 * min(run.y.max(), limit))
+        return Window(min(floor, 0.5), ceiling)
 
-    def logs(self, y: np.ndarray) -> np.ndarray:
+    def logs(self, y: _PerStep) -> _PerStep:
+        """The logarithms of the values, clipped to the window."""
         return np.log(np.clip(y, self.floor, self.ceiling))
 
     def length(self, run: Run) -> int:
-        """A curve stops once it has left the window for good."""
+        """How many of its steps are drawn: up to the one at which it leaves the window for good."""
         inside = np.flatnonzero((run.y > self.floor) & (run.y < self.ceiling))
-        return min(inside[-1] + 2 if inside.size else 1, len(run.y))
+        if not inside.size:
+            return min(1, len(run.y))
+        return min(inside[-1] + 2, len(run.y))
 
 
-def _spaced(count: int, points: int, log: bool) -> np.ndarray:
-    """At most about `points` of the positions 0 to count − 1, as evenly as the axis shows them."""
-    first = min(int(log), count - 1)
+def _spaced(count: int, points: int, log: bool) -> Int[np.ndarray, " points"]:
+    """At most `points` of the positions 0 to count − 1, evenly spaced on the axis. A logarithmic one starts at 1."""
     if count <= points:
+        first = min(int(log), count - 1)
         return np.arange(first, count)
-    spaced = np.geomspace(1, count - 1, points) if log else np.linspace(0, count - 1, points)
+    if log:
+        spaced = np.geomspace(1, count - 1, points)
+    else:
+        spaced = np.linspace(0, count - 1, points)
     return np.unique(spaced.round().astype(int))
 
 
-def band(seeds: list[Run], axis: str, window: Window, points: int, log: bool) -> dict[str, np.ndarray]:
-    """One method's median, quartiles and bound. A seed that stops stays where it ended; one that fails, on top."""
-    lengths = [window.length(run) for run in seeds]
-    xs = [run.x(axis)[:length] for run, length in zip(seeds, lengths, strict=True)]
+def band(seeds: list[Run], axis: Axis, window: Window, points: int, log: bool) -> Columns:
+    """One method's median `y`, quartiles `low` and `high`, and `bound`, at some values of `x`.
+
+    A seed that stops keeps its last value, and one that fails counts as being at the top of the window.
+    """
+    xs = [run.x(axis)[: window.length(run)] for run in seeds]
     ends = np.sort([x[-1] for x in xs])
     longest = max(xs, key=lambda x: x[-1])
     grid = np.union1d(longest[_spaced(len(longest), points, log)], ends)
-    top = np.log(window.ceiling)
-    logs = np.array(
-        [
-            np.interp(grid, x, window.logs(run.y[: len(x)]), right=top if run.failed else None)
-            for run, x in zip(seeds, xs, strict=True)
-        ]
-    )
-    ordered, quarter = np.exp(np.sort(logs, axis=0)), (len(seeds) - 1) // 4
-    columns = {"x": grid, "y": np.where(grid <= ends[len(ends) // 2], np.exp(np.median(logs, axis=0)), np.nan)}
-    if len(seeds) > 1:
-        columns |= {"low": ordered[quarter], "high": ordered[-1 - quarter]}
-    bounds = []
+
+    logs = []
     for run, x in zip(seeds, xs, strict=True):
-        known = np.isfinite(run.bound[: len(x)])
-        if known.mean() >= 0.5:
-            levels = np.log(np.maximum(run.bound[: len(x)][known], 1e-300))
-            bounds.append(np.interp(grid, x[known], levels, left=np.nan, right=np.nan))
-    if bounds:
-        columns["bound"] = np.exp(np.fmax.reduce(bounds))
+        after_the_end = np.log(window.ceiling) if run.failed else None
+        logs.append(np.interp(grid, x, window.logs(run.y[: len(x)]), right=after_the_end))
+    median = np.exp(np.median(logs, axis=0))
+    median_end = ends[len(ends) // 2]
+    columns = {"x": grid, "y": np.where(grid <= median_end, median, np.nan)}
+
+    if len(seeds) > 1:
+        ordered = np.exp(np.sort(logs, axis=0))
+        quarter = (len(seeds) - 1) // 4
+        columns["low"] = ordered[quarter]
+        columns["high"] = ordered[-1 - quarter]
+
+    log_bounds = []
+    for run, x in zip(seeds, xs, strict=True):
+        bound = run.bound[: len(x)]
+        known = np.isfinite(bound)
+        if known.mean() >= 0.5:  # A sparser one is left to `marks`.
+            log_bound = np.log(np.maximum(bound[known], 1e-300))
+            log_bounds.append(np.interp(grid, x[known], log_bound, left=np.nan, right=np.nan))
+    if log_bounds:
+        columns["bound"] = np.exp(np.fmax.reduce(log_bounds))
     return columns
 
 
-def marks(seeds: list[Run], axis: str, window: Window) -> Iterator[tuple[str, float, float]]:
-    """Where seeds failed, and bounds that exist at a few steps only, as (kind, x, y)."""
+def marks(method: str, seeds: list[Run], axis: Axis, window: Window) -> Iterator[Mark]:
+    """Where seeds failed, and the first seed's bounds if they exist at a few steps only."""
     for run in seeds:
         if run.failed:
             last = window.length(run) - 1
-            yield "failed", run.x(axis)[last], float(np.exp(window.logs(run.y[last])))
-    known = np.isfinite(seeds[0].bound)
+            clipped = float(np.exp(window.logs(run.y[last])))
+            yield Mark(method, "failed", run.x(axis)[last], clipped)
+    first = seeds[0]
+    known = np.isfinite(first.bound)
     if known.mean() < 0.5:
         known[0] = False
-        for x, y in zip(seeds[0].x(axis)[known][-64:], seeds[0].bound[known][-64:], strict=True):
-            if window.floor <= y <= window.ceiling:
-                yield "bound", x, y
+        x = first.x(axis)
+        for step in np.flatnonzero(known)[-_MOST_RINGS:]:
+            if window.floor <= first.bound[step] <= window.ceiling:
+                yield Mark(method, "bound", x[step], first.bound[step])
 
 
-def removed_shares(run: Run, promised: float, noise: float, points: int) -> dict[str, np.ndarray]:
+def removed_shares(run: Run, promised: float, noise: float, points: int) -> Columns:
     """The share of the gap that steps removed. Thinning keeps the worst of each stretch, so it hides no violation."""
-    gap, step = run.steps["gap"], run.steps["step"]
+    gap = run.steps["gap"]
+    step = run.steps["step"]
     with np.errstate(all="ignore"):
         share = np.nan_to_num(1 - gap[1:] / gap[:-1], nan=-np.inf)
-        # Below this, rounding in the gap, or in the iterate, would be a visible part of what is promised.
-        visible = gap[:-1] > max(30 * noise / promised, gap[0] * (1000 * run.eps / promised) ** 2)
-    kept = np.flatnonzero(visible & (np.diff(step) == 1))
-    edges = np.union1d([0], _spaced(len(kept), points, log=True)) if kept.size else kept
-    worst = [part[np.argmin(share[part])] for part in np.split(kept, edges[1:]) if part.size]
+        # Below these gaps, rounding in the gap or in the iterate would be a visible part of what is promised.
+        gap_floor = 30 * noise / promised
+        iterate_floor = gap[0] * (1000 * run.eps / promised) ** 2
+        is_measurable = gap[:-1] > max(gap_floor, iterate_floor)
+    kept = np.flatnonzero(is_measurable & (np.diff(step) == 1))
+    worst = []
+    if kept.size:
+        starts = np.union1d([0], _spaced(len(kept), points, log=True))
+        for stretch in np.split(kept, starts[1:]):
+            worst.append(stretch[np.argmin(share[stretch])])
     return {"x": step[1:][worst].astype(float), "y": np.minimum(share[worst], 1)}
 
 
-def path(run: Run, surface: Surface, points: int) -> dict[str, np.ndarray]:
-    """The first steps all, since a zigzag is the point of the picture, and the later ones thinned."""
-    away = np.hypot(run.steps["x1"] - surface.x1[0], run.steps["x2"] - surface.x2[0])
+def path(run: Run, surface: Surface, points: int) -> Columns:
+    """The iterates in the plane. All the first ones are kept, since they show any zigzag, and later ones thinned."""
+    distance = np.hypot(run.steps["x1"] - surface.x1[0], run.steps["x2"] - surface.x2[0])
     # A path that blows up is cut off far outside the picture, before its coordinates are too large to draw.
-    count = max(int(np.argmin([*(away <= 1e4 * np.ptp(surface.x1)), False])), 1)
+    is_drawable = distance <= 1e4 * np.ptp(surface.x1)
+    count = len(distance)
+    if not is_drawable.all():
+        count = max(int(np.argmin(is_drawable)), 1)
     kept = np.union1d(np.arange(min(count, points)), _spaced(count, points, log=True))
     return {name: run.steps[name][kept] for name in ("step", "x1", "x2")}
 
 
-def framed(surface: Surface, points: np.ndarray) -> np.ndarray:
+def framed(surface: Surface, points: Float[np.ndarray, "points 2"]) -> Float[np.ndarray, "2 2"]:
     """The (low, high) of each coordinate: the part of the surface that the points visit, and never a sliver."""
-    low, high = np.array([[surface.x1[end], surface.x2[end]] for end in (0, -1)])
+    low = np.array([surface.x1[0], surface.x2[0]])
+    high = np.array([surface.x1[-1], surface.x2[-1]])
     inside = points[((points >= low) & (points <= high)).all(axis=1)]
-    inside = inside if len(inside) else np.stack([low, high])
-    spans = np.ptp(inside, axis=0)
-    spans = np.minimum(1.25 * np.maximum(spans, max(0.6 * spans.max(), 0.1 * (high - low).max())), high - low)
-    start = np.clip((inside.min(axis=0) + inside.max(axis=0) - spans) / 2, low, high - spans)
+    if not len(inside):
+        inside = np.stack([low, high])
+    visited = np.ptp(inside, axis=0)
+    least_span = max(0.6 * visited.max(), 0.1 * (high - low).max())
+    spans = np.minimum(1.25 * np.maximum(visited, least_span), high - low)
+    centred = (inside.min(axis=0) + inside.max(axis=0) - spans) / 2
+    start = np.clip(centred, low, high - spans)
     return np.stack([start, start + spans], axis=1)
+
+
+def _triangles(surface: Surface) -> Float[np.ndarray, "triangles 3 3"]:
+    """Two triangles for each cell of the grid, with (x1, x2, f) at each corner. Those with no finite f are dropped."""
+    values = np.array(surface.values, float)
+    nodes = np.stack([*np.meshgrid(surface.x1, surface.x2), values], axis=-1)
+    lower_left = nodes[:-1, :-1].reshape(-1, 3)
+    lower_right = nodes[:-1, 1:].reshape(-1, 3)
+    upper_right = nodes[1:, 1:].reshape(-1, 3)
+    upper_left = nodes[1:, :-1].reshape(-1, 3)
+    lower = np.stack([lower_left, lower_right, upper_right], axis=1)
+    upper = np.stack([lower_left, upper_right, upper_left], axis=1)
+    triangles = np.concatenate([lower, upper])
+    return triangles[np.isfinite(triangles).all(axis=(1, 2))]
 
 
 def contours(surface: Surface, count: int = 12) -> pd.DataFrame:
     """Level lines as segments from (x1, x2) to (u1, u2): where each level cuts the triangles of the grid."""
     values = np.array(surface.values, float)
     finite = values[np.isfinite(values)]
-    levels = np.unique(np.quantile(finite, np.linspace(0.2, 0.96, count) ** 2)) if finite.size else finite
-    nodes = np.stack([*np.meshgrid(surface.x1, surface.x2), values], axis=-1)
-    a, b, c, d = (part.reshape(-1, 3) for part in (nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]))
-    starts = np.concatenate([np.stack([a, b, c], axis=1), np.stack([a, c, d], axis=1)])
-    starts = starts[np.isfinite(starts).all(axis=(1, 2))]
-    ends, segments = np.roll(starts, 1, axis=1), [np.empty((0, 4))]
+    levels = np.empty(0)
+    if finite.size:
+        levels = np.unique(np.quantile(finite, np.linspace(0.2, 0.96, count) ** 2))
+    edge_starts = _triangles(surface)
+    edge_ends = np.roll(edge_starts, 1, axis=1)
+    segments = [np.empty((0, 4))]
     for level in levels:
-        cut = (starts[..., 2] > level) != (ends[..., 2] > level)
-        p, q = starts[cut], ends[cut]
-        segments.append((p + (q - p) * ((level - p[:, 2:]) / (q[:, 2:] - p[:, 2:])))[:, :2].reshape(-1, 4))
+        is_cut = (edge_starts[..., 2] > level) != (edge_ends[..., 2] > level)
+        start = edge_starts[is_cut]
+        end = edge_ends[is_cut]
+        share = (level - start[:, 2:]) / (end[:, 2:] - start[:, 2:])
+        crossings = start + (end - start) * share
+        # A level cuts two edges of a triangle or none, so each two crossings make a segment.
+        segments.append(crossings[:, :2].reshape(-1, 4))
     return pd.DataFrame(np.concatenate(segments), columns=["x1", "x2", "u1", "u2"])
 
 
-def stacked(columns: dict[str, dict[str, np.ndarray]]) -> pd.DataFrame:
-    """Each method's columns, one under another."""
-    names = dict.fromkeys(name for each in columns.values() for name in each)
-    sizes = [len(next(iter(each.values()))) for each in columns.values()]
-    blanks = [np.full(size, np.nan) for size in sizes]
-    table = {
-        name: np.concatenate([each.get(name, blank) for each, blank in zip(columns.values(), blanks, strict=True)])
-        for name in names
-    }
-    return pd.DataFrame({"method": np.repeat(np.array(list(columns), object), sizes), **table})
+def stacked(by_method: Mapping[str, Columns]) -> pd.DataFrame:
+    """Each method's columns, one under another. A column that a method lacks is NaN."""
+    sizes = [max(map(len, columns.values())) for columns in by_method.values()]
+    names = []
+    for columns in by_method.values():
+        names += list(columns)
+    table = {"method": np.repeat(np.array(list(by_method), object), sizes)}
+    for name in dict.fromkeys(names):
+        pieces = []
+        for columns, size in zip(by_method.values(), sizes, strict=True):
+            pieces.append(columns.get(name, np.full(size, np.nan)))
+        table[name] = np.concatenate(pieces)
+    return pd.DataFrame(table)

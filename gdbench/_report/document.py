@@ -13,7 +13,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,9 @@ from gdbench._report.theme import CONFIG, Spec
 from gdbench._report.vega import scripts
 from gdbench._support.files import write_text
 from gdbench.errors import InputError, printable
+
+if TYPE_CHECKING:
+    import jinja2
 
 Tone = Literal["", "good", "warning", "bad", "muted"]
 _NUMBER = re.compile(r"-?[\d∞][\d∞.,e/%×–-]*")
@@ -72,21 +75,28 @@ class Table:
 
     @property
     def cell_tones(self) -> list[list[str]]:
-        tones = pd.DataFrame(index=self.frame.index) if self.tones is None else self.tones
+        tones = self.tones
+        if tones is None:
+            tones = pd.DataFrame(index=self.frame.index)
         return tones.reindex(columns=self.frame.columns, fill_value="").to_numpy(object).tolist()
 
     @functools.cached_property
     def cells(self) -> list[list[str]]:
-        return [[cell(value) for value in row] for row in self.frame.to_numpy(object).tolist()]
+        return [list(map(cell, row)) for row in self.frame.to_numpy(object).tolist()]
 
     @property
     def numeric(self) -> list[bool]:
-        """Which columns are set flush right: those of numbers, with at most a short word among them."""
-        columns = list(zip(*self.cells, strict=True)) or [()] * self.frame.shape[1]
-        return [
-            any(map(_NUMBER.fullmatch, each)) and all(len(text) < 10 or _NUMBER.fullmatch(text) for text in each)
-            for each in columns
-        ]
+        """Marks the columns that are set flush right."""
+        if not self.cells:
+            return [False] * len(self.frame.columns)
+        return [_is_numeric(column) for column in zip(*self.cells, strict=True)]
+
+
+def _is_numeric(column: Sequence[str]) -> bool:
+    """Whether it has a number, and nothing else but short words such as "skipped"."""
+    words = [text for text in column if not _NUMBER.fullmatch(text)]
+    has_number = len(words) < len(column)
+    return has_number and all(len(word) < 10 for word in words)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +129,7 @@ class Figure:
     def spec(self) -> Spec:
         """The whole specification, as any Vega-Lite tool takes it."""
         spec = self.bare_spec()
-        datasets = {
-            name: [dict(zip(frame, row, strict=True)) for row in zip(*map(_values, _columns(frame)), strict=True)]
-            for name, frame in self.data.items()
-        }
+        datasets = {name: _records(frame) for name, frame in self.data.items()}
         return spec | {
             "config": CONFIG | spec.get("config", {}),
             "datasets": spec.get("datasets", {}) | datasets,
@@ -169,7 +176,8 @@ def walk(blocks: Sequence[Block]) -> Iterator[Block]:
 
 def write_page(title: str, sections: Sequence[Section], path: Path, subtitle: str = "") -> Path:
     """Writes one HTML file that needs no network."""
-    page = _template().render(title=title, subtitle=subtitle, sections=sections, config=CONFIG, vega=scripts().result())
+    vega = scripts().result()
+    page = _template().render(title=title, subtitle=subtitle, sections=sections, config=CONFIG, vega=vega)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists() and not path.is_file():  # A pipe or a device must be written to, and never replaced.
@@ -182,7 +190,7 @@ def write_page(title: str, sections: Sequence[Section], path: Path, subtitle: st
 
 
 @functools.cache
-def _template() -> Any:
+def _template() -> "jinja2.Template":
     import jinja2
 
     environment = jinja2.Environment(
@@ -197,28 +205,45 @@ def _template() -> Any:
     return environment.get_template("page.html")
 
 
-def _columns(frame: pd.DataFrame) -> list[pd.Series]:
-    return [column for _, column in frame.items()]
+def _json_value(value: object) -> object:
+    if isinstance(value, str):
+        return printable(value)
+    if pd.isna(value):
+        return None
+    return value
 
 
-def _values(column: pd.Series) -> list[Any]:
-    """A column as JSON values, with no more digits than a chart of it can show."""
+def _json_values(column: pd.Series) -> list[object]:
+    """Floats keep five digits of the column's range, which is more than a chart of it can show."""
     if column.dtype.kind != "f":
-        return [printable(v) if isinstance(v, str) else None if pd.isna(v) else v for v in column.tolist()]
-    finite = column.to_numpy()[np.isfinite(column.to_numpy())]
-    spread = finite.max() / 2 - finite.min() / 2 if finite.size else 0
-    digits = 5 + int(math.log10(np.abs(finite).max() / spread)) if spread else 12
+        return list(map(_json_value, column.tolist()))
+    values = column.to_numpy()
+    finite = values[np.isfinite(values)]
+    digits = 12
+    if finite.size:
+        half_range = finite.max() / 2 - finite.min() / 2  # The whole range could overflow.
+        if half_range:
+            digits = 5 + int(math.log10(np.abs(finite).max() / half_range))
     return [float(f"{value:.{digits}g}") if math.isfinite(value) else None for value in column.tolist()]
 
 
+def _records(frame: pd.DataFrame) -> list[Spec]:
+    """A frame as Vega-Lite takes it: an object for each row."""
+    columns = [_json_values(column) for _, column in frame.items()]
+    return [dict(zip(frame.columns, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _packed_column(column: pd.Series) -> Spec:
+    """Each distinct text is stored once, in `names`, and `values` then holds positions in that list."""
+    if column.dtype.kind in "fiub":
+        return {"values": _json_values(column)}
+    codes, names = pd.factorize(column, use_na_sentinel=False)
+    return {"values": codes.tolist(), "names": _json_values(pd.Series(names))}
+
+
 def _packed(figure: Figure) -> Spec:
-    """What the page's script needs to draw a figure: data by columns, with each distinct text stored once."""
-
-    def pack(column: pd.Series) -> Spec:
-        if column.dtype.kind in "fiub":
-            return {"values": _values(column)}
-        codes, names = pd.factorize(column, use_na_sentinel=False)
-        return {"values": codes.tolist(), "names": _values(pd.Series(names))}
-
-    data = {name: {key: pack(each) for key, each in frame.items()} for name, frame in figure.data.items()}
+    """What `page.js` needs to draw a figure, with the data by columns to keep the file small."""
+    data = {}
+    for name, frame in figure.data.items():
+        data[name] = {heading: _packed_column(column) for heading, column in frame.items()}
     return {"spec": figure.bare_spec(), "data": data}

@@ -25,7 +25,7 @@ RECORD = ".gdbench-export"
 
 def export(tables: Tables, folder: Path) -> list[Path]:
     """Exports everything in the report."""
-    return write_exports(document(tables)[1], folder)
+    return write_exports(document(tables).sections, folder)
 
 
 def write_exports(sections: Sequence[Section], folder: Path) -> list[Path]:

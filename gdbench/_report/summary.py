@@ -6,113 +6,147 @@ from html import escape
 from rich.cells import cell_len
 
 from gdbench._core.outcomes import failure_words
+from gdbench._report import headlines
 from gdbench._report.document import Card, Table
-from gdbench._report.findings import Findings, findings
+from gdbench._report.findings import CRASH, Findings, findings, why_empty
+from gdbench._report.verdicts import CLAIMS_NONE, verdict_table
 from gdbench._store.tables import Tables
 from gdbench.errors import printable
 
-_WIDTH = 80
+_TEXT_WIDTH = 80
 _TABLE_WIDTH = 100
-_NAME_WIDTH = 24
+_LEAST_NAME_WIDTH = 24
+_COLUMN_GAP = "  "
 _MOST_LINES = 6
 
 
-def _sentence(card: Card) -> str:
-    label = card.label if card.label.endswith("?") else f"{card.label}:"
-    return f"{label} {card.value}{' ' if card.detail[:1].islower() else '. '}{card.detail}"
-
-
-def _few(lines: list[str]) -> list[str]:
-    more = len(lines) - _MOST_LINES
-    return lines if more <= 1 else [*lines[:_MOST_LINES], f"... and {more:,} more, in the report."]
-
-
-def _failures(found: Findings) -> list[str]:
-    """A line for each fault. A refuted constant gets one only, since all that follows from it says the same."""
-    rows = found.failures
-    rows = rows[rows["blame"].str.startswith("method") | ~rows.duplicated(["problem", "blame"])]
-    return _few(
-        [
-            f"{row.method} on {row.problem}"
-            + (" crashed" if row.kind == "crash" else f": {row.guarantee} {failure_words(row.verdict)}")
-            + f": {row.reason}"
-            for row in rows.itertuples()
-        ]
-    )
-
-
-def _verdicts(found: Findings) -> Table:
-    """Without the rows of methods that claim nothing."""
-    table = found.verdict_table
-    return Table(table.name, table.title, table.caption, table.frame[table.frame["Verdict"] != "claims none"])
-
-
-def _wrapped(text: str, first: str = "") -> str:
-    return textwrap.fill(printable(text), _WIDTH, initial_indent=first, subsequent_indent="  ", break_on_hyphens=False)
-
-
-def _plain(table: Table) -> str:
-    rows, name = [table.headings, *table.cells], table.headings.index("Method")
-    others = sum(max(map(len, column)) + 2 for i, column in enumerate(zip(*rows, strict=True)) if i != name)
-    room = max(_TABLE_WIDTH - others, _NAME_WIDTH)
-
-    def short(text: str) -> str:
-        return text if len(text) <= room else f"{text[: room - 13]}...{text[-10:]}"
-
-    rows = [[*row[:name], short(row[name]), *row[name + 1 :]] for row in rows]
-    widths, numeric = [max(map(cell_len, column)) for column in zip(*rows, strict=True)], table.numeric
-
-    def padded(text: str, width: int, right: bool) -> str:
-        space = " " * (width - cell_len(text))
-        return space + text if right else text + space
-
-    return "\n".join("  ".join(map(padded, row, widths, numeric)).rstrip() for row in rows)
-
-
 def as_text(tables: Tables) -> str:
-    if nothing := Findings.lacking(tables):
-        return nothing
+    """What `print(results)` shows."""
+    reason = why_empty(tables)
+    if reason:
+        return reason
     found = findings(tables)
-    health, *result = found.cards
-    ranking, verdicts = found.ranking_table, _verdicts(found)
+    health, *result = map(_sentence, headlines.cards(found))
+    alerts = [alert.text for alert in found.alerts]
     paragraphs = [
-        [_wrapped(found.scope), *(_wrapped(alert.text) for alert in found.alerts)],
-        [_plain(ranking)],
-        [_wrapped(line) for line in (*map(_sentence, result), *_few(found.caveats))],
-        [_plain(verdicts)] if len(verdicts.frame) else [],
-        [_wrapped(_sentence(health)), *(_wrapped(line, "- ") for line in _failures(found))],
+        _wrapped([found.scope, *alerts]),
+        _text_table(headlines.ranking_table(found)),
+        _wrapped([*result, *_first_few(found.caveats)]),
+        _text_table(_verdicts(found)),
+        _wrapped([health]) + _wrapped(_failures(found), bullet="- "),
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
-def _html(table: Table) -> str:
-    sides = ["right" if numeric else "left" for numeric in table.numeric]
-
-    def row(tag: str, cells: list[str]) -> str:
-        each = zip(sides, cells, strict=True)
-        return "<tr>" + "".join(f'<{tag} style="text-align:{s}">{escape(text)}</{tag}>' for s, text in each) + "</tr>"
-
-    body = "".join(row("td", cells) for cells in table.cells)
-    return f"<table><thead>{row('th', table.headings)}</thead><tbody>{body}</tbody></table>" if body else ""
-
-
 def as_html(tables: Tables) -> str:
-    """Takes its colours and fonts from the notebook."""
-
-    def lines(texts: list[str], tag: str = "span") -> str:
-        return "".join(f"<div><{tag}>{escape(printable(text))}</{tag}></div>" for text in texts)
-
-    if nothing := Findings.lacking(tables):
-        return lines([nothing])
+    """What a notebook shows. It takes its colours and fonts from the notebook."""
+    reason = why_empty(tables)
+    if reason:
+        return _html_lines([reason])
     found = findings(tables)
+    ranking = headlines.ranking_table(found)
     parts = [
-        lines([found.scope]),
-        lines([alert.text for alert in found.alerts], "strong"),
-        lines([_sentence(card) for card in found.cards], "strong"),
-        lines(_failures(found)),
-        _html(found.ranking_table),
-        lines([found.ranking_table.caption, *_few(found.caveats)], "small"),
-        _html(_verdicts(found)),
+        _html_lines([found.scope]),
+        _html_lines([alert.text for alert in found.alerts], "strong"),
+        _html_lines([_sentence(card) for card in headlines.cards(found)], "strong"),
+        _html_lines(_failures(found)),
+        _html_table(ranking),
+        _html_lines([ranking.caption, *_first_few(found.caveats)], "small"),
+        _html_table(_verdicts(found)),
     ]
     # These classes keep a notebook from typesetting a name that has dollar signs in it.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _sentence(card: Card) -> str:
+    label = card.label
+    if not label.endswith("?"):
+        label += ":"
+    if card.detail[:1].islower():  # It continues the value, as in "6× fewer passes than gd".
+        return f"{label} {card.value} {card.detail}"
+    return f"{label} {card.value}. {card.detail}"
+
+
+def _first_few(lines: list[str]) -> list[str]:
+    more = len(lines) - _MOST_LINES
+    if more <= 1:
+        return lines
+    return [*lines[:_MOST_LINES], f"... and {more:,} more, in the report."]
+
+
+def _failures(found: Findings) -> list[str]:
+    """A line for each fault. A refuted constant gets only one, however many checks it made fail."""
+    rows = found.failures
+    blames_method = rows["blame"].str.startswith("method")
+    is_first = ~rows.duplicated(["problem", "blame"])
+    lines = []
+    for row in rows[blames_method | is_first].itertuples():
+        if row.kind == CRASH:
+            lines.append(f"{row.method} on {row.problem} crashed: {row.reason}")
+        else:
+            lines.append(f"{row.method} on {row.problem}: {row.guarantee} {failure_words(row.verdict)}: {row.reason}")
+    return _first_few(lines)
+
+
+def _verdicts(found: Findings) -> Table:
+    """The verdicts of the methods that claim something."""
+    table = verdict_table(found)
+    frame = table.frame[table.frame["Verdict"] != CLAIMS_NONE]
+    return Table(table.name, table.title, table.caption, frame)
+
+
+def _wrapped(texts: list[str], bullet: str = "") -> list[str]:
+    wrapper = textwrap.TextWrapper(_TEXT_WIDTH, initial_indent=bullet, subsequent_indent="  ", break_on_hyphens=False)
+    return [wrapper.fill(printable(text)) for text in texts]
+
+
+def _text_table(table: Table) -> list[str]:
+    """The lines of a table, in which the methods' names are shortened until it fits."""
+    if not table.cells:
+        return []
+    columns = [list(column) for column in zip(table.headings, *table.cells, strict=True)]
+    names = table.headings.index("Method")
+    room = _TABLE_WIDTH
+    for position, column in enumerate(columns):
+        if position != names:
+            room -= max(map(len, column)) + len(_COLUMN_GAP)
+    columns[names] = [_shortened(name, max(room, _LEAST_NAME_WIDTH)) for name in columns[names]]
+    aligned = map(_aligned, columns, table.numeric)
+    return [_COLUMN_GAP.join(row).rstrip() for row in zip(*aligned, strict=True)]
+
+
+def _shortened(text: str, width: int) -> str:
+    if len(text) <= width:
+        return text
+    end = f"...{text[-10:]}"
+    return text[: width - len(end)] + end
+
+
+def _aligned(column: list[str], flush_right: bool) -> list[str]:
+    """Pads by terminal cells, of which some characters take two."""
+    width = max(map(cell_len, column))
+    padded = []
+    for text in column:
+        space = " " * (width - cell_len(text))
+        padded.append(space + text if flush_right else text + space)
+    return padded
+
+
+def _html_lines(texts: list[str], tag: str = "span") -> str:
+    return "".join(f"<div><{tag}>{escape(printable(text))}</{tag}></div>" for text in texts)
+
+
+def _html_table(table: Table) -> str:
+    if not table.cells:
+        return ""
+    sides = ["right" if is_numeric else "left" for is_numeric in table.numeric]
+
+    def row(tag: str, texts: list[str]) -> str:
+        cells = ""
+        for side, text in zip(sides, texts, strict=True):
+            cells += f'<{tag} style="text-align:{side}">{escape(text)}</{tag}>'
+        return f"<tr>{cells}</tr>"
+
+    head = row("th", table.headings)
+    body = "".join(row("td", texts) for texts in table.cells)
+    return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>"

@@ -18,8 +18,11 @@ def number(value: float) -> str:
         return "∞" if value > 0 else "-∞"
     if 999.5 <= abs(value) < 1e6:
         return f"{value:,.0f}"
-    text = f"{value:.2e}" if 0 < abs(value) < 1e-3 else f"{value:.3g}"
-    return re.sub(r"\.?0*e\+?(-?)0*", r"e\1", text)
+    if 0 < abs(value) < 1e-3:
+        text = f"{value:.2e}"
+    else:
+        text = f"{value:.3g}"
+    return re.sub(r"\.?0*e\+?(-?)0*", r"e\1", text)  # 1.50e-04 becomes 1.5e-4.
 
 
 def cell(value: object) -> str:
@@ -32,14 +35,22 @@ def cell(value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, Integral):
         return f"{value:,}"
-    return number(float(value)) if isinstance(value, Real) else printable(str(value))
+    if isinstance(value, Real):
+        return number(float(value))
+    return printable(str(value))
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    """Such as "1 run" or "1,200 runs"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
 
 
 def some(names: Iterable[str], most: int = 3) -> str:
-    """The first few names, and how many more there are."""
+    """The first few distinct names, and how many more there are."""
     names = list(dict.fromkeys(names))
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    text = ", ".join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most:,} more"
+    return text

@@ -8,20 +8,42 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import Any
 
+import pandas as pd
+
 from gdbench.errors import printable
 
+# A Vega-Lite specification, or a part of one.
 Spec = dict[str, Any]
 
 # CARTO's colour-blind-safe palette, after Paul Tol, with the most distinct colours first.
 COLOURS = (
-    *("#332288", "#CC6677", "#117733", "#6699CC", "#999933", "#AA4499"),
-    *("#44AA99", "#661100", "#DDCC77", "#888888", "#882255", "#88CCEE"),
+    "#332288",
+    "#CC6677",
+    "#117733",
+    "#6699CC",
+    "#999933",
+    "#AA4499",
+    "#44AA99",
+    "#661100",
+    "#DDCC77",
+    "#888888",
+    "#882255",
+    "#88CCEE",
 )
 # Seven shapes and twelve colours give 84 series before a pair repeats.
 SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "triangle-right", "triangle-left")
-INK, MUTED, GRID, BAD = "#1c2330", "#5b6472", "#e9ebef", "#b3261e"
+INK = "#1c2330"
+MUTED = "#5b6472"
+GRID = "#e9ebef"
+BAD = "#b3261e"
 DASHED = [5, 3]
-WIDTH, HEIGHT = 400, 260
+DOTTED = [1, 3]
+WIDTH = 400
+HEIGHT = 260
+# Vega expressions that write a tick as 1,000 and as 1e3.
+_PLAIN_LABEL = "format(datum.value, ',')"
+_POWER_LABEL = "datum.value == 1 ? '1' : replace(format(datum.value, '.0e'), '+', '')"
+
 
 CONFIG: Spec = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
@@ -76,7 +98,9 @@ class Palette:
 
 
 def _encoding(styles: dict[str, str], field: str, shown: Iterable[str] | None) -> Spec:
-    names = list(dict.fromkeys(styles if shown is None else shown))
+    if shown is None:
+        shown = styles
+    names = list(dict.fromkeys(shown))
     scale = {"domain": list(map(printable, names)), "range": [styles[name] for name in names]}
     return {"field": field, "type": "nominal", "scale": scale, "title": None}
 
@@ -94,16 +118,11 @@ def log_axis(field: str, title: str, low: float, high: float) -> Spec:
     """
     if high < 1.5 * low:
         low, high = low / 1.5, high * 1.5
-    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
-    stride, digits = math.ceil((last - first) / 8), "125" if high < 300 * low else "1"
-    if high < 6 * low:
-        digits = "12345678"
-    ticks = [float(f"{d}e{power}") for power in range(first, last + 1) if power % stride == 0 for d in digits]
-    plain = low >= 1e-3 and high < 1e6
+    is_moderate = low >= 1e-3 and high < 1e6
     axis = {
         "title": title,
-        "values": [tick for tick in ticks if low <= tick <= high],
-        "labelExpr": "format(datum.value, ',')" if plain else _POWER_OF_TEN,
+        "values": _log_ticks(low, high),
+        "labelExpr": _PLAIN_LABEL if is_moderate else _POWER_LABEL,
         "labelOverlap": False,
         "labelFlush": False,
     }
@@ -111,4 +130,24 @@ def log_axis(field: str, title: str, low: float, high: float) -> Spec:
     return {"field": field, "type": "quantitative", "scale": scale, "axis": axis}
 
 
-_POWER_OF_TEN = "datum.value == 1 ? '1' : replace(format(datum.value, '.0e'), '+', '')"
+def padded_log_axis(field: str, title: str, values: pd.Series) -> Spec:
+    """A `log_axis` that holds these values, with a margin at each end."""
+    return log_axis(field, title, values.min() / 1.5, values.max() * 1.5)
+
+
+def _log_ticks(low: float, high: float) -> list[float]:
+    """About eight powers of ten at most, and more ticks between them the narrower the range is."""
+    if high < 6 * low:
+        digits = "12345678"
+    elif high < 300 * low:
+        digits = "125"
+    else:
+        digits = "1"
+    first = math.floor(math.log10(low))
+    last = math.ceil(math.log10(high))
+    stride = math.ceil((last - first) / 8)
+    ticks = []
+    for power in range(first, last + 1):
+        if power % stride == 0:
+            ticks += [float(f"{digit}e{power}") for digit in digits]
+    return [tick for tick in ticks if low <= tick <= high]

@@ -11,10 +11,12 @@ import pandas as pd
 import pytest
 
 import gdbench as gb
+from gdbench._core.records import Surface
 from gdbench._report import curves
-from gdbench._report.document import Figure, Section, Table, scripts, walk, write_page
+from gdbench._report.document import Figure, Section, Table, walk, write_page
 from gdbench._report.page import document
 from gdbench._report.text import number
+from gdbench._report.vega import scripts
 from tests.analysis.by_hand import results, run, three_by_four
 
 
@@ -138,7 +140,7 @@ def test_thinning_keeps_the_one_step_that_breaks_the_contraction():
 
 def test_contours_of_a_bowl_are_circles():
     axis = np.linspace(-1, 1, 48)
-    segments = curves.contours({"x1": axis, "x2": axis, "values": axis**2 + axis[:, None] ** 2})
+    segments = curves.contours(Surface(axis, axis, axis**2 + axis[:, None] ** 2))
     assert len(segments) > 500
     radii = np.hypot(segments["x1"], segments["x2"]), np.hypot(segments["u1"], segments["u2"])
     assert radii[0].to_numpy() == pytest.approx(radii[1].to_numpy(), abs=0.005)
@@ -197,7 +199,7 @@ def test_numbers():
 
 def test_the_bundler_is_silent_when_its_parent_dies():
     started = "while not psutil.Process().children(): pass"
-    code = f"import os, psutil\nfrom gdbench._report.document import scripts\nscripts()\n{started}\nos._exit(0)"
+    code = f"import os, psutil\nfrom gdbench._report.vega import scripts\nscripts()\n{started}\nos._exit(0)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120).stderr == b""
 
 

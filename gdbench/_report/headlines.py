@@ -1,0 +1,194 @@
+"""The answers that every summary leads with: did anything break, which method won, and by how much."""
+
+import numpy as np
+import pandas as pd
+
+from gdbench._core.outcomes import CheckKind, Verdict
+from gdbench._report.document import Card, Table
+from gdbench._report.findings import CRASH, HANDED, WHY_UNSOLVED, Findings, TableRow, why_unsolved
+from gdbench._report.text import MISSING, counted, number, some
+
+_HEALTH = "Did anything break?"
+_WINNER = "Which method won?"
+_MARGIN = "By how much?"
+
+
+def cards(found: Findings) -> list[Card]:
+    """The answers, in that order. A method that ran alone has no margin."""
+    answers = [_health(found), _winner(found)]
+    if len(found.methods) > 1:
+        answers.append(_margin(found))
+    return answers
+
+
+def _health(found: Findings) -> Card:
+    if len(found.failures):
+        return Card(_HEALTH, f"Yes: {_what_broke(found.failures)}", _causes(found.failures), "bad")
+    if found.tables.nothing_ran:
+        return Card(_HEALTH, "Nothing ran", "Every method was skipped on every problem.", "bad")
+
+    held = found.claims[found.claims["held"] > 0]
+    detail = "No guarantee could be checked."
+    if len(held):
+        detail = f"In {held['steps'].sum():,} checks of a step, these held: {some(held['guarantee'])}."
+    diverged = found.pairs[found.pairs["diverged"] > 0]
+    if len(diverged):
+        detail += f" But {counted(diverged['diverged'].sum(), 'run')} diverged: {some(diverged['method'])}."
+    all_is_well = found.tables.manifest.complete and diverged.empty
+    return Card(_HEALTH, "No violation, no crash", detail, "good" if all_is_well else "warning")
+
+
+def _failed_on_estimates(failures: pd.DataFrame) -> pd.DataFrame:
+    """The claims that failed but are not called violated, since an estimated constant may be at fault."""
+    return failures[(failures["kind"] == CheckKind.CLAIM) & (failures["verdict"] != Verdict.VIOLATED)]
+
+
+def _what_broke(failures: pd.DataFrame) -> str:
+    violated = failures[(failures["kind"] == CheckKind.CLAIM) & (failures["verdict"] == Verdict.VIOLATED)]
+    on_estimates = _failed_on_estimates(failures)
+    refuted = failures.loc[failures["kind"] == CheckKind.AUDIT, ["problem", "blame"]].drop_duplicates()
+    crashes = failures[failures["kind"] == CRASH]
+    parts = []
+    if len(violated):
+        parts.append(f"{counted(violated['guarantee'].nunique(), 'guarantee')} violated")
+    if len(on_estimates):
+        parts.append(f"{counted(on_estimates['guarantee'].nunique(), 'guarantee')} failed on an estimate")
+    if len(refuted):
+        parts.append(f"{counted(len(refuted), 'constant')} refuted")
+    if len(crashes):
+        parts.append(f"{counted(int(crashes['runs'].sum()), 'run')} crashed")
+    return ", ".join(parts)
+
+
+def _causes(failures: pd.DataFrame) -> str:
+    of_problems = failures[~failures["blame"].str.startswith("method")]
+    of_methods = failures[failures["blame"] == "method"]
+    of_either = _failed_on_estimates(failures)
+    sentences = []
+    if len(of_problems):
+        sentences.append(f"The declared {some(of_problems['blame'])} of {some(of_problems['problem'])} is refuted.")
+    if len(of_methods):
+        sentences.append(f"At fault: {some(of_methods['method'])}, on {some(of_methods['problem'])}.")
+    if len(of_either):
+        methods = some(of_either["method"])
+        sentences.append(f"Either {methods} or an estimated constant of {some(of_either['problem'])} is wrong.")
+    return " ".join(sentences)
+
+
+def _winner(found: Findings) -> Card:
+    best = found.ranking.iloc[0]
+    leaders = found.ranking[found.ranking["rank"] == 1]
+    names = some(leaders["method"])
+    target = number(found.target)
+    solved = f"{best.solved} of {counted(best.ran, 'problem')} to {target}"
+    if best.ran < best.problems:
+        solved += f" (it was skipped on the other {best.problems - best.ran:,})"
+
+    if np.isinf(best.reached) and not best.solved:
+        return Card(_WINNER, "None", f"No method solved a problem to {target}.", "warning")
+    if len(found.methods) == 1:
+        return Card("The only method", names, f"It solved {solved}.")
+    if not best.solved:
+        detail = f"No method reached {target}, so this ranks by how far each got in its steps."
+        return Card(_WINNER, f"{names} got furthest", detail, "warning")
+    if len(leaders) > 1:
+        return Card(_WINNER, f"A tie: {names}", f"Each solved {solved}.")
+
+    detail = f"It solved {solved}"
+    if best.problems > 1:
+        detail += f", and was cheapest on {best.fastest}"
+    if not np.isnan(best["first"]):
+        percent = np.floor(100 * best["first"] + 1e-9)
+        detail += f". It came first in {percent:.0f}% of resamples"
+        if best["first"] < 0.95:
+            detail += ", so the lead is not certain"
+    return Card(_WINNER, names, f"{detail}.")
+
+
+def _margin(found: Findings) -> Card:
+    """The winner against the next best, by what was measured and with no charge for failures."""
+    behind = found.ranking[found.ranking["rank"] > 1]
+    if behind.empty:
+        return Card(_MARGIN, "By nothing", "All the methods rank alike.")
+    best = found.ranking.iloc[0]
+    rival = behind.iloc[0]
+    if not best.solved:
+        detail = f"The median final measure of {best.method}, and of {rival.method}, the next best."
+        return Card(_MARGIN, f"{number(best.reached)} against {number(rival.reached)}", detail)
+    if np.isnan(rival.score):
+        return Card(_MARGIN, "No comparison", f"No other method ran on a problem that {best.method} solved.")
+
+    pairs = found.pairs
+    best_costs = pairs.loc[pairs["method"] == best.method, "cost"].to_numpy()
+    rival_costs = pairs.loc[pairs["method"] == rival.method, "cost"].to_numpy()
+    both_solved = np.isfinite(best_costs + rival_costs) & (best_costs > 0)
+    if not both_solved.any():
+        return _margin_by_score(best, rival)
+    best_costs = best_costs[both_solved]
+    rival_costs = rival_costs[both_solved]
+    ratio = np.exp(np.log(rival_costs / best_costs).mean())
+    if ratio <= 1:
+        return _margin_by_score(best, rival)
+
+    detail = f"than {rival.method}, the next best"
+    if len(best_costs) > 1:
+        detail += f", as a geometric mean over the {len(best_costs):,} problems that both solved."
+    else:
+        if len(found.problems) > 1:
+            detail += ", on the one problem that both solved"
+        detail += f": {number(best_costs[0])} against {number(rival_costs[0])}."
+    return Card(_MARGIN, f"{number(ratio)}× fewer passes", detail)
+
+
+def _margin_by_score(best: pd.Series, rival: pd.Series) -> Card:
+    """For a winner that was no cheaper on the problems that both solved."""
+    scores = f"{number(best.score)} against {number(rival.score)}"
+    solved = f"{best.solved} solved against {rival.solved}"
+    if best.solved > rival.solved:
+        return Card(_MARGIN, solved, f"The next best is {rival.method}. Their scores are {scores}.")
+    return Card(_MARGIN, f"A score of {scores}", f"The next best is {rival.method}: {solved}.")
+
+
+def ranking_table(found: Findings) -> Table:
+    """It has only the columns that say something about these results."""
+    ranking = found.ranking
+    pairs = found.pairs.assign(why=list(map(why_unsolved, found.pairs.itertuples())))
+    unsolved = pd.crosstab(pairs["method"], pairs["why"])
+    unsolved = unsolved.reindex(index=ranking["method"], columns=list(WHY_UNSOLVED.values()), fill_value=0)
+    has_one_problem = len(found.problems) == 1
+    any_solved = ranking["solved"].any()
+
+    frame = pd.DataFrame({"#": ranking["rank"], "Method": ranking["method"].map(found.marked)})
+    frame["Solved"] = [f"{row.solved}/{row.ran}" for row in ranking.itertuples()]
+    caption = f"A problem is solved when the median seed reaches {number(found.target)}."
+    if (ranking["ran"] < ranking["problems"]).any():
+        caption += " A method is counted and scored on the problems that it ran on."
+    if has_one_problem and any_solved:
+        costs = pairs.set_index("method")["cost"]
+        frame["Passes"] = ranking["method"].map(costs).replace(np.inf, np.nan)
+    if any_solved and len(found.methods) > 1:
+        frame["Score"] = ranking["score"]
+        caption += " The score is the cost in passes over that of the cheapest method, so 1 is best."
+        if ranking["low"].notna().any():
+            frame["95% interval"] = [_interval(row) for row in ranking.itertuples()]
+    if has_one_problem or not any_solved:
+        frame["Reached"] = ranking["reached"].replace(np.inf, np.nan)
+    if not pairs["solved"].all():
+        frame["Unsolved"] = [_reasons(counts) for _, counts in unsolved.iterrows()]
+    if found.handed:
+        caption += f" {HANDED} was handed constants of the problem."
+
+    raw = ranking.join(unsolved, on="method").assign(handed=ranking["method"].isin(found.handed))
+    return Table("ranking", "Ranking", caption, frame, raw=raw, colours=found.colours)
+
+
+def _interval(row: TableRow) -> str:
+    if row.low > 0:
+        return f"{number(row.low)}–{number(row.high)}"
+    return MISSING
+
+
+def _reasons(counts: pd.Series) -> str:
+    """Such as "1 diverged, 2 skipped"."""
+    parts = [f"{count} {why}" for why, count in counts.items() if count]
+    return ", ".join(parts) or MISSING
