@@ -1,11 +1,13 @@
 """A document's figures as PDF and SVG, and its tables as LaTeX, Markdown and CSV."""
 
 import hashlib
+import os
 import re
 import shutil
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -35,6 +37,7 @@ def write_exports(sections: Sequence[Section], folder: Path) -> list[Path]:
     to a temporary folder first, so a full disk or a figure that cannot be drawn leaves the earlier export as it was.
     """
     folder = Path(folder)
+    is_new = not os.path.lexists(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".", suffix=TEMPORARY, dir=folder) as staging:
@@ -46,6 +49,11 @@ def write_exports(sections: Sequence[Section], folder: Path) -> list[Path]:
             _replace_export(folder, staged)
     except OSError as error:
         raise InputError(f"The exports cannot be written to {folder}: {error.strerror}.") from None
+    finally:
+        # The command line exports again wherever it finds this folder, so a failure must not leave an empty one.
+        if is_new:
+            with suppress(OSError):
+                folder.rmdir()  # It fails unless the folder is empty.
     return [folder / path.name for path in staged]
 
 

@@ -39,7 +39,7 @@ def under_limit(folder, kind):
 def test_under_a_hard_limit_the_report_works_and_the_export_says_why_it_cannot(tmp_path):
     assert under_limit(tmp_path, "hard").startswith("Figures cannot be exported under `ulimit -v` of 6.0 GiB")
     assert "window.vegaEmbed" in (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert list((tmp_path / "export").iterdir()) == []
+    assert not (tmp_path / "export").exists()
 
 
 def test_under_a_soft_limit_the_export_works(tmp_path):
