@@ -117,7 +117,7 @@ def run(
     folder = out or _new_folder(Path(suite).stem)
     options = _given(steps=steps, tolerance=tolerance, seeds=seeds, timing=timing or None)
     if report:
-        from gdbench._report.document import scripts
+        from gdbench._report.vega import scripts
 
         scripts()
     with ExitStack() as stack:

@@ -52,7 +52,7 @@ def test_a_folder_that_cannot_be_made_is_no_error(folder):
 
 @pytest.mark.parametrize(("enabled", "kept"), [("true", 1), ("False", 0)])
 def test_jax_s_switch_turns_it_off(tmp_path, enabled, kept):
-    code = "from gdbench import cache, process; process.take_over(); cache.from_library('numpy', 'a', int)"
+    code = "from gdbench._support import cache, process; process.take_over(); cache.from_library('numpy', 'a', int)"
     variables = {"JAX_COMPILATION_CACHE_DIR": str(tmp_path), "JAX_ENABLE_COMPILATION_CACHE": enabled}
     subprocess.run([sys.executable, "-c", code], env=os.environ | variables, check=True)
     assert len(list(tmp_path.iterdir())) == kept

@@ -14,6 +14,7 @@ from gdbench._core.guarantee import Guarantee
 from gdbench._core.oracle import Oracle, Skip
 from gdbench._core.problem import Problem
 from gdbench._support.validation import MAX_RUNS
+from gdbench._tracing.precision import is_key
 from gdbench.errors import InputError, one_line
 
 __all__ = ["Method", "Oracle", "per_problem"]
@@ -148,7 +149,7 @@ def _axis(key: str, given: Any) -> list[Any]:
         given = given.tolist()
     axis = []
     for value in given if isinstance(given, list) else [given]:
-        if getattr(value, "shape", None) == ():
+        if getattr(value, "shape", None) == () and not is_key(value):
             value = value.item()
         if isinstance(value, float) and math.isnan(value):
             raise InputError(f"{key} is NaN.")

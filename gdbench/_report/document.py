@@ -180,10 +180,7 @@ def write_page(title: str, sections: Sequence[Section], path: Path, subtitle: st
     page = _template().render(title=title, subtitle=subtitle, sections=sections, config=CONFIG, vega=vega)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists() and not path.is_file():  # A pipe or a device must be written to, and never replaced.
-            path.write_bytes(page.encode())
-        else:
-            write_text(path, page)
+        write_text(path, page)
     except OSError as error:
         raise InputError(f"The report cannot be written to {path}: {error.strerror}.") from None
     return path

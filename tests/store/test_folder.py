@@ -21,6 +21,7 @@ from pandas.testing import assert_frame_equal
 import gdbench as gb
 from gdbench._engine.engine import Engine
 from gdbench._store.transaction import Transaction
+from gdbench._support.files import write_text
 
 F = gb.families
 TABLES = ("problems", "runs", "checks", "steps")
@@ -308,3 +309,11 @@ def test_names_that_are_not_utf_8_are_saved_as_escapes(tmp_path):
     run = gb.load(tmp_path / name).runs.iloc[0]
     assert run["method"] == "caf\\udce9"
     assert "caf" in run["problem"]
+
+
+def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    write_text(tmp_path / "pipe", "text")
+    assert os.read(reader, 9) == b"text"
+    os.close(reader)
