@@ -13,7 +13,7 @@ def write_atomically(path: Path, write: Callable[[Path], object], *, durable: bo
 
     With `durable`, the same holds after a power cut.
     """
-    if path.exists() and not path.is_file():  # A pipe or a device is written to, and never replaced.
+    if path.is_fifo() or path.is_char_device():  # A pipe or a device is written to, and never replaced.
         write(path)
         return
     target = path.resolve()  # A link keeps pointing at the file.
