@@ -185,7 +185,11 @@ def test_a_method_that_cannot_be_sent_is_refused_before_the_folder_is_made(tmp_p
 
 
 def test_a_loss_that_runs_out_of_memory_gives_a_sentence():
-    huge = gb.Problem(lambda x: jnp.sum(jnp.sort(x[0] * jnp.arange(2.0**44))), [1.0], name="huge")
+    def loss(x):
+        square = jnp.sin(x[0] * jnp.arange(2.0**22)[:, None] + jnp.arange(2.0**22))
+        return jnp.sum(jnp.cos(square @ square))
+
+    huge = gb.Problem(loss, [1.0], name="huge")
     with pytest.raises(gb.InputError, match="huge: the loss cannot be evaluated at x0"):
         gb.run(huge, "armijo")
 

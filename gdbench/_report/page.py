@@ -85,7 +85,7 @@ def _provenance(found: Findings) -> Table:
         ("System", last_call.system),
         ("Device", last_call.device),
         ("Precision", last_call.dtype),
-        ("Xla options", ", ".join(last_call.xla_options) or "not recorded"),
+        *(("XLA option", option) for option in last_call.xla_options),
         ("Libraries", ", ".join(f"{name} {version}" for name, version in last_call.versions.items())),
         ("Runs", found.scope),
         ("Tolerance", ", ".join(f"{value:g}" for value in runs["tolerance"].unique())),

@@ -6,10 +6,11 @@ import pytest
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from gdbench._tracing.heuristics import CPU
 from tests.checks.written_losses import ACCURACY, FORWARD_ONLY, LOSSES
 
 # Each program runs a few dozen times, so compiling it is the whole cost.
-QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+QUICK_TO_COMPILE = dict(CPU.unoptimised)
 
 
 def flatten(tree):
