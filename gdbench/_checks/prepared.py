@@ -14,8 +14,9 @@ from jaxtyping import Float
 from gdbench._checks.noise import Noise
 from gdbench._core.facts import HYPOTHESES, Facts, best_pl
 from gdbench._core.guarantee import MARGIN
-from gdbench._core.objective import Layout
-from gdbench._core.problem import Problem, take_rows
+from gdbench._core.layout import Layout
+from gdbench._core.problem import Problem
+from gdbench._core.sampling import take_rows
 from gdbench._support.keyed_cache import KeyedCache
 from gdbench._support.lazy import lazy
 from gdbench._tracing.fingerprint import fingerprint, program_fingerprint

@@ -7,7 +7,12 @@ from jaxtyping import Float
 
 Values: TypeAlias = Float[np.ndarray, "*points"]
 
+# What a run stops on. A user may also name a recorded column as the measure, which then ranks the runs at their ends.
 Measure = Literal["gap", "gradient"]
+# Each column that is recorded on the reported half of the held-out rows, with its twin on the half that tuning sees.
+HELD_OUT_COLUMNS = {"held_out": "tuning_held_out", "accuracy": "tuning_accuracy"}
+# A stochastic run has stayed within a tolerance if it was there for at least this share of its cost, at its end.
+STAYING_SHARE = 0.1
 # What decides whether a run solved its problem: its measure, or its gap to the lowest value that any run found.
 SolvedBy = Literal["gap", "gradient", "lowest"]
 

@@ -1,113 +1,114 @@
 """Turns a loss on any pytree into pure programs on one flat vector, with every array an argument."""
 
+import inspect
 import math
+import sys
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from gdbench._core.data_arrays import DataArrays, mean_over_rows
+from gdbench._core.layout import Layout
+from gdbench._core.sampling import Sampler
 from gdbench._support.lazy import lazy
 from gdbench._tracing.precision import (
     DType,
     coarsest_eps,
     is_float,
-    is_key,
-    on_device,
     working,
 )
 from gdbench._tracing.primitives import has_black_box
-from gdbench._tracing.program import Program
+from gdbench._tracing.program import Program, intermediates
 from gdbench._tracing.traced import Traced, trace
 from gdbench.errors import InputError, one_line
 
 Point = Float[np.ndarray, " dim"]
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How a pytree of parameters maps to one flat vector."""
+# Minibatch data is evaluated in blocks of rows if the loss would otherwise compute more than this many numbers at once.
+_MOST_INTERMEDIATES = 2**25
 
-    tree: Any
-    shapes: tuple[tuple[int, ...], ...]
 
-    @staticmethod
-    def of(x: Any) -> "Layout":
-        leaves, tree = jax.tree.flatten(x)
-        return Layout(tree, tuple(np.shape(leaf) for leaf in leaves))
+def takes_key(function: Callable[..., Any], has_data: bool) -> bool:
+    """Whether a function with the signature of a loss has an argument named `key`, after those that it must have."""
+    try:
+        names = list(inspect.signature(function).parameters)
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        return False
+    return "key" in names[1 + has_data :]
 
-    @property
-    def dim(self) -> int:
-        return sum(math.prod(shape) for shape in self.shapes)
 
-    def flatten(self, x: Any, xp: Any = jnp) -> Any:
-        return xp.concatenate([xp.ravel(leaf) for leaf in jax.tree.leaves(x)])
+class Loss(NamedTuple):
+    """`value_and_grad` replaces autodiff when given. `random` says whether the loss needs a key at each step."""
 
-    def unflatten(self, vector: Any) -> Any:
-        leaves = []
-        start = 0
-        for shape in self.shapes:
-            end = start + math.prod(shape)
-            leaves.append(vector[start:end].reshape(shape))
-            start = end
-        return self.tree.unflatten(leaves)
+    function: Callable[..., Any]
+    value_and_grad: Callable[..., Any] | None = None
+    random: bool = False
 
 
 class Objective:
-    """A loss and its data at one precision.
+    """A loss and its data at one precision. `data` is None for a loss of x alone.
 
-    `value_and_grad(x, data)` on pytrees replaces autodiff when given. `data` is None for a loss of x alone.
+    Attributes:
+        evaluate: The value and the gradient on all the data, with no key.
+        block: The most rows that are evaluated at once, if methods see minibatches.
+        eps: The machine epsilon to which its constants can be right.
     """
 
-    def __init__(
-        self,
-        loss: Callable[..., Any],
-        x0: Any,
-        data: Any = None,
-        dtype: DType = "float64",
-        value_and_grad: Callable[..., Any] | None = None,
-    ) -> None:
+    def __init__(self, loss: Loss, layout: Layout, data: Any, dtype: DType, sampler: Sampler | None = None) -> None:
         self.dtype = dtype
-        self.layout = Layout.of(x0)
-        self.vector = jax.ShapeDtypeStruct((self.layout.dim,), np.dtype(dtype))
+        self.layout = layout
+        self.vector = jax.ShapeDtypeStruct((layout.dim,), np.dtype(dtype))
+        self.data = DataArrays(data, dtype)
         self._loss = loss
-        self._given = value_and_grad
-        self._leaves, self._tree = jax.tree.flatten(data)
         self._has_data = data is not None
-        # The places of the leaves that are arguments of the programs. The others are built in.
-        self._traced = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, float) or hasattr(leaf, "shape")]
-        given = [self._leaves[place] for place in self._traced]
-        given = [leaf if is_key(leaf) else np.asarray(leaf) for leaf in given]
-        with working(dtype):
-            self._data = [on_device(leaf, dtype) if is_float(leaf) else jax.device_put(leaf.copy()) for leaf in given]
+        self.block = sys.maxsize
         self.evaluate = self.trace(self.value_and_grad, self.vector)
-        stored = [float(jnp.finfo(leaf.dtype).eps) for leaf in given if is_float(leaf)]
+        if sampler is not None:
+            per_row = intermediates(self.evaluate.jaxpr) / sampler.rows
+            self.block = max(int(_MOST_INTERMEDIATES / per_row), sampler.batch_size)
+            if self.block < sampler.rows:
+                self.evaluate = self.trace(partial(self._in_blocks, sampler.rows), self.vector)
         # Constants that a user worked out from float32 data are only as good as float32.
         # Nobody works them out in half precision.
-        coarsest = max(float(np.finfo(dtype).eps), coarsest_eps(self.evaluate.jaxpr), *stored)
+        coarsest = max(float(np.finfo(dtype).eps), coarsest_eps(self.evaluate.jaxpr), self.data.eps)
         self.eps = min(coarsest, float(np.finfo(np.float32).eps))
 
-    def call(self, function: Callable[..., Any], data: Any, x: jax.Array) -> Any:
+    def _in_blocks(self, rows: int, data: Any, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return mean_over_rows(lambda some: self.value_and_grad(some, x), data, jnp.arange(rows), self.block)
+
+    def call(self, function: Callable[..., Any], data: Any, x: jax.Array, key: jax.Array | None = None) -> Any:
         """`function`, which has the signature of the loss, at the flat vector `x`."""
-        parameters = self.layout.unflatten(x)
-        return function(parameters, data) if self._has_data else function(parameters)
+        arguments = [data] if self._has_data else []
+        keywords = {"key": key} if takes_key(function, self._has_data) else {}
 
-    def value_and_grad(self, data: Any, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        if self._given is not None:
-            value, gradient = self.call(self._given, data, x)
-            return value, self.layout.flatten(gradient)
+        def of_parameters(parameters: Any) -> Any:
+            return function(parameters, *arguments, **keywords)
 
-        def scalar(x: jax.Array) -> jax.Array:
-            value = jnp.asarray(self.call(self._loss, data, x))
-            if value.shape != () or not is_float(value):
-                raise InputError(
-                    f"The loss must return one real number, and it returned {value.dtype} of shape {value.shape}."
-                )
-            return value
+        parameters = self.layout.bare.unflatten(x)
+        if self.layout.models is None:
+            return of_parameters(parameters)
+        return self.layout.models.apply(of_parameters, parameters, self._loss.random, key)
 
+    def value(self, data: Any, x: jax.Array, key: jax.Array | None = None) -> jax.Array:
+        value = jnp.asarray(self.call(self._loss.function, data, x, key))
+        if value.shape != () or not is_float(value):
+            raise InputError(
+                f"The loss must return one real number, and it returned {value.dtype} of shape {value.shape}."
+            )
+        return value
+
+    def value_and_grad(self, data: Any, x: jax.Array, key: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
+        if self._loss.value_and_grad is not None:
+            value, gradient = self.call(self._loss.value_and_grad, data, x, key)
+            return value, self.layout.bare.flatten(gradient)
+        scalar = partial(self.value, data, key=key)
         try:
             value, gradient = jax.value_and_grad(scalar)(x)
         except ValueError as error:
@@ -116,25 +117,26 @@ class Objective:
             value, gradient = scalar(x), jax.jacfwd(scalar)(x)  # A while loop has only forward derivatives.
         return value.astype(self.dtype), gradient.astype(self.dtype)
 
-    def trace(self, function: Callable[..., Any], *example: Any) -> Traced:
-        """Traces `function(data, *example)`. Arrays that it closes over are copied, and become arguments too."""
+    def trace(self, function: Callable[..., Any], *example: Any, data: DataArrays | None = None) -> Traced:
+        """Traces `function(data, *example)`, by default on the problem's own data.
+
+        Arrays that it closes over are copied, and become arguments too.
+        """
+        given = data or self.data
 
         def on_arrays(arrays: list[jax.Array], *args: Any) -> Any:
-            leaves = list(self._leaves)
-            for i, array in zip(self._traced, arrays, strict=True):
-                leaves[i] = array
-            return function(jax.tree.unflatten(self._tree, leaves), *args)
+            return function(given.rebuilt(arrays), *args)
 
         try:
-            traced = trace(on_arrays, self.dtype, self._data, *example)
+            traced = trace(on_arrays, self.dtype, given.arrays, *example)
         except InputError:
             raise
         except Exception as error:
-            raise InputError(
-                f"The loss cannot be traced by JAX ({one_line(error)}). Write it with jax.numpy, "
-                "and use jnp.where or lax.cond in place of a Python `if` on its argument."
-            ) from error
-        return replace(traced, arrays=[*traced.arrays, *self._data])
+            remedy = "Write it with jax.numpy, and use jnp.where or lax.cond in place of a Python `if` on its argument."
+            if takes_key(self._loss.function, self._has_data):
+                remedy += " It must also accept key=None, which asks for the loss with no randomness."
+            raise InputError(f"The loss cannot be traced by JAX ({one_line(error)}). {remedy}") from error
+        return replace(traced, arrays=[*traced.arrays, *given.arrays])
 
     @lazy
     def has_callback(self) -> bool:

@@ -7,7 +7,7 @@ import jax
 from jaxtyping import Float, Int
 
 from gdbench._core.facts import Facts
-from gdbench._core.objective import Layout
+from gdbench._core.layout import Layout
 from gdbench._tracing.counting import counted_gradient, counted_value
 
 Vector = Float[jax.Array, " dim"]

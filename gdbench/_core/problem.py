@@ -10,7 +10,12 @@ import numpy as np
 
 from gdbench._core.constants import CONSTANTS, Constant, Source, as_constant
 from gdbench._core.lanczos import lanczos
-from gdbench._core.objective import Layout, Objective
+from gdbench._core.layout import Layout
+from gdbench._core.measures import HELD_OUT_COLUMNS
+from gdbench._core.models import Models
+from gdbench._core.objective import Loss, Objective, takes_key
+from gdbench._core.sampling import Sampler, Sampling, is_array, row_counts
+from gdbench._support.lazy import lazy
 from gdbench._support.validation import Count, NonNegative, checked
 from gdbench._tracing.precision import DType, is_float, is_key
 from gdbench.errors import InputError, storable
@@ -24,47 +29,40 @@ def _is_numbers(node: Any) -> bool:
     return isinstance(node, list) and all(isinstance(item, int | float) or _is_numbers(item) for item in node)
 
 
-def _is_array(node: Any) -> bool:
-    """A sparse matrix counts as one array, though it may be a pytree."""
-    return hasattr(node, "shape")
-
-
 def as_parameters(name: str, x: Any) -> Any:
-    """A private float64 copy of a pytree. A list of numbers is read as one array."""
+    """A private float64 copy of a pytree or a model. A list of numbers is read as one array."""
 
     def copied(leaf: Any) -> np.ndarray:
         return np.asarray(leaf).astype(float, casting="same_kind")
 
+    models = Models.among(x)
     try:
-        copy = jax.tree.map(copied, x, is_leaf=_is_numbers)
+        copy = jax.tree.map(copied, x if models is None else models.parameters, is_leaf=_is_numbers)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be an array of real numbers, or a pytree of such arrays.") from None
-    if Layout.of(copy).dim == 0:
+    if not any(leaf.size for leaf in jax.tree.leaves(copy)):
         raise InputError(f"{name} is empty: it needs at least one number.")
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(copy)):
         raise InputError(f"{name} contains NaN or infinity.")
-    return copy
+    return copy if models is None else models.with_parameters(copy)
 
 
-def take_rows(data: Any, rows: Any) -> Any:
-    """The data on some of its examples. Plain numbers stay as they are."""
-
-    def take(leaf: Any) -> Any:
-        return leaf[rows] if getattr(leaf, "shape", ()) else leaf
-
-    return jax.tree.map(take, data, is_leaf=_is_array)
-
-
-def _check_data(data: Any) -> None:
+def _check_data(what: str, data: Any) -> None:
     for place, leaf in jax.tree.leaves_with_path(data):
-        if not (isinstance(leaf, float) or _is_array(leaf)) or is_key(leaf):
+        if not (isinstance(leaf, float) or is_array(leaf)) or is_key(leaf):
             continue
-        name = f"data{jax.tree_util.keystr(place)}"
+        name = f"{what}{jax.tree_util.keystr(place)}"
         array = np.atleast_1d(leaf)
         if array.dtype.kind in "OSUM":
             raise InputError(f"{name} is a {type(leaf).__name__} that JAX cannot hold. Pass a dense array of numbers.")
         if is_float(array) and np.isnan(array).any():
             raise InputError(f"{name} has NaN at index {np.argwhere(np.isnan(array))[0].tolist()}.")
+
+
+def _form_of(data: Any) -> tuple[str, list[Any]]:
+    """Its structure, and the shape of one row of each of its arrays."""
+    leaves, tree = jax.tree.flatten(data, is_leaf=is_array)
+    return str(tree), [getattr(leaf, "shape", ())[1:] for leaf in leaves]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,8 +72,9 @@ class Problem:
     Give a constant that you know only to a few digits as `gb.about(1.234)`.
 
     Args:
-        loss: `loss(x)`, or `loss(x, data)` when `data` is given.
-        x0: The start, any pytree.
+        loss: `loss(x)`, or `loss(x, data)` when `data` is given. One with an argument named `key` gets a fresh
+            random key at each step, and `key=None` when the recorder evaluates it.
+        x0: The start: any pytree, or an Equinox or Flax NNX model, whose floating arrays are the parameters.
         data: Any pytree. Its arrays and floats are traced, so problems that differ only in them compile once.
         name: By default, that of the loss.
         f_star, x_star: The minimum, and a minimiser.
@@ -85,7 +84,13 @@ class Problem:
         min_curvature: A negative lower bound on the Hessian.
         quadratic: Whether the Hessian is the same everywhere.
         noise: The standard deviation of Gaussian noise on each coordinate of the gradient that methods see.
-        batch_size: Methods see the loss on this many rows of `data`, drawn afresh at each step.
+        batch_size: Methods see the loss on this many rows of `data` at each step.
+        sampling: How those are drawn: with "replacement", or from epochs that "reshuffle" all the rows.
+        row_beta: A beta of the loss on each row alone, as one number or one for each row.
+        convex_rows: Whether the loss on each row alone is convex.
+        held_out: More data in the form of `data`. Tuning sees half of its rows, and the results give the others.
+        accuracy: A function with the signature of `loss` that gives the share of rows that are classified rightly. It
+            is recorded on the held-out rows.
         start: `start(seed)` gives the start for a seed. Without it every run starts at `x0`.
         value_and_grad: A faster equivalent of `jax.value_and_grad(loss)`.
         monitors: Functions with the signature of `loss`. Each becomes a column of `results.steps`.
@@ -111,6 +116,11 @@ class Problem:
     quadratic: bool = False
     noise: float = 0.0
     batch_size: int | None = None
+    sampling: Sampling = "replacement"
+    row_beta: Any = None
+    convex_rows: bool = False
+    held_out: Any = None
+    accuracy: Callable[..., Any] | None = None
     start: Callable[[int], Any] | None = None
     value_and_grad: Callable[..., Any] | None = None
     monitors: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
@@ -130,21 +140,47 @@ class Problem:
             put("x_star", as_parameters("x_star", self.x_star))
             if Layout.of(self.x_star) != self.layout:
                 raise InputError("x_star must have the same structure and shapes as x0.")
-        _check_data(self.data)
-        if self.batch_size is not None and checked("batch_size", self.batch_size, Count) > self.rows:
-            raise InputError(f"batch_size = {self.batch_size} is more than the {self.rows} rows of data.")
+        _check_data("data", self.data)
+        self._check_sampling()
+        self._check_held_out()
         if isinstance(self.beta, str) and self.beta == "estimate":
             put("beta", self._estimated_beta())
         for name in CONSTANTS:
             put(name, as_constant(name, getattr(self, name)))
+        taken = _STEP_COLUMNS.split() + self.held_out_columns
         for name in self.monitors:
-            if name in _STEP_COLUMNS.split():
+            if name in taken:
                 raise InputError(f"A monitor cannot be named {name!r}: results.steps has that column. Rename it.")
         for name in ("mu", "pl"):
             if self.beta is not None and (getattr(self, name) or 0) > self.beta:
                 raise InputError(
                     f"{name} = {getattr(self, name):g} is above beta = {self.beta:g}, which no function allows."
                 )
+
+    def _check_sampling(self) -> None:
+        checked("sampling", self.sampling, Sampling)
+        if self.batch_size is not None and checked("batch_size", self.batch_size, Count) > self.rows:
+            raise InputError(f"batch_size = {self.batch_size} is more than the {self.rows} rows of data.")
+        if self.row_beta is not None:
+            given = as_parameters("row_beta", self.row_beta)
+            if not isinstance(given, np.ndarray) or given.shape not in ((), (self.rows,)) or (given < 0).any():
+                raise InputError(f"row_beta must be one number or {self.rows:,}, one for each row, and not negative.")
+            object.__setattr__(self, "row_beta", given)
+
+    def _check_held_out(self) -> None:
+        if self.held_out is None:
+            if self.accuracy is not None:
+                raise InputError("accuracy is recorded on the held-out rows, so it needs `held_out`.")
+            return
+        counts = row_counts(self.held_out)
+        if self.data is None or len(counts) != 1 or _form_of(self.held_out) != _form_of(self.data):
+            raise InputError(
+                "held_out must have the form of `data`: the same arrays, each with one row per example. "
+                "Only a family takes a share of the rows."
+            )
+        if counts.pop() < 2:
+            raise InputError("held_out needs at least two rows: some for tuning, and others for the results.")
+        _check_data("held_out", self.held_out)
 
     def __repr__(self) -> str:
         words = [repr(self.name), f"dim={self.dim}"]
@@ -153,7 +189,7 @@ class Problem:
                 words.append(f"{name}={value:.6g}")
         return f"Problem({', '.join(words)})"
 
-    @property
+    @lazy
     def layout(self) -> Layout:
         return Layout.of(self.x0)
 
@@ -164,15 +200,36 @@ class Problem:
     @property
     def rows(self) -> int:
         """The number of examples: the first axis that the arrays in `data` share."""
-        leaves = jax.tree.leaves(self.data, is_leaf=_is_array)
-        lengths = {leaf.shape[0] for leaf in leaves if getattr(leaf, "shape", ())}
+        lengths = row_counts(self.data)
         if len(lengths) != 1:
             raise InputError("batch_size needs `data` whose arrays all have one row per example.")
         return lengths.pop()
 
     @property
+    def sampler(self) -> Sampler | None:
+        """None if methods see all the data."""
+        if self.batch_size is None or self.batch_size == self.rows:
+            return None
+        return Sampler(self.rows, self.batch_size, self.sampling)
+
+    @property
+    def uses_key(self) -> bool:
+        """Whether the loss draws random numbers, as dropout does."""
+        models = self.layout.models
+        return takes_key(self.loss, self.data is not None) or (models is not None and models.has_own_keys)
+
+    @property
     def stochastic(self) -> bool:
-        return self.noise > 0 or self.batch_size is not None
+        """Whether methods see anything but the true loss."""
+        return self.noise > 0 or self.sampler is not None or self.uses_key
+
+    @property
+    def held_out_columns(self) -> list[str]:
+        """The columns that its held-out rows add to `results.steps`."""
+        names = [] if self.held_out is None else ["held_out"]
+        if self.accuracy is not None:
+            names.append("accuracy")
+        return [column for name in names for column in (name, HELD_OUT_COLUMNS[name])]
 
     @property
     def sources(self) -> dict[str, Source | None]:
@@ -188,7 +245,8 @@ class Problem:
         return self.layout.flatten(self.x0 if self.start is None else self.start(seed), np).astype(float)
 
     def objective(self, dtype: DType = "float64") -> Objective:
-        return Objective(self.loss, self.x0, self.data, dtype, self.value_and_grad)
+        loss = Loss(self.loss, self.value_and_grad, self.uses_key)
+        return Objective(loss, self.layout, self.data, dtype, self.sampler)
 
     def _estimated_beta(self) -> Constant:
         product = partial(self.objective().hessian_product, self.start_at(0))

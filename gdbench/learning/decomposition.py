@@ -19,7 +19,8 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from gdbench._core.outcomes import Role, Status
-from gdbench._core.problem import Problem, take_rows
+from gdbench._core.problem import Problem
+from gdbench._core.sampling import take_rows
 from gdbench._runner.api import Steps, run
 from gdbench._runner.resolve import as_problem
 from gdbench._support.validation import NonNegative, validated

@@ -1,0 +1,59 @@
+"""A problem's data at one precision, as the arguments of traced programs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gdbench._core.sampling import take_rows
+from gdbench._tracing.precision import DType, is_float, is_key, on_device, working
+
+T = TypeVar("T")
+
+
+class DataArrays:
+    """`arrays` are copies of its arrays and floats. Its other leaves are built into the programs.
+
+    `eps` is the machine epsilon of the coarsest float in which they were given.
+    """
+
+    def __init__(self, data: Any, dtype: DType) -> None:
+        self._leaves, self._tree = jax.tree.flatten(data)
+        self._places = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, float) or hasattr(leaf, "shape")]
+        given = [self._leaves[place] for place in self._places]
+        given = [leaf if is_key(leaf) else np.asarray(leaf) for leaf in given]
+        with working(dtype):
+            self.arrays = [on_device(leaf, dtype) if is_float(leaf) else jax.device_put(leaf.copy()) for leaf in given]
+        self.eps = max((float(jnp.finfo(leaf.dtype).eps) for leaf in given if is_float(leaf)), default=0.0)
+
+    def rebuilt(self, arrays: Sequence[Any]) -> Any:
+        """The data, with these in place of its `arrays`."""
+        leaves = list(self._leaves)
+        for place, array in zip(self._places, arrays, strict=True):
+            leaves[place] = array
+        return jax.tree.unflatten(self._tree, leaves)
+
+
+def mean_over_rows(function: Callable[[Any], T], data: Any, rows: Any, block: int) -> T:
+    """`function` of the data on these rows, given that it is a mean over them, from at most `block` at a time."""
+    count = len(rows)
+    if count <= block:
+        return function(take_rows(data, rows))
+    # Blocks of one size need no second copy of the program for a remainder.
+    block = next((size for size in range(block, block // 2, -1) if count % size == 0), block)
+    whole = count - count % block
+
+    def weighted(some: Any) -> T:
+        return jax.tree.map(lambda mean: mean * (len(some) / count), function(take_rows(data, some)))
+
+    def add(total: T, some: Any) -> tuple[T, None]:
+        return jax.tree.map(jnp.add, total, weighted(some)), None
+
+    blocks = jnp.reshape(rows[:whole], (-1, block))
+    zeros = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), jax.eval_shape(weighted, blocks[0]))
+    total, _ = jax.lax.scan(add, zeros, blocks)
+    if whole < count:
+        total, _ = add(total, rows[whole:])
+    return total
