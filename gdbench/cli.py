@@ -105,7 +105,10 @@ def run(
     suite: Annotated[str, typer.Argument(help="A bundled suite's name or a TOML file.")] = "default",
     method: Annotated[list[str] | None, typer.Option(metavar="SPEC", help=f"Adds a method: {_SPEC}.")] = None,
     out: Annotated[Path | None, typer.Option(help="A new folder, or a results folder to continue.")] = None,
-    steps: Annotated[int | None, typer.Option(help="Replaces the suite's.")] = None,
+    steps: Annotated[int | None, typer.Option(help="Replaces the suite's budget.")] = None,
+    passes: Annotated[float | None, typer.Option(help="The same, in passes over the data.")] = None,
+    measure: Annotated[str | None, typer.Option(help="gap, gradient, held_out, accuracy or a monitor.")] = None,
+    record_every: Annotated[int | None, typer.Option(help="The steps between recorded points.")] = None,
     tolerance: Annotated[float | None, typer.Option(help="Replaces the suite's. 0 never stops early.")] = None,
     seeds: Annotated[int | None, typer.Option(help="Replaces the suite's.")] = None,
     timing: Annotated[bool, typer.Option("--timing", help="Also measure wall time.")] = False,
@@ -116,6 +119,7 @@ def run(
     """Run a suite, check every step, and write a report."""
     folder = out or _new_folder(Path(suite).stem)
     options = _given(steps=steps, tolerance=tolerance, seeds=seeds, timing=timing or None)
+    options |= _given(passes=passes, measure=measure, record_every=record_every)
     if report:
         from gdbench._report.vega import scripts
 

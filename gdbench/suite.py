@@ -21,7 +21,8 @@ from gdbench.results import Results
 
 MAX_PROBLEMS = 10_000
 MAX_BYTES = 2**24
-_RUN_KEYS = ("steps", "tolerance", "measure", "seeds", "dtype", "timing")
+_BUDGET_KEYS = {"steps", "passes"}
+_RUN_KEYS = ("steps", "passes", "tolerance", "measure", "record_every", "seeds", "dtype", "timing")
 _FILE_KEYS = ("data", "matrix")
 
 # A TOML table, as it was read.
@@ -246,4 +247,7 @@ def run_suite(
         if isinstance(given, str) and is_spec(given) and label_is_taken:
             method = dataclasses.replace(method, label=given)
         chosen.append(method)
-    return run(suite.problems(), chosen, **suite.options | options)
+    defaults = dict(suite.options)
+    if options.keys() & _BUDGET_KEYS:  # A budget of either kind replaces the suite's.
+        defaults = {key: value for key, value in defaults.items() if key not in _BUDGET_KEYS}
+    return run(suite.problems(), chosen, **defaults | options)

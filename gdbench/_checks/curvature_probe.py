@@ -14,13 +14,19 @@ from gdbench._core.constants import CONSTANTS
 from gdbench._core.guarantee import MARGIN
 from gdbench._core.lanczos import Ritz, lanczos
 from gdbench._core.outcomes import Verdict
+from gdbench._core.problem import Problem
 from gdbench._core.records import ProbeResult, ProblemEntry, Surface
+from gdbench._core.sampling import take_rows
+from gdbench._tracing.precision import working
 from gdbench.errors import one_line
 
 PROBE = "curvature_probe"
 PROBE_STATEMENT = "m ≤ e·d/‖d‖² ≤ β along the Hessian's extreme eigenvectors, found by Lanczos at x_0, 0 and x*"
 _SHOWN_EIGENVALUES = 200
 _GRID = 48
+_FEWEST_STEPS = 24
+# On minibatches, the curvature for tuning comes from as many batches as cost about this much.
+_CURVATURE_WORK = 1e7
 # How far from a point the curvature is tried, in units of 1 + ‖x‖. The first is the point itself.
 _DISTANCES = np.array([0, 1, -1, 1e-2, -1e-2, 1e-4, 1e-6, 1e-9])
 
@@ -60,6 +66,7 @@ def _declared(prepared: PreparedProblem) -> ProblemEntry:
         stochastic=facts.stochastic,
         family=problem.family,
         parameters=dict(problem.parameters),
+        notes=list(problem.notes),
     )
     for name in CONSTANTS:
         value = facts.f_star if name == "f_star" else getattr(problem, name)
@@ -73,19 +80,41 @@ def _measured(prepared: PreparedProblem, entry: ProblemEntry) -> ProblemEntry:
     problem = prepared.problem
     start = problem.start_at(0)
     centre = start if prepared.x_star is None else prepared.x_star.astype(float)
+    if problem.dim == 2:
+        entry = replace(entry, surface=_surface(prepared, start, centre))
+    is_at_minimiser = prepared.x_star is not None or problem.quadratic
+    if prepared.declared.lower is None and not is_at_minimiser:  # There is nothing to audit, and no spectrum to show.
+        return replace(entry, probe=_probe(prepared, []))
     hessians = _hessians(prepared, centre, start)
-    at_start = hessians[0] if problem.quadratic else hessians[1]
-    start_curvature = float(np.nan_to_num(np.abs(at_start.spectrum.values).max()))
-    entry = replace(entry, start_curvature=start_curvature, probe=_probe(prepared, hessians))
+    entry = replace(entry, probe=_probe(prepared, hessians))
 
     local = hessians[0].spectrum.values if problem.spectrum is None else np.sort(problem.spectrum)
-    is_at_minimiser = prepared.x_star is not None or problem.quadratic
     if is_at_minimiser and np.isfinite(local).all():
         shown = np.unique(np.linspace(0, len(local) - 1, _SHOWN_EIGENVALUES).round().astype(int))
         entry = replace(entry, local_mu=float(local[0]), local_beta=float(local[-1]), spectrum=local[shown].tolist())
-    if problem.dim == 2:
-        entry = replace(entry, surface=_surface(prepared, start, centre))
     return entry
+
+
+def start_curvature(prepared: PreparedProblem) -> float:
+    """The size of the Hessian at the start, or 0 if that cannot be found. With minibatches, on some rows."""
+    problem = prepared.problem
+    start = problem.start_at(0)
+    centre = start if prepared.x_star is None else prepared.x_star.astype(float)
+    point = centre if problem.quadratic else start
+    steps = _lanczos_steps(prepared, at_centre=bool((point == centre).all()))
+    objective = prepared.objective
+    try:
+        if problem.sampler is not None:
+            count = min(max(_CURVATURE_WORK // prepared.step_arithmetic, 1) * prepared.batch_size, problem.rows)
+            rows = np.random.default_rng(0).choice(problem.rows, int(count), replace=False)
+            with working():
+                some = Problem(problem.loss, problem.x0, data=take_rows(problem.data, rows))
+            objective = some.objective(prepared.dtype)
+            steps = _FEWEST_STEPS
+        spectrum = lanczos(partial(objective.hessian_product, point), problem.dim, steps)
+    except Exception:  # It evaluates the loss where no run goes, and the user's code may raise there.
+        return 0.0
+    return float(np.nan_to_num(np.abs(spectrum.values).max()))
 
 
 def _hessians(prepared: PreparedProblem, centre: Vector, start: Vector) -> list[_Hessian]:
@@ -109,7 +138,7 @@ def _lanczos_steps(prepared: PreparedProblem, at_centre: bool) -> int:
     """As many as are cheap for a loss of this size, and more where the spectrum will be drawn."""
     problem = prepared.problem
     most = 128 if at_centre and problem.spectrum is None else 48
-    steps = int(np.clip(2**27 // prepared.size, 24, most))
+    steps = int(np.clip(2**27 // prepared.size, _FEWEST_STEPS, most))
     audits_mu = bool(problem.mu) and "mu" in problem.constants_from("declared")
     if at_centre and audits_mu and prepared.size < 2**21:
         return max(steps, min(2**31 // problem.dim**2, 1200))  # The bottom of a spectrum is slow to show.
@@ -205,7 +234,7 @@ def _surface(prepared: PreparedProblem, start: Vector, centre: Vector) -> Surfac
         reach = 1.5 * max(np.abs(start).max(), 1)
     x1, x2 = ((start + centre) / 2 + np.linspace(-reach, reach, _GRID)[:, None]).T
     points = np.stack(np.meshgrid(x1, x2), axis=-1).reshape(-1, 2)
-    values = prepared.values(points).reshape(_GRID, _GRID)
+    values = prepared.evaluations(points)[0].reshape(_GRID, _GRID)
     finite = [[value if math.isfinite(value) else None for value in row] for row in values.tolist()]
     x_star = None if prepared.x_star is None else centre.tolist()
     return Surface(x1.tolist(), x2.tolist(), finite, x_star)

@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 from jaxtyping import Bool, Int
 
+from gdbench._checks.options import Options
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.stopping import Points
 from gdbench._core.steps import Columns
@@ -14,8 +15,10 @@ EVERY_STEP = 10_000
 _PER_DOUBLING = 2048
 
 
-def kept_rows(steps: int) -> int:
+def kept_rows(steps: int, record_every: int | None = None) -> int:
     """At most how many rows a run of this length has."""
+    if record_every is not None:
+        return steps // record_every + 2
     if steps <= EVERY_STEP:
         return steps + 2
     doublings = (steps // EVERY_STEP).bit_length()
@@ -29,8 +32,9 @@ def _is_kept(k: Int[np.ndarray, "..."]) -> Bool[np.ndarray, "..."]:
 
 
 class History:
-    def __init__(self, prepared: PreparedProblem) -> None:
+    def __init__(self, prepared: PreparedProblem, options: Options) -> None:
         self._prepared = prepared
+        self._record_every = options.record_every
         self._pieces: dict[str, list[np.ndarray]] = defaultdict(list)
 
     def add(
@@ -40,11 +44,11 @@ class History:
         last: Int[np.ndarray, " runs"],
         stopped: Bool[np.ndarray, " runs"],
         columns: Columns,
-        bounds: Columns,
+        more: Columns,
         points: Points,
     ) -> None:
         """Adds a chunk, up to each run's `last` column. A run that has `stopped` always keeps that one."""
-        keep = _is_kept(k) & (np.arange(k.shape[1]) <= last[:, None])
+        keep = self._is_wanted(k) & (np.arange(k.shape[1]) <= last[:, None])
         keep[stopped, last[stopped]] = True
         position, column = np.nonzero(keep)
         piece = {"run": runs[position].astype(np.int16), "step": np.broadcast_to(k, keep.shape)[keep]}
@@ -52,21 +56,29 @@ class History:
             piece[name] = columns[name][:, 1:][keep]
         for name in ("value_evals", "grad_evals"):
             piece[name] = columns[name][:, 1:][keep].astype(np.int64)
-        for name, bound in bounds.items():
-            piece[name] = np.broadcast_to(bound, keep.shape)[keep]
+        for name, values in more.items():
+            piece[name] = np.broadcast_to(values, keep.shape)[keep]
         problem = self._prepared.problem
-        if position.size and (problem.dim <= 2 or problem.monitors):
+        if position.size and (problem.dim <= 2 or problem.monitors or problem.held_out is not None):
             iterates = points(position, column + 1)
             if problem.dim <= 2:
                 piece.update(zip(("x1", "x2"), iterates.T.astype(float), strict=False))
-            if problem.monitors:
-                monitored = self._prepared.monitor(iterates)
-                piece.update(zip(problem.monitors, monitored.T.astype(float), strict=True))
+            piece |= self._prepared.monitored(iterates)
         for name, values in piece.items():
             self._pieces[name].append(values)
+
+    def _is_wanted(self, k: Int[np.ndarray, "..."]) -> Bool[np.ndarray, "..."]:
+        if self._prepared.problem.stochastic:  # Its driver has chosen the checkpoints.
+            return np.ones(k.shape, bool)
+        if self._record_every is not None:
+            return k % self._record_every == 0
+        return _is_kept(k)
 
     def table(self) -> Columns:
         """With each run's rows together."""
         columns = {name: np.concatenate(pieces) for name, pieces in self._pieces.items()}
         order = np.argsort(columns["run"], kind="stable")
+        # A run that could not afford the step after a checkpoint ends at that same checkpoint.
+        is_new = (np.diff(columns["step"][order], prepend=-1) != 0) | (np.diff(columns["run"][order], prepend=-1) != 0)
+        order = order[is_new]
         return {name: column[order] for name, column in columns.items()}

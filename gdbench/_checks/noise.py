@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
-from jaxtyping import Float, UInt32
+from jaxtyping import Float, Int, UInt32
 
 from gdbench._checks.roughness import roughness
 from gdbench._core.objective import Objective
@@ -16,10 +16,12 @@ from gdbench._tracing.precision import working
 from gdbench._tracing.primitives import has_black_box
 from gdbench._tracing.program import Program, in_groups, intermediates
 from gdbench._tracing.rounding import SOLVER_ACCURACY, Cell, Perturbation, constant_cells, spread
+from gdbench._tracing.traced import Traced
 
 Iterates: TypeAlias = Float[np.ndarray, "points dim"]
 # For each point, the error of the value and the length of the gradient's error.
 Errors: TypeAlias = Float[np.ndarray, "points 2"]
+Batches: TypeAlias = Int[np.ndarray, "points batch_size"]
 Seeds: TypeAlias = UInt32[np.ndarray, "passes copies"]
 
 # Each row seeds the perturbed copies of one pass. The seeds multiply hashes, so they are odd.
@@ -36,29 +38,40 @@ _LARGEST_GROUP = 8
 _GROUP_ENTRIES = 2**25
 
 
+class _Places(NamedTuple):
+    points: Any
+    rows: Any
+
+
 class Noise:
     """Measures the rounding errors of a loss's value and gradient.
 
     Args:
         objective: The loss, at one precision.
         lowered: `lowered(key, build)` returns the program that `build` makes, from a cache if it can.
+        sample: The loss on a batch, if that is to be measured. Each point then comes with its rows.
     """
 
-    def __init__(self, objective: Objective, lowered: Callable[[Hashable, Callable[[], Any]], Any]) -> None:
+    def __init__(
+        self, objective: Objective, lowered: Callable[[Hashable, Callable[[], Any]], Any], sample: Traced | None = None
+    ) -> None:
         self._objective = objective
         self._lowered = lowered
-        self._black_box = has_black_box(objective.evaluate.jaxpr)
-        entries_per_copy = intermediates(objective.evaluate.jaxpr) + objective.layout.dim
+        self._evaluate = sample or objective.evaluate
+        # A sample's last arguments are its rows, the seed, the step and x.
+        self._sample_arguments = [] if sample is None else [each.aval for each in sample.jaxpr.invars[-4:-1]]
+        self._black_box = has_black_box(self._evaluate.jaxpr)
+        entries_per_copy = intermediates(self._evaluate.jaxpr) + objective.layout.dim
         entries_per_point = _SEEDS.shape[1] * entries_per_copy
         self._group = int(np.clip(_GROUP_ENTRIES // entries_per_point, 1, _LARGEST_GROUP))
 
-    def errors(self, points: Iterates) -> Errors:
+    def errors(self, points: Iterates, rows: Batches | None = None) -> Errors:
         """Errors that rounding does not exceed. A violation rests on these."""
-        return self._generous(points, _SEEDS)
+        return self._generous(_Places(points, rows), _SEEDS)
 
-    def estimates(self, points: Iterates) -> Errors:
+    def estimates(self, points: Iterates, rows: Batches | None = None) -> Errors:
         """`errors` from half as many copies."""
-        return self._generous(points, _SEEDS[:1])
+        return self._generous(_Places(points, rows), _SEEDS[:1])
 
     def real(self, points: Iterates) -> Errors:
         """About the errors that rounding really makes, that of x itself included, with no margin.
@@ -67,30 +80,32 @@ class Noise:
         scaled back down to perturbations of one eps.
         """
         perturbation = Perturbation(of_x=np.float32(AMPLITUDE), of_solvers=np.float32(0))
-        amplified = self._measured(points, _SEEDS[:1], perturbation, deviations=_REAL_DEVIATIONS * AMPLITUDE)
+        amplified = self._measured(
+            _Places(points, None), _SEEDS[:1], perturbation, deviations=_REAL_DEVIATIONS * AMPLITUDE
+        )
         return amplified / AMPLITUDE
 
-    def _generous(self, points: Iterates, seeds: Seeds) -> Errors:
+    def _generous(self, places: _Places, seeds: Seeds) -> Errors:
         perturbation = Perturbation(of_x=np.float32(0), of_solvers=np.float32(SOLVER_ACCURACY))
-        return self._measured(points, seeds, perturbation, _DEVIATIONS)
+        return self._measured(places, seeds, perturbation, _DEVIATIONS)
 
-    def _measured(self, points: Iterates, seeds: Seeds, perturbation: Perturbation, deviations: float) -> Errors:
+    def _measured(self, places: _Places, seeds: Seeds, perturbation: Perturbation, deviations: float) -> Errors:
         """The spread of the perturbed copies, plus that many deviations of the noise that the copies cannot see."""
-        points = points.astype(self._objective.dtype, copy=False)
-        errors = self._spread(points, seeds, perturbation)
+        points = places.points.astype(self._objective.dtype, copy=False)
+        errors = self._spread(places._replace(points=points), seeds, perturbation)
         if self._black_box or self._program is None:
             return errors + deviations * self._roughness(points)
         return errors
 
-    def _spread(self, points: Iterates, seeds: Seeds, perturbation: Perturbation) -> Errors:
+    def _spread(self, places: _Places, seeds: Seeds, perturbation: Perturbation) -> Errors:
         """The largest distance of a perturbed copy from the plain result, over the passes that could be run."""
-        largest = np.zeros((len(points), 2))
+        largest = np.zeros((len(places.points), 2))
         if self._program is None:
             return largest
         try:
             for pass_seeds in seeds:
                 one_pass = partial(self._program, self._cells, pass_seeds, perturbation)
-                largest = np.maximum(largest, in_groups(one_pass, points, self._group))
+                largest = np.maximum(largest, in_groups(one_pass, places, self._group))
         except jax.errors.JaxRuntimeError:
             if not self._black_box:  # Only a callback may raise at a perturbed point.
                 raise
@@ -102,21 +117,29 @@ class Noise:
 
     @lazy
     def _cells(self) -> list[Cell]:
-        return constant_cells(self._objective.evaluate.arrays)
+        return constant_cells(self._evaluate.arrays)
 
     @lazy
     def _program(self) -> Program | None:
         """`spread` for a group of points. None if the loss has an operation that cannot be run on several copies."""
 
+        def at_one_place(cells: list[Cell], seeds: jax.Array, perturbation: Perturbation, place: _Places) -> jax.Array:
+            if place.rows is not None:
+                unused = [Cell(np.zeros((), each.dtype)) for each in self._sample_arguments[1:]]
+                cells = [*cells, Cell(place.rows), *unused]
+            return spread(self._evaluate, cells, seeds, perturbation, place.points)
+
         def build() -> Program:
-            at_one_point = partial(spread, self._objective.evaluate)
-            at_each_point = jax.vmap(at_one_point, in_axes=(None, None, None, 0))
+            at_each_place = jax.vmap(at_one_place, in_axes=(None, None, None, 0))
             points = jax.ShapeDtypeStruct((self._group, self._objective.layout.dim), self._objective.dtype)
+            rows = None
+            if self._sample_arguments:
+                rows = jax.ShapeDtypeStruct((self._group, *self._sample_arguments[0].shape), np.int32)
             perturbation = Perturbation(np.float32(0), np.float32(0))
             with working():
-                return Program.of(at_each_point, self._cells, _SEEDS[0], perturbation, points)
+                return Program.of(at_each_place, self._cells, _SEEDS[0], perturbation, _Places(points, rows))
 
         try:
-            return self._lowered(("noise", self._group), build)
+            return self._lowered(("noise", self._group, bool(self._sample_arguments)), build)
         except Exception:  # Each such operation fails in its own way.
             return None

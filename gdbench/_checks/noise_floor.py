@@ -1,10 +1,12 @@
 """Cheap estimates of rounding error. Measuring it costs several gradients, too much for every step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from gdbench._core.guarantee import Judgement
 from gdbench._core.steps import Columns
 
 # The error measured at one member of a class is multiplied by this for all of them. Errors scale with |f|, ‖g‖ and
@@ -21,6 +23,9 @@ _MANTISSA_BITS = 52
 _EXPONENT_BITS = 11
 _NO_CLASS = -1
 
+T = TypeVar("T")
+Measurement = Callable[[Int[np.ndarray, " chosen"]], Float[np.ndarray, "chosen 2"]]
+
 
 class NoiseFloor:
     """Sorts points into classes whose |f|, ‖g‖ and ‖x‖ each agree within a factor of 4, and measures one of each."""
@@ -32,7 +37,7 @@ class NoiseFloor:
         self,
         columns: Columns,
         valid: Bool[np.ndarray, "*points"],
-        measure: Callable[[Int[np.ndarray, " chosen"]], Float[np.ndarray, "chosen 2"]],
+        measure: Measurement,
     ) -> Float[np.ndarray, " 2 *points"]:
         """The errors of the value and of the gradient at each point, or NaN where it is not `valid`.
 
@@ -53,6 +58,39 @@ class NoiseFloor:
         by_class = SAFETY * np.array([self._measured[key] for key in classes.tolist()]).T
         by_point = np.repeat(by_class[:, class_of_stretch], lengths, axis=1)
         return by_point.reshape(2, *valid.shape)
+
+    def refined(
+        self,
+        columns: Columns,
+        valid: Bool[np.ndarray, "*points"],
+        estimates: Measurement,
+        errors: Measurement,
+        judge: Callable[[], tuple[T, Bool[np.ndarray, "*points"]]],
+    ) -> T:
+        """Judges with estimated errors, then again with the errors measured at every point that it finds suspect.
+
+        The errors go into `columns`. `judge` reads them there, and returns its verdicts and the suspect points.
+        """
+        found = self.estimate(columns, valid, estimates)
+        columns["value_error"], columns["grad_error"] = found
+        measured = np.zeros_like(valid)
+        while True:
+            verdicts, suspect = judge()
+            needed = np.flatnonzero(suspect & ~measured)
+            if not needed.size:
+                return verdicts
+            found.reshape(2, -1)[:, needed] = errors(needed).T
+            measured |= suspect
+
+
+def are_suspect(judgements: Sequence[Judgement]) -> Bool[np.ndarray, "runs steps"]:
+    """Marks the steps that would fail with a much smaller allowance."""
+    suspect = np.zeros(judgements[0].excess.shape, bool)
+    for judgement in judgements:
+        is_near = judgement.excess * SUSPICION > judgement.allowance
+        if is_near.any():
+            suspect |= is_near & judgement.where
+    return suspect
 
 
 def _class_keys(columns: Columns) -> Int[np.ndarray, "*points"]:

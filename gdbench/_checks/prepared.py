@@ -12,15 +12,16 @@ import numpy as np
 from jaxtyping import Float
 
 from gdbench._checks.noise import Noise
+from gdbench._core.data_arrays import DataArrays, mean_over_rows
 from gdbench._core.facts import HYPOTHESES, Facts, best_pl
 from gdbench._core.guarantee import MARGIN
 from gdbench._core.layout import Layout
 from gdbench._core.problem import Problem
-from gdbench._core.sampling import take_rows
+from gdbench._core.sampling import Stream, row_counts, step_key, take_rows
 from gdbench._support.keyed_cache import KeyedCache
 from gdbench._support.lazy import lazy
 from gdbench._tracing.fingerprint import fingerprint, program_fingerprint
-from gdbench._tracing.precision import DType, working
+from gdbench._tracing.precision import DType, index_type, working
 from gdbench._tracing.program import Program, cached_in_process, in_groups, intermediates, operations
 from gdbench._tracing.traced import Traced, for_each
 from gdbench.errors import InputError
@@ -33,15 +34,16 @@ class Signature(NamedTuple):
     """All of a problem that a traced method or a compiled program can depend on. Equal ones share both.
 
     Attributes:
-        digests: Of the lowered loss, minibatch loss and monitors.
-        equations: Of the same as jaxprs. Losses that lower alike can differ under `vmap` or a second derivative.
+        digest: Of the lowered loss.
+        equations: Of the jaxprs of the loss, its minibatches and its monitors. Losses that lower alike can differ under
+            `vmap` or a second derivative.
         layout: The parameters' pytree.
         hypotheses: Those that the problem meets.
         noisy: Whether noise is added to its gradients.
         identity: Sets apart a problem with a callback, whose programs do not show what it computes.
     """
 
-    digests: tuple[str, ...]
+    digest: str
     equations: str
     layout: Layout
     hypotheses: tuple[str, ...]
@@ -62,9 +64,9 @@ class PreparedProblem:
     """`cache` lasts for one call, and is shared with its other problems.
 
     Attributes:
-        sample: The value and gradient on some rows of the data, if methods see minibatches.
         size: How many numbers the loss reads.
-        arithmetic: Roughly what one value and gradient costs.
+        arithmetic, step_arithmetic: Roughly what a value and gradient cost, on all the data and as methods see them.
+        rows, batch_size: Those of the minibatches. Without any, 1 and 0.
         fraction: The share of the data in a minibatch.
     """
 
@@ -74,30 +76,35 @@ class PreparedProblem:
         self.cache = cache
         self.objective = problem.objective(dtype)
         self.arrays = self.objective.evaluate.arrays
-        self.sample = self._trace_sample()
-        self.monitors = self._trace_monitors()
-        self._traced = [traced for traced in (self.objective.evaluate, self.sample, self.monitors) if traced]
-        self._programs = self._lower()
+        sampler = problem.sampler
+        self.rows = 1 if sampler is None else sampler.rows
+        self.batch_size = 0 if sampler is None else sampler.batch_size
+        self.fraction = self.batch_size / self.rows or 1.0
+        self._monitors = self._trace_monitors()
+        self._held_out = self._trace_held_out()
+        seen = self.sample(self.batch_size) if problem.stochastic else self.objective.evaluate
+        self._traced = [self.objective.evaluate, *filter(None, (self._monitors, self._held_out))]
+        if problem.stochastic:
+            self._traced.append(seen)
+        self._program = self.objective.program
         self._equations = program_fingerprint([traced.jaxpr for traced in self._traced], ())
-        self.opaque = not self._equations or any(program.opaque for program in self._programs)
+        self.opaque = not self._equations or self._program.opaque
         self.size = sum(array.size for array in self.arrays) + problem.dim
-        self.arithmetic = operations(self.objective.evaluate.jaxpr)
+        self.arithmetic = self.objective.arithmetic
+        self.step_arithmetic = operations(seen.jaxpr)
         self.x_star = None
         if problem.x_star is not None:
             self.x_star = problem.layout.flatten(problem.x_star, np).astype(dtype)
-        self.fraction = 1.0
-        if problem.batch_size is not None:
-            self.fraction = problem.batch_size / problem.rows
-        self.start_value, start_gradient = self.objective(problem.start_at(0))
+        self.start_value, start_gradient = self.at_start(0)
         self._check_start(start_gradient)
         self._check_minimiser(start_gradient)
 
     @lazy
     def signature(self) -> Signature:
         return Signature(
-            digests=tuple(program.digest for program in self._programs),
+            digest=self._program.digest,
             equations=self._equations,
-            layout=self.objective.layout,
+            layout=self.objective.layout.bare,
             hypotheses=tuple(filter(self.declared.has, HYPOTHESES)),
             noisy=self.problem.noise > 0,
             identity=id(self) if self.opaque else None,
@@ -110,36 +117,63 @@ class PreparedProblem:
             return self.cache.get(key, build)
         return self.cache.get(key, partial(cached_in_process, key, build))
 
-    @property
-    def _rows(self) -> jax.ShapeDtypeStruct:
-        return jax.ShapeDtypeStruct((self.problem.batch_size or 0,), np.int32)
+    def at_start(self, seed: int) -> tuple[float, Float[np.ndarray, " dim"]]:
+        """The value and the gradient at a seed's start."""
+        if self.problem.start is None:
+            seed = 0
+        return self.cache.get((self, "at start", seed), lambda: self.objective(self.problem.start_at(seed)))
 
-    def _trace_sample(self) -> Traced | None:
-        if self.problem.batch_size is None or self.problem.batch_size == self.problem.rows:
-            return None
+    def sample(self, size: int) -> Traced:
+        """The value and gradient as a function of (rows, seed, k, x), on `size` rows, or on all if that is 0."""
 
-        def on_rows(data: Any, x: jax.Array, rows: jax.Array) -> Any:
-            return self.objective.value_and_grad(take_rows(data, rows), x)
+        def on_rows(data: Any, rows: jax.Array, seed: jax.Array, k: jax.Array, x: jax.Array) -> Any:
+            key = step_key(seed, Stream.LOSS, k) if self.problem.uses_key else None
+            return self.objective.value_and_grad(take_rows(data, rows) if size else data, x, key)
 
-        return self.objective.trace(on_rows, self.objective.vector, self._rows)
+        def build() -> Traced:
+            index = jax.ShapeDtypeStruct((), index_type(self.dtype))
+            rows = jax.ShapeDtypeStruct((size,), np.int32)
+            return self.objective.trace(on_rows, rows, index, index, self.objective.vector)
+
+        return self.cache.get((self, "sample", size), build)
 
     def _trace_monitors(self) -> Traced | None:
         if not self.problem.monitors:
             return None
 
-        def every(data: Any, x: jax.Array) -> jax.Array:
-            return jnp.stack([self.objective.call(monitor, data, x) for monitor in self.problem.monitors.values()])
+        def every(data: Any, x: jax.Array) -> list[jax.Array]:
+            return [self._number(name, monitor, data, x) for name, monitor in self.problem.monitors.items()]
 
         return self.objective.trace(every, self.objective.vector)
 
-    def _lower(self) -> list[Program]:
-        programs = [self.objective.program]
-        with working():
-            if self.sample is not None:
-                programs.append(Program.of(self.sample.__call__, self.sample.arrays, self.objective.vector, self._rows))
-            if self.monitors is not None:
-                programs.append(Program.of(self.monitors.__call__, self.monitors.arrays, self.objective.vector))
-        return programs
+    def _number(self, name: str, function: Callable[..., Any], data: Any, x: jax.Array) -> jax.Array:
+        value = jnp.asarray(self.objective.call(function, data, x), self.dtype)
+        if value.shape != ():
+            raise InputError(f"{name} must return one number, and it returned an array of shape {value.shape}.")
+        return value
+
+    def _trace_held_out(self) -> Traced | None:
+        """The `held_out_columns`: each function on the reported half of the rows, and on the half for tuning."""
+        problem = self.problem
+        if problem.held_out is None:
+            return None
+        (count,) = row_counts(problem.held_out)
+        order = np.random.default_rng(0).permutation(count).astype(np.int32)
+        halves = [np.sort(half) for half in np.array_split(order, 2)]
+
+        def on_some(x: jax.Array, data: Any) -> list[jax.Array]:
+            results = [self.objective.value(data, x)]
+            if problem.accuracy is not None:
+                results.append(self._number("accuracy", problem.accuracy, data, x))
+            return results
+
+        def on_halves(data: Any, x: jax.Array) -> list[jax.Array]:
+            reported, for_tuning = (
+                mean_over_rows(partial(on_some, x), data, half, self.objective.block) for half in halves
+            )
+            return [value for both in zip(reported, for_tuning, strict=True) for value in both]
+
+        return self.objective.trace(on_halves, self.objective.vector, data=DataArrays(problem.held_out, self.dtype))
 
     def _check_start(self, gradient: Float[np.ndarray, " dim"]) -> None:
         problem = self.problem
@@ -175,28 +209,60 @@ class PreparedProblem:
     def noise(self) -> Noise:
         return self.cache.get((self, "noise"), lambda: Noise(self.objective, self.lowered))
 
-    def _mapped(self, name: str, traced: Traced, points: Points) -> Float[np.ndarray, "points ..."]:
-        """The first result of a traced function at each point."""
-        room = intermediates(traced.jaxpr) + self.problem.dim
-        group = 8 * int(np.clip(2**24 // room, 1, 8))
+    @property
+    def sample_noise(self) -> Noise:
+        """That of the loss on a batch."""
+        sample = self.sample(self.batch_size)
+        return self.cache.get((self, "sample noise"), lambda: Noise(self.objective, self.lowered, sample))
 
-        def first_results(arrays: list[jax.Array], points: jax.Array) -> jax.Array:
-            return for_each(lambda x: jax.tree.leaves(traced(arrays, x))[0], points)
+    def _mapped(self, name: str, traced: Traced, points: Points) -> Any:
+        """The results of a traced function at each point. Points that go together share a pass over the data."""
+        room = intermediates(traced.jaxpr) + self.problem.dim
+        group = 2 ** int(np.log2(np.clip(2**24 // room, 1, 64)))
+
+        def at_each(arrays: list[jax.Array], points: jax.Array) -> Any:
+            return for_each(partial(traced, arrays), points)
 
         def build() -> Program:
             example = jax.ShapeDtypeStruct((group, self.problem.dim), self.dtype)
             with working():
-                return Program.of(first_results, traced.arrays, example)
+                return Program.of(at_each, traced.arrays, example)
 
+        if group == 1 and traced is self.objective.evaluate:  # That is compiled already.
+            values, gradients = zip(*map(self.objective, points), strict=True)
+            return np.array(values), np.array(gradients)
         program = self.lowered((name, group), build)
         return in_groups(partial(program, traced.arrays), points.astype(self.dtype, copy=False), group)
 
-    def values(self, points: Points) -> Float[np.ndarray, " points"]:
-        return self._mapped("values", self.objective.evaluate, points)
+    def evaluations(self, points: Points) -> tuple[Float[np.ndarray, " points"], Points]:
+        """The value and the gradient at each point."""
+        return self._mapped("evaluations", self.objective.evaluate, points)
 
-    def monitor(self, points: Points) -> Float[np.ndarray, "points monitors"]:
-        assert self.monitors is not None
-        return self._mapped("monitors", self.monitors, points)
+    def monitored(self, points: Points) -> dict[str, Float[np.ndarray, " points"]]:
+        """The columns of the monitors and of the held-out rows."""
+        columns: dict[str, np.ndarray] = {}
+        if self._monitors is not None:
+            columns.update(zip(self.problem.monitors, self._mapped("monitors", self._monitors, points), strict=True))
+        if self._held_out is not None:
+            found = self._mapped("held out", self._held_out, points)
+            columns.update(zip(self.problem.held_out_columns, found, strict=True))
+        return {name: column.astype(float) for name, column in columns.items()}
+
+    @lazy
+    def row_variance(self) -> float:
+        """The mean of ‖∇f_i(x*)‖² over the rows."""
+        one_row = self.sample(1)
+        zero = np.zeros((), index_type(self.dtype))
+
+        def squared_gradients(arrays: list[jax.Array], x: jax.Array, rows: jax.Array) -> jax.Array:
+            gradients = for_each(lambda row: one_row(arrays, row[None], zero, zero, x)[1], rows)
+            return jnp.sum(gradients**2, axis=1)
+
+        group = int(np.clip(2**22 // self.problem.dim, 1, self.rows))
+        with working():
+            program = Program.of(squared_gradients, one_row.arrays, self.objective.vector, np.zeros(group, np.int32))
+        every_row = np.arange(self.rows, dtype=np.int32)
+        return float(in_groups(partial(program, one_row.arrays, self.x_star), every_row, group).mean())
 
     @lazy
     def _minimiser(self) -> _Minimiser:
@@ -227,7 +293,8 @@ class PreparedProblem:
             f_star=f_star,
             has_minimiser=self.x_star is not None,
             quadratic=problem.quadratic,
-            stochastic=problem.noise > 0 or self.sample is not None,
+            stochastic=problem.stochastic,
+            minibatches=problem.sampler is not None,
             estimated=problem.constants_from("estimated"),
             eps=float(precision.eps),
             tiny=float(precision.tiny),
@@ -274,7 +341,8 @@ class PreparedProblem:
         """Changes with the signature, the data, the constants and the first start. It is the same in every process."""
         problem = self.problem
         facts = repr(replace(self.declared, estimated=frozenset())), sorted(self.declared.estimated)
-        programs = self.signature.digests, self.signature.equations
+        programs = self.signature.digest, self.signature.equations
         arrays = [traced.arrays for traced in self._traced]
         start = self.start_fingerprint(0)
-        return fingerprint(programs, arrays, facts, self.x_star, problem.noise, list(problem.monitors), start)
+        sampling = problem.noise, repr(problem.sampler), problem.row_beta, problem.convex_rows
+        return fingerprint(programs, arrays, facts, self.x_star, sampling, list(problem.monitors), start)

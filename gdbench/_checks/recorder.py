@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from gdbench._checks.history import History
 from gdbench._checks.judging import VerdictCounts
-from gdbench._checks.noise_floor import SUSPICION, NoiseFloor
+from gdbench._checks.noise_floor import NoiseFloor, are_suspect
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.promises import Promises
@@ -33,6 +33,22 @@ class Conduct(NamedTuple):
     settings: Columns
     rounding: Rounding
     random: bool = False
+
+
+class Recording(NamedTuple):
+    """What a driver hands over: some points of some runs, in order, which may be every step or only checkpoints.
+
+    `k` numbers the points, with one row if that is the same for all runs. `ends` marks those after which the budget
+    allows no step. `points` has the point before the first in column 0. `passes` is the cost up to each point, unless
+    it follows from the counts.
+    """
+
+    runs: Int[np.ndarray, " runs"]
+    k: Int[np.ndarray, "#runs steps"]
+    rows: Rows
+    ends: Bool[np.ndarray, "#runs steps"]
+    points: Points
+    passes: Float[np.ndarray, "runs steps"] | None = None
 
 
 class _Chunk(NamedTuple):
@@ -73,38 +89,36 @@ class Recorder:
         self._stops = Stops(reached=np.zeros(runs, bool), blown=np.zeros(runs, bool))
         self._lowest = np.full(runs, np.inf)
         self._solutions = np.full((runs, prepared.problem.dim), np.nan)
-        self._history = History(prepared)
+        self._history = History(prepared, options)
         self.steps = np.zeros(runs, np.int64)
 
     def _constants(self, runs: Int[np.ndarray, " runs"]) -> Constants:
         settings = {name: values[runs, None] for name, values in self._conduct.settings.items()}
         return Constants(self._facts, settings, self._options.steps)
 
-    def absorb(
-        self, runs: Int[np.ndarray, " runs"], first: Int[np.ndarray, " runs"], rows: Rows, points: Points
-    ) -> Bool[np.ndarray, " runs"]:
-        """Takes the rows from each run's x_first onward, and returns which of the runs stop among them."""
-        self._begin(runs, first, rows, points)
+    def absorb(self, recording: Recording) -> Bool[np.ndarray, " runs"]:
+        """Returns which of the runs stop among these points."""
+        runs, k, rows, _, points, passes = recording
+        self._begin(runs, np.broadcast_to(k[:, 0], len(runs)), rows, points)
         table = np.concatenate([self._last[:, runs, None], rows], axis=2)
         columns = named(table)
         length = rows.shape[2]
-        origins = first if np.ptp(first) else first[:1]
-        k = origins[:, None] + np.arange(length)
 
         stops = self._stopping.stops(runs, columns, points)
         reached = stops.reached[:, 1:]
         blown = stops.blown[:, 1:]
-        ends = reached | blown | (k == self._options.steps)
+        ends = reached | blown | recording.ends
         stopped = ends.any(axis=1)
         last = np.where(stopped, ends.argmax(axis=1), length - 1)
         alive = np.arange(length + 1) <= last[:, None] + 1
         chunk = _Chunk(runs, k, columns, alive, alive[:, 1:] & (k > 0), points)
 
         bounds = self._check(chunk) if self._applicable else {}
-        self._history.add(runs, k, last, stopped, columns, bounds, points)
+        more = bounds if passes is None else bounds | {"passes": passes}
+        self._history.add(runs, k, last, stopped, columns, more, points)
 
         every = np.arange(len(runs))
-        self.steps[runs] = first + last
+        self.steps[runs] = np.broadcast_to(k, ends.shape)[every, last]
         self._stops.reached[runs] = reached[every, last]
         self._stops.blown[runs] = blown[every, last]
         self._last[:, runs] = table[:, every, last + 1]
@@ -153,31 +167,29 @@ class Recorder:
         def iterates(flat_positions: Int[np.ndarray, " points"]) -> Float[np.ndarray, "points dim"]:
             return chunk.points(*np.unravel_index(flat_positions, chunk.alive.shape))
 
-        noise = self._prepared.noise
-        errors = self._noise_floor.estimate(chunk.columns, chunk.alive, lambda flat: noise.estimates(iterates(flat)))
-        chunk.columns["value_error"], chunk.columns["grad_error"] = errors
         constants = self._constants(chunk.runs)
         start = {name: column[chunk.runs] for name, column in self._start.items()}
         totals = {name: total[chunk.runs] for name, total in self._totals.items()}
-        measured = np.zeros_like(chunk.alive)
-        while True:
+
+        def verdicts() -> tuple[tuple[Steps, list[list[Judgement]]], np.ndarray]:
             steps = Steps(constants, self._conduct.rounding, chunk.k, chunk.columns, start, totals)
             judged = [judge(counts.guarantee, steps, chunk.valid.shape) for counts in self._applicable]
-            suspect = self._suspect_points(chunk, judged)
-            needed = np.flatnonzero(suspect & ~measured)
-            if not needed.size:
-                return steps, judged
-            errors.reshape(2, -1)[:, needed] = noise.errors(iterates(needed)).T
-            measured |= suspect
+            return (steps, judged), self._suspect_points(chunk, judged)
+
+        noise = self._prepared.noise
+        return self._noise_floor.refined(
+            chunk.columns,
+            chunk.alive,
+            estimates=lambda flat: noise.estimates(iterates(flat)),
+            errors=lambda flat: noise.errors(iterates(flat)),
+            judge=verdicts,
+        )
 
     def _suspect_points(self, chunk: _Chunk, judged: list[list[Judgement]]) -> Bool[np.ndarray, "runs steps+1"]:
         """Marks both ends of each step that would fail with a much smaller allowance."""
         suspect = np.zeros_like(chunk.valid)
         for counts, judgements in zip(self._applicable, judged, strict=True):
-            for judgement in judgements:
-                is_near = judgement.excess * SUSPICION > judgement.allowance
-                if is_near.any():
-                    suspect |= is_near & judgement.where & counts.applies[chunk.runs, None]
+            suspect |= are_suspect(judgements) & counts.applies[chunk.runs, None]
         suspect &= chunk.valid
         ends = np.zeros_like(chunk.alive)
         ends[:, 1:] = suspect
@@ -197,7 +209,11 @@ class Recorder:
     def result(self) -> BatchResult:
         """All that was recorded, with each run as it stands."""
         end = named(self._last)
-        endings = self._stopping.endings(end, self._solutions, self._stops, self._promises.final_gap())
+        history = self._history.table()
+        stops = self._stops
+        if self._facts.stochastic:
+            stops = stops._replace(reached=self._stopping.stayed(history) & ~stops.blown)
+        endings = self._stopping.endings(end, self._solutions, stops, self._promises.final_gap())
         columns = {
             **endings._asdict(),
             "steps": self.steps,
@@ -209,6 +225,10 @@ class Recorder:
             "lowest": self._lowest,
             "predicted_steps": self._promises.predicted_steps,
         }
+        last_rows = np.searchsorted(history["run"], np.arange(len(self.steps)), "right") - 1
+        for name in ("passes", "held_out", "accuracy"):
+            is_recorded = name in history and name not in self._prepared.problem.monitors
+            columns[name] = history[name][last_rows] if is_recorded else np.full(len(self.steps), None)
         outcomes = list(map(Outcome, *(columns[name].tolist() for name in Outcome._fields)))
         checks = [counts.block() for counts in self._counts]
-        return BatchResult(outcomes, checks, self._history.table(), self._solutions)
+        return BatchResult(outcomes, checks, history, self._solutions)

@@ -16,8 +16,8 @@ from jaxtyping import Bool, Float, Int, Shaped
 from gdbench._checks.noise_floor import NoiseFloor
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import PreparedProblem
-from gdbench._core.measures import GapKnowledge, Reading, gap_progress, gradient_progress
-from gdbench._core.outcomes import STOPPED_BY_ROUNDING, STRANDED, Status
+from gdbench._core.measures import GapKnowledge, Reading, gap_progress, gradient_progress, lasting_arrivals
+from gdbench._core.outcomes import NOT_STAYED, STOPPED_BY_ROUNDING, STRANDED, Status
 from gdbench._core.point import PerStep, StepFlags
 from gdbench._core.steps import Columns
 
@@ -28,6 +28,8 @@ BLOW_UP = 1e20
 # bound, and the errors of several steps add up. Empirical, and held only loosely: by
 # `test_a_gradient_at_the_floor_of_float32_says_so` and `test_ending_above_the_start_is_divergence`.
 _NOISE_WIDTH = 8
+
+_ASSUMED_ROUNDINGS = 2
 
 Indices: TypeAlias = Int[np.ndarray, " chosen"]
 PerRun: TypeAlias = Float[np.ndarray, " runs"]
@@ -134,7 +136,9 @@ class Stopping:
         in_range = is_finite & (columns["value"] <= self._ceiling(lanes))
         blown = ~(in_range & np.isfinite(columns["gg"]))
         may_arrive = in_range
-        if not self._options.tolerance:
+        if self._facts.stochastic:  # One lucky dip is no arrival: see `stayed`.
+            may_arrive = np.zeros_like(blown)
+        elif not self._options.tolerance:
             # A run that never stops early still has to stop where the gradient is NaN, and may have arrived there.
             may_arrive = in_range & blown
         reached = np.zeros_like(blown)
@@ -153,6 +157,26 @@ class Stopping:
             progress = self._progress(lanes[rows], Reading(reading.gap[rows], reading.grad_norm[rows]))
             reached[rows] = candidates[rows] & (progress <= self._options.target)
         return Stops(reached, blown)
+
+    def stayed(self, history: Columns) -> RunFlags:
+        """Marks the stochastic runs that were within the tolerance at every checkpoint of their last stretch."""
+        run = history["run"].astype(int)
+        starts = np.flatnonzero(np.diff(run, prepend=-1))
+        stayed = np.zeros(len(self._seeds), bool)
+        if not self._options.tolerance:
+            return stayed
+        last_rows = np.append(starts[1:], len(run)) - 1
+        self._assume_noise(run[starts], history["value"][last_rows])
+        reading = Reading(history["value"][:, None] - self._f_star, history["grad_norm"][:, None])
+        is_within = self._seems_reached(run, reading) & (self._progress(run, reading) <= self._options.target)
+        arrivals = lasting_arrivals(is_within[:, 0], history["passes"], starts, last_rows)
+        stayed[run[starts]] = arrivals >= 0
+        return stayed
+
+    def _assume_noise(self, lanes: Indices, values: PerRun) -> None:
+        """On a stochastic problem a few roundings stand in for the noise, which is dear and seldom matters."""
+        self._value_noise[lanes] = _ASSUMED_ROUNDINGS * self._facts.eps * np.nan_to_num(np.abs(values))
+        self._grad_noise[lanes] = 0
 
     def _ceiling(self, lanes: Indices) -> Float[np.ndarray, "runs 1"]:
         """The value above which a run has blown up. The scale is about the most that |f| is within 1 + ‖x₀‖ of x₀."""
@@ -243,6 +267,8 @@ class Stopping:
         """
         runs = len(solutions)
         lost = stops.blown & ~stops.reached
+        if self._facts.stochastic:
+            self._assume_noise(np.arange(runs), end["value"])
         unmeasured = ~lost & np.isnan(self._value_noise) & np.isfinite(solutions).all(axis=1)
         if unmeasured.any():
             at_ends = {name: column[unmeasured] for name, column in end.items()}
@@ -258,6 +284,7 @@ class Stopping:
             _Case(lost, Status.DIVERGED, "the value blew up"),
             _Case(self._rose(end, gap_bound, lost), Status.DIVERGED, "it ended above its start"),
             _Case(stops.reached, Status.CONVERGED, ""),
+            _Case(~short & self._facts.stochastic & bool(self._options.tolerance), Status.BUDGET, NOT_STAYED),
             _Case(short & self._is_at_rounding_floor(end, gap_error), Status.BUDGET, self._floor_reason()),
             _Case(short & self._is_stationary(end), Status.BUDGET, STRANDED),
         ]
@@ -284,6 +311,8 @@ class Stopping:
         is_within_bound = end["value"] - self._f_star <= 2 * gap_bound
         allowed = (gap_bound == np.inf) | (bound_allows_a_rise & is_within_bound)
         rose = (rise > 0) & ~allowed & ~lost
+        if self._facts.stochastic:
+            return rose & (rise > _NOISE_WIDTH * self._value_noise)
         for seed in np.unique(self._seeds[rose]).tolist():
             x0 = self._prepared.problem.start_at(seed)
             value_noise = self._prepared.noise.real(x0[None])[0, 0]

@@ -15,7 +15,7 @@ _LARGEST_NEEDED_ERROR = 1.0
 # Rounding a number to three significant digits changes it by at most this share.
 _THREE_DIGITS = 5e-3
 
-_CURVATURES = ("beta", "mu", "pl", "min_curvature")
+_CURVATURES = ("beta", "row_beta", "mu", "pl", "min_curvature")
 _MINIMUM = frozenset({"f_star", "x_star"})
 
 

@@ -22,6 +22,7 @@ class Facts:
         has_minimiser: Whether x* is known.
         quadratic: Whether the loss is declared to be a quadratic.
         stochastic: Whether methods get noisy or minibatch gradients.
+        minibatches: Whether they get the loss on some rows of the data.
         estimated: The names of the constants that are only estimates.
         eps: The machine epsilon of the run's precision.
         tiny: The smallest normal number of that precision.
@@ -45,6 +46,7 @@ class Facts:
     has_minimiser: bool = False
     quadratic: bool = False
     stochastic: bool = False
+    minibatches: bool = False
     estimated: frozenset[str] = frozenset()
     eps: float = 2.0**-52
     tiny: float = 2.0**-1022
@@ -171,6 +173,11 @@ HYPOTHESES = {
         words="a known x_star",
         constant="x_star",
         holds=lambda facts: facts.has_minimiser,
+    ),
+    "minibatches": Hypothesis(
+        words="minibatches (a batch_size)",
+        constant="",
+        holds=lambda facts: facts.minibatches,
     ),
     "exact_gradients": Hypothesis(
         words="exact gradients (no noise, no minibatches)",

@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
 Values: TypeAlias = Float[np.ndarray, "*points"]
 
@@ -80,3 +80,19 @@ def gradient_progress(grad_norm: Values, start_norm: Values) -> Values:
     """‖g‖/‖g₀‖. It is 0 where ‖g‖ is, and infinite where ‖g‖ is NaN."""
     progress = np.where(grad_norm == 0, 0.0, grad_norm / start_norm)
     return np.where(np.isnan(progress), np.inf, progress)
+
+
+def lasting_arrivals(
+    is_within: Bool[np.ndarray, " rows"],
+    cost: Float[np.ndarray, " rows"],
+    starts: Int[np.ndarray, " runs"],
+    ends: Int[np.ndarray, " runs"],
+) -> Int[np.ndarray, " runs"]:
+    """For each run, the row from which it is within a tolerance up to its row in `ends`, or −1 if that is too late.
+
+    The runs' rows follow each other, from their `starts`.
+    """
+    last_outside = np.maximum.accumulate(np.where(is_within, -1, np.arange(len(is_within))))
+    arrivals = np.maximum(last_outside[ends] + 1, starts)
+    is_early_enough = cost[np.minimum(arrivals, ends)] <= (1 - STAYING_SHARE) * (1 + 1e-9) * cost[ends]
+    return np.where(is_within[ends] & is_early_enough, arrivals, -1)

@@ -24,15 +24,16 @@ from gdbench._tracing.precision import (
     working,
 )
 from gdbench._tracing.primitives import has_black_box
-from gdbench._tracing.program import Program, intermediates
+from gdbench._tracing.program import Program, intermediates, operations
 from gdbench._tracing.traced import Traced, trace
 from gdbench.errors import InputError, one_line
 
 Point = Float[np.ndarray, " dim"]
 
 
-# Minibatch data is evaluated in blocks of rows if the loss would otherwise compute more than this many numbers at once.
-_MOST_INTERMEDIATES = 2**25
+# Minibatch data is evaluated in blocks of rows that compute about this many numbers, if it makes more than a few.
+_BLOCK_NUMBERS = 2**20
+_FEWEST_BLOCKS = 4
 
 
 def takes_key(function: Callable[..., Any], has_data: bool) -> bool:
@@ -57,6 +58,7 @@ class Objective:
 
     Attributes:
         evaluate: The value and the gradient on all the data, with no key.
+        arithmetic: Roughly what that costs.
         block: The most rows that are evaluated at once, if methods see minibatches.
         eps: The machine epsilon to which its constants can be right.
     """
@@ -70,10 +72,11 @@ class Objective:
         self._has_data = data is not None
         self.block = sys.maxsize
         self.evaluate = self.trace(self.value_and_grad, self.vector)
+        self.arithmetic = operations(self.evaluate.jaxpr)
         if sampler is not None:
             per_row = intermediates(self.evaluate.jaxpr) / sampler.rows
-            self.block = max(int(_MOST_INTERMEDIATES / per_row), sampler.batch_size)
-            if self.block < sampler.rows:
+            self.block = max(int(_BLOCK_NUMBERS / per_row), sampler.batch_size)
+            if _FEWEST_BLOCKS * self.block < sampler.rows:
                 self.evaluate = self.trace(partial(self._in_blocks, sampler.rows), self.vector)
         # Constants that a user worked out from float32 data are only as good as float32.
         # Nobody works them out in half precision.

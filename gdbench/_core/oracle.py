@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Float, Int
 
 from gdbench._core.facts import Facts
@@ -12,6 +13,7 @@ from gdbench._tracing.counting import counted_gradient, counted_value
 
 Vector = Float[jax.Array, " dim"]
 Scalar = Float[jax.Array, ""]
+Rows = Int[jax.Array, " rows"]
 Evaluation = tuple[Scalar, Vector]
 
 
@@ -41,30 +43,60 @@ class Oracle:
     layout: Layout
     claims: frozenset[str]
     _key: Callable[[], jax.Array]
-    _observe: Callable[[Vector], Evaluation]
+    _observe: Callable[[Vector, Rows | None], Evaluation]
+    _observe_all: Callable[[Vector], Evaluation]
+    _batch: Rows
+    _rows: int
     _iterate: Vector
     _facts: Facts
     _constants: Mapping[str, Scalar]
     # Gains the name of each constant that the method reads.
     _read: set[str] = field(default_factory=set)
 
-    def value_and_grad(self, x: Vector) -> Evaluation:
-        value, gradient = self._observe(x)
-        return counted_value(value), counted_gradient(gradient)
+    @property
+    def rows(self) -> int:
+        """How many rows the data has."""
+        self.require("minibatches")
+        return self._rows
 
-    def grad(self, x: Vector) -> Vector:
-        _, gradient = self._observe(x)
-        return counted_gradient(gradient)
+    @property
+    def batch(self) -> Rows:
+        """The indices of this step's rows. Every evaluation in the step uses them, unless it is given others."""
+        self.require("minibatches")
+        return self._batch
 
-    def value(self, x: Vector) -> Scalar:
+    def value_and_grad(self, x: Vector, rows: Rows | None = None) -> Evaluation:
+        """On this step's batch, or on the `rows` that are given."""
+        count = len(self._batch) or self._rows
+        if rows is not None:
+            self.require("minibatches")
+            rows = jnp.atleast_1d(jnp.asarray(rows))
+            if rows.ndim > 1 or not rows.size or not jnp.issubdtype(rows.dtype, jnp.integer):
+                raise TypeError("rows must be one index or a vector of them")
+            count = len(rows)
+        value, gradient = self._observe(x, rows)
+        return counted_value(value, count), counted_gradient(gradient, count)
+
+    def grad(self, x: Vector, rows: Rows | None = None) -> Vector:
+        _, gradient = self.value_and_grad(x, rows)
+        return gradient
+
+    def full_grad(self, x: Vector) -> Vector:
+        """The gradient on all the rows, which costs one pass."""
+        if not self._facts.minibatches:
+            return self.grad(x)
+        _, gradient = self._observe_all(x)
+        return counted_gradient(gradient, self._rows)
+
+    def value(self, x: Vector, rows: Rows | None = None) -> Scalar:
         """f(x). JAX can differentiate it, and the gradients are then counted."""
 
         def plain(x: Vector) -> Scalar:
-            value, _ = self._observe(x)
-            return counted_value(value)
+            value, _ = self.value_and_grad(x, rows)
+            return value
 
         def derivative(points: tuple[Vector], tangents: tuple[Vector]) -> tuple[Scalar, Scalar]:
-            value, gradient = self.value_and_grad(points[0])
+            value, gradient = self.value_and_grad(points[0], rows)
             return value, gradient @ tangents[0]
 
         if x is self._iterate:

@@ -54,8 +54,9 @@ class ProblemEntry:
     stochastic: bool = False
     family: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
-    # The size of the Hessian at the start, and its spectrum at the minimiser.
-    start_curvature: float = 0.0
+    # What was done to its data in reading it.
+    notes: list[str] = field(default_factory=list)
+    # The Hessian's spectrum at the minimiser.
     local_mu: float | None = None
     local_beta: float | None = None
     spectrum: list[float] = field(default_factory=list)
@@ -119,6 +120,9 @@ class Outcome(NamedTuple):
     progress: float | None = None
     gap_error: float | None = None
     predicted_steps: float | None = None
+    passes: float | None = None
+    held_out: float | None = None
+    accuracy: float | None = None
 
 
 class BatchResult(NamedTuple):

@@ -1,6 +1,7 @@
-"""Which rows each step sees. It depends on the seed alone, so every method sees the same ones."""
+"""Which rows and keys each step sees. That depends on the seed alone, so every method sees the same ones."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, Literal
 
 import jax
@@ -13,6 +14,18 @@ Sampling = Literal["replacement", "reshuffle"]
 _BLOCK_ROWS = 4096
 # Keeps the batches independent of starts and instances, which are drawn from the same seeds.
 _STREAM = 2
+
+
+class Stream(IntEnum):
+    """Each use of random keys has its own stream of them."""
+
+    METHOD = 1
+    NOISE = 3
+    LOSS = 4
+
+
+def step_key(seed: Any, stream: Stream, k: Any) -> jax.Array:
+    return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), int(stream)), k)
 
 
 def is_array(node: Any) -> bool:

@@ -120,13 +120,18 @@ class Steps(Constants):
         self._totals = totals
         self._columns = columns
         self._start = start
-        # Arithmetic on a strided view is so much slower that a copy pays for itself in one operation.
-        self._old = {name: column[:, :-1].copy() for name, column in columns.items()}
-        self._new = {name: column[:, 1:].copy() for name, column in columns.items()}
+        self._old, self._new = self.ends(columns)
         self.start = Point(self.facts, start)
         self.before = Point(self.facts, self._old)
         self.reached = Point(self.facts, self._new)
         self.grad_evals = self._new["grad_evals"]
+
+    @staticmethod
+    def ends(columns: Columns) -> tuple[Columns, Columns]:
+        """The columns at the two ends of each step. A copy pays for itself in one operation on a strided view."""
+        old = {name: column[:, :-1].copy() for name, column in columns.items()}
+        new = {name: column[:, 1:].copy() for name, column in columns.items()}
+        return old, new
 
     def supposing(self, curvature_error: float = 0.0, step_error: float = 0.0, f_star_error: float = 0.0) -> "Steps":
         """The same steps, with errors supposed in the constants, to find how large an error explains a violation.
@@ -152,7 +157,7 @@ class Steps(Constants):
         earlier_decrease = np.abs(self._start["value"] - self._old["value"][:, :1])
         totals["lost"] = totals["lost"] + step_error * 4 * earlier_decrease
         constants = Constants(facts, self.settings, self.horizon)
-        return Steps(constants, self._rounding, self.k, self._columns, self._start, totals)
+        return type(self)(constants, self._rounding, self.k, self._columns, self._start, totals)
 
     @lazy
     def _gradient_weight(self) -> Numbers:

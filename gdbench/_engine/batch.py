@@ -10,6 +10,10 @@ from gdbench._core.method import Method, Settings
 from gdbench._core.problem import Problem
 
 
+class CutShort(Exception):
+    """A loop of the method was cut short in a step that the run really needed."""
+
+
 def _ignore(point: Any) -> None:
     pass
 
@@ -22,6 +26,7 @@ class Batch:
         textbook: Whether the claims are made at their own textbook settings, and not at the method's.
         traced: The settings that are arguments of the program, and so may vary from run to run.
         width: The runs go through the loop this many at a time, so that one program serves them all.
+        seed_width: On a stochastic problem, that many of each of this many seeds go through it together.
         planned: How many runs of the call share that program.
         step_sizes: The η of each run's guarantees, unless that is 1/β.
         watch: Is traced on each point that the method evaluates.
@@ -34,6 +39,7 @@ class Batch:
     options: Options
     traced: tuple[str, ...] = ()
     width: int = 1
+    seed_width: int = 1
     planned: int = 1
     settings: Sequence[Settings] = ()
     seeds: Sequence[int] = ()
@@ -46,7 +52,7 @@ class Batch:
         return {name: value for name, value in self.settings[0].items() if name not in self.traced}
 
     def only(self, run: int) -> "Batch":
-        return replace(self, settings=[self.settings[run]], seeds=[self.seeds[run]])
+        return replace(self, settings=[self.settings[run]], seeds=[self.seeds[run]], width=1, seed_width=1)
 
 
 def identity(settings: Settings) -> Hashable:

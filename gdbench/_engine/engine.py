@@ -1,27 +1,25 @@
-"""Runs batches through the compiled loop, and hands each chunk to the recorder."""
+"""Traces a batch's problem and method, and hands them to the driver that suits the problem."""
 
 import threading
+from collections.abc import Callable
 from concurrent.futures import CancelledError
-from functools import partial
+from typing import Protocol
 
 import numpy as np
-from jaxtyping import Int
 
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.recorder import Conduct, Recorder
-from gdbench._checks.rows import COUNTS, Rows
 from gdbench._core.outcomes import Status
 from gdbench._core.problem import Problem
 from gdbench._core.records import BatchResult
 from gdbench._core.steps import Columns, Rounding
-from gdbench._engine import sizes
-from gdbench._engine.batch import Batch, identity
-from gdbench._engine.loop import ChunkBuffer, Inputs, chunk_program
-from gdbench._engine.tiles import Tiles
+from gdbench._engine.batch import Batch, CutShort, identity
+from gdbench._engine.exact import ExactDriver
+from gdbench._engine.loop import Inputs
 from gdbench._engine.traced_method import RunState, TracedMethod, Tracing
+from gdbench._engine.training import TrainingDriver
 from gdbench._support.keyed_cache import KeyedCache
-from gdbench._tracing.heuristics import heuristics
-from gdbench._tracing.precision import DType, working
+from gdbench._tracing.precision import DType
 from gdbench.errors import one_line
 
 # A chunk carries runs past the step at which they stop, where a method's own `while` loop may never end. So the loops
@@ -29,8 +27,15 @@ from gdbench.errors import one_line
 FIRST_TURNS = 4096
 
 
-class _CutShort(Exception):
-    """A loop was cut short in a step that the run really needed."""
+class Driver(Protocol):
+    """Makes a batch's iterates, and pushes them to its recorder. `unfinished` marks the runs that have not stopped."""
+
+    recorder: Recorder
+    unfinished: np.ndarray
+
+    def drive(self, inputs: Inputs, start: RunState, check_cancelled: Callable[[], None]) -> None: ...
+
+    def result(self) -> BatchResult: ...
 
 
 class Engine:
@@ -79,63 +84,34 @@ class Engine:
             try:
                 with np.errstate(all="ignore"):
                     return self._attempt(batch, most_turns)
-            except _CutShort:
+            except CutShort:
                 most_turns *= 4
 
     def _attempt(self, batch: Batch, most_turns: int) -> BatchResult:
-        recorder = None
-        unfinished = np.ones(len(batch.seeds), bool)
+        driver = None
         try:
-            recorder = self._recorder(batch)
-            self._drive(batch, most_turns, recorder, unfinished)
-            return recorder.result()
-        except (CancelledError, _CutShort):
+            driver = self._driver(batch)
+            driver.drive(self.inputs(batch, most_turns), self.start(batch), self.check_cancelled)
+            return driver.result()
+        except (CancelledError, CutShort):
             raise
         except Exception as error:
             crash = one_line(error)
-        if recorder is None or not recorder.steps.any() or not unfinished.any():
+        if driver is None or not driver.recorder.steps.any() or not driver.unfinished.any():
             return BatchResult.not_started(len(batch.seeds), Status.ERROR, crash)
-        result = recorder.result()
-        for run in np.flatnonzero(unfinished):
+        result = driver.result()
+        for run in np.flatnonzero(driver.unfinished):
             result.outcomes[run] = result.outcomes[run]._replace(status=Status.ERROR, reason=crash)
         return result
 
-    def _recorder(self, batch: Batch) -> Recorder:
+    def _driver(self, batch: Batch) -> Driver:
+        prepared = self.prepared(batch.problem, batch.options.dtype)
         method = self.traced_method(batch)
         rounding = Rounding(method.update_type, from_start=not batch.method.built_in)
         conduct = Conduct(batch.claims, _claimed_settings(batch), rounding, method.random)
-        return Recorder(self.prepared(batch.problem, batch.options.dtype), batch.options, conduct, batch.seeds)
-
-    def _drive(self, batch: Batch, most_turns: int, recorder: Recorder, unfinished: np.ndarray) -> None:
-        """Advances the runs chunk by chunk, and clears the flag of each in `unfinished` as it stops."""
-        options = batch.options
-        prepared = self.prepared(batch.problem, options.dtype)
-        method = self.traced_method(batch)
-        length = sizes.chunk_length(prepared, batch.width)
-        shapes = ChunkBuffer.shapes(method, batch.width, length)
-        # A hand-written gradient gains little from a careful compilation.
-        work = batch.width * options.steps * prepared.arithmetic
-        careful = batch.problem.value_and_grad is None and work > heuristics().worth_care
-        repeats = options.steps * max(batch.planned / batch.width, 1)
-        program = chunk_program(method, batch.width, shapes).compiled(repeats, careful)
-        chunk = partial(program, self.inputs(batch, most_turns))
-
-        tiles = Tiles(self.start(batch), batch.width, method.in_unison, shapes)
-        while tiles.live.size:
-            self.check_cancelled()
-            runs = tiles.moving
-            first = tiles.first
-            count = min(length, tiles.longest_turn(options.steps + 1))
-            if options.tolerance:
-                count = min(count, sizes.stride(prepared, len(runs), first.min()))
-            with working():
-                rows = tiles.advance(chunk, count)
-            sound_steps = first + _sound_rows(rows)
-            stopped = recorder.absorb(runs, first, rows, tiles.points)
-            if (recorder.steps[runs] >= sound_steps).any():
-                raise _CutShort
-            unfinished[runs[stopped]] = False
-            tiles.repack(stopped)
+        if batch.problem.stochastic:
+            return TrainingDriver(prepared, method, batch, conduct)
+        return ExactDriver(prepared, method, batch, conduct)
 
 
 def _claimed_settings(batch: Batch) -> Columns:
@@ -149,9 +125,3 @@ def _claimed_settings(batch: Batch) -> Columns:
     if batch.step_sizes is not None:
         settings["step"] = np.array(batch.step_sizes, float)
     return settings
-
-
-def _sound_rows(rows: Rows) -> Int[np.ndarray, " runs"]:
-    """For each run, how many of its rows come before any loop was cut short."""
-    value_evals = rows[COUNTS][0]
-    return np.count_nonzero(~np.isnan(value_evals), axis=1)

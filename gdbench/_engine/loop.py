@@ -1,4 +1,4 @@
-"""The one compiled loop: a chunk of steps of a method on a problem, for several runs side by side."""
+"""The compiled loop for exact gradients: a chunk of recorded steps of a method, for several runs side by side."""
 
 from functools import partial
 from typing import Any, NamedTuple
@@ -50,10 +50,7 @@ def chunk_program(method: TracedMethod, width: int, buffer: ChunkBuffer | None) 
         with working():
             return Program.of(partial(_chunk, method), *example, donate=(4,))
 
-    if not method.fingerprint:
-        return prepared.cache.get((method, width, buffer), build)
-    structure = jax.tree.structure((method.arrays, method.example))
-    return prepared.lowered((method.fingerprint, structure, width, buffer), build)
+    return method.lowered((width, buffer), build)
 
 
 def _chunk(
@@ -80,19 +77,19 @@ def _chunk(
 
     def recorded(j: Index, carry: tuple[RunState, ChunkBuffer]) -> tuple[RunState, ChunkBuffer]:
         runs, buffer = carry
-        iterates = _put(buffer.iterates, runs.x, j + 1)
+        iterates = put(buffer.iterates, runs.x, j + 1)
         # Reading both iterates back saves three copies a step. XLA would see through a plain j + 1.
         x = _get(iterates, jnp.minimum(j + 1, count))
         last_x = _get(iterates, j)
         following, row = visit(j, runs._replace(x=x, last_x=last_x))
-        return following._replace(last_x=runs.last_x), ChunkBuffer(_put(buffer.rows, row, j), iterates)
+        return following._replace(last_x=runs.last_x), ChunkBuffer(put(buffer.rows, row, j), iterates)
 
     if method.needs_init:
         begin = partial(for_each, partial(_begin, method, inputs), first)
         runs = lax.cond(first[0] == 0, begin, lambda runs: runs, runs)
     if buffer is None:
         return lax.fori_loop(0, count, unrecorded, runs), None
-    buffer = buffer._replace(iterates=_put(buffer.iterates, runs.last_x, 0))
+    buffer = buffer._replace(iterates=put(buffer.iterates, runs.last_x, 0))
     runs, filled = lax.fori_loop(0, count, recorded, (runs, buffer))
     return runs._replace(last_x=_get(filled.iterates, count)), filled
 
@@ -112,12 +109,12 @@ def _visit(
     here = method.prepared.objective.evaluate(inputs.problem.arrays, run.x)
     value, gradient = here
     vectors = [vector.astype(jnp.float64) for vector in (run.x, gradient, run.last_x, run.last_grad, inputs.x_star)]
-    products = _sums(product_terms(*vectors))
+    products = sums(product_terms(*vectors))
     row = jnp.concatenate([jnp.stack([value.astype(jnp.float64), *products]), run.counts])
     return method.stepped(inputs.method_arrays, inputs.problem, inputs.most_turns, k, run, here), row
 
 
-def _sums(vectors: list[Float[jax.Array, " dim"]]) -> list[Float[jax.Array, ""]]:
+def sums(vectors: list[Float[jax.Array, " dim"]]) -> list[Float[jax.Array, ""]]:
     """One reduction over all of them is five times as fast as one for each."""
 
     def add(totals: list[jax.Array], entries: list[jax.Array]) -> list[jax.Array]:
@@ -126,7 +123,7 @@ def _sums(vectors: list[Float[jax.Array, " dim"]]) -> list[Float[jax.Array, ""]]
     return lax.reduce(vectors, [np.float64(0)] * len(vectors), add, (0,))
 
 
-def _put(buffer: jax.Array, entry: jax.Array, index: Any) -> jax.Array:
+def put(buffer: jax.Array, entry: jax.Array, index: Any) -> jax.Array:
     return lax.dynamic_update_index_in_dim(buffer, entry, index, 0, allow_negative_indices=False)
 
 

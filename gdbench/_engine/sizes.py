@@ -11,6 +11,10 @@ _MOST_COORDINATES = 2**22
 _MOST_DATA = 2**28
 _MOST_ROWS = 2**21
 _MOST_TILES = 4
+MOST_PAUSES = 1024
+# A chunk's row indices, and its work, which bounds the wait after Ctrl-C.
+_MOST_INDICES = 2**19
+_MOST_CHUNK_WORK = 1e10
 
 
 def tile_width(prepared: PreparedProblem, runs: int, early_stop: bool) -> int:
@@ -55,3 +59,36 @@ def stride(prepared: PreparedProblem, runs: int, first: int) -> int:
     tuned = heuristics()
     step = runs * (prepared.arithmetic + 20 * prepared.problem.dim + tuned.judging)
     return max(round(math.sqrt(2 * tuned.chunk_overhead / step * (first + 200))), 4)
+
+
+def step_work(prepared: PreparedProblem) -> float:
+    """Of one run on a stochastic problem: its batch, a method's update, and the loop's own share."""
+    return prepared.step_arithmetic + 20 * prepared.problem.dim + heuristics().judging
+
+
+def training_tile(prepared: PreparedProblem, settings: int, seeds: int, state_size: int) -> tuple[int, int]:
+    """How many seeds, and how many settings of each, go side by side on a stochastic problem.
+
+    Settings share their rows, so as many go together as fit. Seeds share nothing but the loop's overhead, so they go
+    together only while that dominates, and otherwise on threads of their own.
+    """
+    tuned = heuristics()
+    fitting = max(_MOST_COORDINATES // (prepared.problem.dim + state_size), 1)
+    width = _even_share(settings, min(tuned.wide_tile, fitting))
+    worth_joining = int(tuned.worth_own_thread / (width * step_work(prepared)))
+    return _even_share(seeds, max(min(worth_joining, fitting // width), 1)), width
+
+
+def _even_share(count: int, most: int) -> int:
+    """The size of the fewest equal groups of at most `most` that hold `count`."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+def training_chunk(prepared: PreparedProblem, seeds: int, width: int, checked: bool) -> tuple[int, int]:
+    """The most pauses and the most steps of a chunk. A checked run pauses at every step."""
+    runs = seeds * width
+    pauses = min(max(heuristics().chunk_size // (runs * prepared.problem.dim), 1), MOST_PAUSES)
+    by_memory = _MOST_INDICES // (seeds * max(prepared.batch_size, 1))
+    by_work = int(_MOST_CHUNK_WORK / (runs * step_work(prepared)))
+    length = max(min(by_memory, by_work, pauses if checked else by_work), 1)
+    return min(pauses, length), length

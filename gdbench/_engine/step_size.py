@@ -17,7 +17,7 @@ _CLOSE = 1e-3
 def step_sizes(engine: Engine, batch: Batch) -> list[float] | None:
     """One for each run, or None for 1/β. It is NaN for a schedule, which has no one step size."""
     prepared = engine.prepared(batch.problem, batch.options.dtype)
-    if batch.textbook or not batch.claims or prepared.declared.stochastic:
+    if batch.textbook or not batch.claims:
         return None
     first = batch.settings[0]
     # In a method that reads β, a learning rate may well be a multiple of 1/β.
@@ -33,6 +33,8 @@ def step_sizes(engine: Engine, batch: Batch) -> list[float] | None:
     has_numbers = any(map(_is_number, first.values()))
     if batch.method.built_in or (reads_beta and not has_numbers):
         return None
+    if batch.problem.stochastic:  # A trial step would say nothing of the true gradient.
+        return [math.nan] * len(batch.settings)
     distinct = {identity(each): each for each in batch.settings}
     try:
         trial = _Trial(engine, batch)

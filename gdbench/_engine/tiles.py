@@ -63,6 +63,10 @@ class Tiles:
         rows = [np.asarray(buffer.rows)[:count].transpose(2, 1, 0) for buffer in self._buffers[: len(firsts)]]
         return np.concatenate(rows, axis=1)[:, : len(moving)]
 
+    def counts(self) -> Float[np.ndarray, "runs 2"]:
+        """The evaluations of the runs that moved, up to the step after their last row."""
+        return np.concatenate([tile.counts for tile in self._tiles])[: len(self.moving)]
+
     def points(
         self, positions: Int[np.ndarray, " points"], columns: Int[np.ndarray, " points"]
     ) -> Float[np.ndarray, "points dim"]:

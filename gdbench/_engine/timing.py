@@ -14,6 +14,7 @@ from jaxtyping import Float
 from gdbench._engine.batch import Batch
 from gdbench._engine.engine import FIRST_TURNS, Engine
 from gdbench._engine.loop import chunk_program
+from gdbench._engine.training import Trainer
 from gdbench._tracing.precision import working
 
 _LONG_ENOUGH = 0.05
@@ -27,6 +28,8 @@ def bare_run(engine: Engine, batch: Batch, steps: int, is_known_to_end: bool = T
     Unless those steps are known to end, the method's own loops may be cut short.
     """
     batch = batch.only(0)
+    if batch.problem.stochastic:
+        return _bare_training(engine, batch, steps)
     program = chunk_program(engine.traced_method(batch), width=1, buffer=None).compiled(careful=True)
     most_turns = FIRST_TURNS
     while True:
@@ -43,6 +46,22 @@ def bare_run(engine: Engine, batch: Batch, steps: int, is_known_to_end: bool = T
         with working():
             ended, _ = program(*arguments, None)
             return np.asarray(ended.x)[0]  # The copy to the host waits for the work to finish.
+
+    return run
+
+
+def _bare_training(engine: Engine, batch: Batch, steps: int) -> Callable[[], Vector]:
+    """Drawing the rows is part of the run, so it is timed too."""
+    prepared = engine.prepared(batch.problem, batch.options.dtype)
+    trainer = Trainer(prepared, engine.traced_method(batch), batch, checked=False)
+    inputs = engine.inputs(batch, most_turns=np.iinfo(np.int64).max)
+    start = engine.start(batch)
+
+    def run() -> Vector:
+        x = start.x[0]
+        for pauses in trainer.pauses(inputs, start, lambda first: np.array([steps] if first < steps else [])):
+            x = pauses.iterates[0, -1]
+        return x
 
     return run
 

@@ -1,6 +1,6 @@
 """A method traced against an oracle, for all problems with one signature."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,16 +11,16 @@ from jaxtyping import Float, Int
 
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.method import Method, Settings
-from gdbench._core.oracle import Evaluation, Oracle, Vector
+from gdbench._core.oracle import Evaluation, Oracle, Rows, Vector
+from gdbench._core.sampling import Stream, step_key
 from gdbench._support.lazy import lazy
 from gdbench._tracing.counting import Counted
 from gdbench._tracing.fingerprint import program_fingerprint
 from gdbench._tracing.flow import loop_sources, sources
-from gdbench._tracing.precision import DType, equations, is_key
+from gdbench._tracing.precision import DType, equations, index_type, is_key
+from gdbench._tracing.program import Program
 from gdbench._tracing.traced import Traced, trace
 
-# Each use of randomness has its own stream of keys.
-_METHOD_KEYS, _MINIBATCH_KEYS, _NOISE_KEYS = 1, 2, 3
 # A state may start as a plain 0 and become an array at the first step. It has to settle within this many.
 _SETTLING_STEPS = 3
 
@@ -28,10 +28,11 @@ Index = Int[jax.Array, ""]
 
 
 class ProblemArguments(NamedTuple):
-    """What all runs of a batch have in common."""
+    """What runs have in common. `sample_arrays` are those of the loss on each number of rows that the method uses."""
 
     arrays: Any
-    sample_arrays: Any
+    sample_arrays: dict[int, Any]
+    batch: Any
     constants: dict[str, Any]
     horizon: Any
 
@@ -40,7 +41,8 @@ class RunState(NamedTuple):
     """One run between chunks, or several stacked. `last_x` and `last_grad` belong to the step before `x`.
 
     `state` has the leaves of the method's state, with random keys as their bits. `counts` are the values and
-    gradients evaluated so far, and NaN once a loop of the method has been cut short.
+    gradients evaluated so far, and on a stochastic problem the rows read for each. They are NaN once a loop of the
+    method has been cut short.
     """
 
     x: Any
@@ -64,6 +66,10 @@ class Tracing(NamedTuple):
     watch: Callable[[Vector], None]
 
 
+class _NewSize(BaseException):
+    """The method has asked for a number of rows whose arrays are not yet among the arguments."""
+
+
 class TracedMethod:
     """Tracing raises `Skip` if the problem lacks what the method needs.
 
@@ -74,12 +80,13 @@ class TracedMethod:
         random: Whether it uses its seed.
         in_unison: Whether runs side by side must be at the same step. Otherwise they would take both sides of a
             branch on k, however seldom one is meant.
+        passes_per_step: What each step costs at least, or one evaluation if that depends on the step.
         update_type: The least precise float that flows into its iterate.
     """
 
     def __init__(self, prepared: PreparedProblem, method: Method, tracing: Tracing) -> None:
         self.prepared = prepared
-        self.index_type = np.dtype("int64" if prepared.dtype == "float64" else "int32")
+        self.index_type = index_type(prepared.dtype)
         self.read: set[str] = set()
         self._method = method
         self._tracing = tracing
@@ -88,22 +95,30 @@ class TracedMethod:
         index = jax.ShapeDtypeStruct((), self.index_type)
         vector = prepared.objective.vector
         settings = dict.fromkeys(tracing.traced, scalar)
-        context = (index, index, self.arguments(prepared, 0), settings, vector)
-        init = trace(self._call_init, prepared.dtype, *context)
-        step, self._state = self._settled_step(context, _strongly_typed(init.shapes), (scalar, vector))
+        self._sizes = {prepared.batch_size} if prepared.problem.stochastic else set()
+        while True:
+            context = (index, index, self.arguments(prepared, 0), settings, vector)
+            try:
+                init = trace(self._call_init, prepared.dtype, *context)
+                step, self._state = self._settled_step(context, _strongly_typed(init.shapes), (scalar, vector))
+                break
+            except _NewSize:
+                continue
         self._init = Counted(init)
         self._step = Counted(step)
 
         stored = self._state
         if any(map(is_key, jax.tree.leaves(stored))):
             stored = jax.eval_shape(_keys_as_bits, stored)
-        counts = jax.ShapeDtypeStruct((2,), np.float64)
-        self.example = RunState(vector, jax.tree.leaves(stored), vector, vector, counts, settings, index)
+        self.example = RunState(vector, jax.tree.leaves(stored), None, None, _counts(4), settings, index)
+        if not prepared.problem.stochastic:
+            self.example = self.example._replace(last_x=vector, last_grad=vector, counts=_counts(2))
+        self.passes_per_step = self._step.least_rows / prepared.rows or prepared.fraction
         self.arrays = (init.arrays, step.arrays)
         # Most methods start from constants. The host fills those in, which saves up to a fifth of the compiling.
         self._first_numbers = self._init.constants()
         step_uses_seed, step_uses_k = self._step.uses[:2]
-        self.random = self._init.uses[0] or step_uses_seed
+        self.random = self._init.uses[0] or step_uses_seed or prepared.problem.stochastic
         self.in_unison = step_uses_k and any(equation.primitive.name == "cond" for equation in equations(step.jaxpr))
         self.update_type = _coarsest_source(init.jaxpr, step.jaxpr, prepared.dtype)
 
@@ -124,6 +139,13 @@ class TracedMethod:
         """Identifies `init` and `step` at any width. "" if they do work that no program shows, as a callback does."""
         return program_fingerprint([self._init.traced.jaxpr, self._step.traced.jaxpr], self.arrays)
 
+    def lowered(self, shape: Hashable, build: Callable[[], Program]) -> Program:
+        """A loop of this shape around the method, lowered once for all that compute the same."""
+        if not self.fingerprint:
+            return self.prepared.cache.get((self, shape), build)
+        structure = jax.tree.structure((self.arrays, self.example))
+        return self.prepared.lowered((self.fingerprint, structure, frozenset(self._sizes), shape), build)
+
     @property
     def needs_init(self) -> bool:
         """Whether `init` has to run on the device."""
@@ -134,8 +156,9 @@ class TracedMethod:
         facts = prepared.declared
         values = {"beta": facts.beta, "mu": facts.mu, "f_star": facts.f_star, "noise": prepared.problem.noise}
         constants = {name: np.array(value or 0, prepared.dtype) for name, value in values.items()}
-        sample_arrays = None if prepared.sample is None else prepared.sample.arrays
-        return ProblemArguments(prepared.arrays, sample_arrays, constants, np.array(horizon, self.index_type))
+        sample_arrays = {size: prepared.sample(size).arrays for size in self._sizes}
+        batch = np.zeros(prepared.batch_size, np.int32)
+        return ProblemArguments(prepared.arrays, sample_arrays, batch, constants, np.array(horizon, self.index_type))
 
     def start(
         self, starts: Float[np.ndarray, "runs dim"], settings: Sequence[Settings], seeds: Sequence[int]
@@ -146,13 +169,14 @@ class TracedMethod:
             leaf[...] = number
         x = starts.astype(self.prepared.dtype)
         traced = {name: np.array([each[name] for each in settings], x.dtype) for name in self._tracing.traced}
-        return blank._replace(x=x, last_x=x, settings=traced, seed=np.array(seeds, self.index_type))
+        last_x = None if blank.last_x is None else x
+        return blank._replace(x=x, last_x=last_x, settings=traced, seed=np.array(seeds, self.index_type))
 
     def initialised(self, arrays: Any, arguments: ProblemArguments, most_turns: Index, run: RunState) -> RunState:
         """The run after `init`."""
         k = np.zeros((), self.index_type)
         state, cost, cut_short = self._init(arrays[0], most_turns, run.seed, k, arguments, run.settings, run.x)
-        return run._replace(state=self._stored(state), counts=jnp.where(cut_short, jnp.nan, cost))
+        return run._replace(state=self._stored(state), counts=jnp.where(cut_short, jnp.nan, cost[: len(run.counts)]))
 
     def stepped(
         self, arrays: Any, arguments: ProblemArguments, most_turns: Index, k: Index, run: RunState, here: Evaluation
@@ -161,7 +185,7 @@ class TracedMethod:
         most_turns = jnp.where(jnp.isnan(run.counts[0]), 0, most_turns)
         operands = (run.seed, k, arguments, run.settings, run.x, self._restored(run.state), here)
         (x, state), cost, cut_short = self._step(arrays[1], most_turns, *operands)
-        counts = jnp.where(cut_short, jnp.nan, run.counts + cost)
+        counts = jnp.where(cut_short, jnp.nan, run.counts + cost[: len(run.counts)])
         return run._replace(x=x, state=self._stored(state), last_x=run.x, last_grad=here[1], counts=counts)
 
     def _stored(self, state: Any) -> list[jax.Array]:
@@ -198,35 +222,47 @@ class TracedMethod:
             raise TypeError("step must return (x, state), where x has the shape that it came with")
         return result[0].astype(x.dtype), result[1]
 
+    def on_batch(self, arguments: ProblemArguments, seed: Index, k: Index, x: Vector) -> Evaluation:
+        """The loss on the arguments' batch, with the key of step k."""
+        size = len(arguments.batch)
+        if size not in self._sizes:
+            self._sizes.add(size)
+            raise _NewSize
+        return self.prepared.sample(size)(arguments.sample_arrays[size], arguments.batch, seed, k, x)
+
+    def with_noise(self, arguments: ProblemArguments, seed: Index, k: Index, gradient: Vector) -> Vector:
+        if not self.prepared.problem.noise:
+            return gradient
+        draw = jax.random.normal(step_key(seed, Stream.NOISE, k), gradient.shape, gradient.dtype)
+        return gradient + arguments.constants["noise"] * draw
+
     def _oracle(self, seed: Index, k: Index, arguments: ProblemArguments, x: Vector, here: Evaluation | None) -> Oracle:
-        prepared = self.prepared
-        problem = prepared.problem
+        def observe(point: Vector, rows: Rows | None) -> Evaluation:
+            if point is x and here is not None and rows is None:
+                return here
+            point = point.astype(x.dtype)
+            if not self.prepared.problem.stochastic:
+                return self._evaluated(arguments, point)
+            batch = arguments.batch if rows is None else rows.astype(np.int32)
+            value, gradient = self.on_batch(arguments._replace(batch=batch), seed, k, point)
+            return value, self.with_noise(arguments, seed, k, gradient)
 
-        def key(stream: int) -> jax.Array:
-            return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), stream), k)
-
-        def observe(point: Vector) -> Evaluation:
-            if prepared.sample is not None:
-                shape = (problem.batch_size or 0,)
-                rows = jax.random.randint(key(_MINIBATCH_KEYS), shape, 0, problem.rows, np.int32)
-                value, gradient = prepared.sample(arguments.sample_arrays, point.astype(x.dtype), rows)
-            elif point is x and here is not None:
-                value, gradient = here
-            else:
-                value, gradient = self._evaluated(arguments, point.astype(x.dtype))
-            if problem.noise:
-                gradient += arguments.constants["noise"] * jax.random.normal(key(_NOISE_KEYS), x.shape, x.dtype)
-            return value, gradient
+        def observe_all(point: Vector) -> Evaluation:
+            value, gradient = self._evaluated(arguments, point.astype(x.dtype))
+            return value, self.with_noise(arguments, seed, k, gradient)
 
         return Oracle(
             k=k,
             horizon=arguments.horizon,
-            layout=prepared.objective.layout,
+            layout=self.prepared.objective.layout.bare,
             claims=self._tracing.claims,
-            _key=partial(key, _METHOD_KEYS),
+            _key=partial(step_key, seed, Stream.METHOD, k),
             _observe=observe,
+            _observe_all=observe_all,
+            _batch=arguments.batch,
+            _rows=self.prepared.rows,
             _iterate=x,
-            _facts=prepared.declared,
+            _facts=self.prepared.declared,
             _constants=arguments.constants,
             _read=self.read,
         )
@@ -252,6 +288,10 @@ def _coarsest_source(init: Any, step: Any, dtype: DType) -> Any:
     into_state = sources(init, state_leaves, decisions=False)
     floats = {np.dtype(dtype), *into_iterate.floats, *into_state.floats}
     return max(floats, key=lambda each: jnp.finfo(each).eps)
+
+
+def _counts(length: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((length,), np.float64)
 
 
 def _strongly_typed(shapes: Any) -> Any:

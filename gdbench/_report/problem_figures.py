@@ -47,7 +47,7 @@ class ProblemFigures:
         self._name = name
         self._points = points
         self._problem = found.tables.manifest.problems[name]
-        self.stops_on_gap = bool(len(runs)) and (runs["measure"] == "gap").all()
+        self.stops_on_gap = bool(len(runs)) and (runs["solved_by"] == "gap").all()
 
         # A gap to an estimate plunges to zero as a run passes that estimate, whether or not it has converged.
         f_star_is_guess = self._problem.f_star_source == "estimated" and not self._problem.f_star_uncertainty

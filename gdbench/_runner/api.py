@@ -9,14 +9,13 @@ from typing import Annotated, Any
 
 from pydantic import Field, InstanceOf, StrictBool
 
-from gdbench._checks.options import Options
-from gdbench._core.measures import Measure
+from gdbench._checks.options import DEFAULT_STEPS, Options
 from gdbench._engine.engine import Engine
 from gdbench._runner import workers
 from gdbench._runner.execute import carry_out
 from gdbench._runner.job import Call
 from gdbench._runner.resolve import as_method, as_problem, listed, named_methods, named_problems
-from gdbench._support.validation import MAX_RUNS, MAX_STEPS, Count, NonNegative, validated
+from gdbench._support.validation import MAX_RUNS, MAX_STEPS, Count, NonNegative, Positive, validated
 from gdbench._tracing.precision import DType
 from gdbench.errors import InputError
 from gdbench.results import Results
@@ -30,9 +29,11 @@ def run(
     problems: Any,
     methods: Any,
     *,
-    steps: Steps = 1000,
+    steps: Steps | None = None,
+    passes: Positive | None = None,
     tolerance: NonNegative = 1e-8,
-    measure: Measure | None = None,
+    measure: str | None = None,
+    record_every: Count | None = None,
     seeds: Seeds = 1,
     dtype: DType = "float64",
     out: str | InstanceOf[os.PathLike] | None = None,  # type: ignore[type-arg]
@@ -45,9 +46,12 @@ def run(
     Args:
         problems: A `Problem` or an instance's name, or several.
         methods: A name, a `Method`, or an optax transformation or factory, or several.
-        steps: The most steps that a run may take.
+        steps: The most steps that a run may take: 1,000, unless `passes` is given.
+        passes: The most that a run may cost, in passes over the data.
         tolerance: A run stops when its measure falls to this. 0 never stops early.
         measure: "gap" is (f − f*)/(f₀ − f*) and "gradient" is ‖g‖/‖g₀‖. By default, the gap where f* is known.
+            "held_out", "accuracy" or a monitor's name ranks and tunes the methods by that at the end of the budget.
+        record_every: The steps between rows of `results.steps`. On minibatches only those evaluate all the data.
         seeds: How many. A seed picks the start and any noise, and is the same for every method.
         dtype: "float64" or "float32".
         out: A folder to save to as the work finishes. An existing results folder is continued.
@@ -67,7 +71,10 @@ def run(
     if not methods:
         raise InputError("There is nothing to run: no methods were given.")
     workers.check_executor(executor)
-    call = Call(Options(steps, tolerance, measure, dtype), seeds, executor, timing, progress)
+    options = Options(
+        steps or DEFAULT_STEPS, tolerance, measure, dtype, passes, steps if passes else None, record_every
+    )
+    call = Call(options, seeds, executor, timing, progress)
     folder = None if out is None else Path(out).absolute()
     with closing(Engine()) as engine:
         return Results(carry_out(engine, problems, methods, call, folder))

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from gdbench._checks.batch_descent import batch_curvature
 from gdbench._checks.curvature_probe import PROBE, PROBE_STATEMENT, describe
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.second_look import SECOND_LOOK, SECOND_LOOK_STATEMENT
@@ -57,7 +58,7 @@ def carry_out(
         prepared = list(schedule.batches.map(partial(_prepared, engine, schedule, call), problems))
         dearest_first = sorted(prepared, key=lambda each: -each.arithmetic)
         jobs = [Job(engine, call, each.problem, method) for each, method in plan.job_order(dearest_first, methods)]
-        plan.check_size([job.size for job in jobs], call.options.steps, saved=folder is not None)
+        plan.check_size([job.size for job in jobs], saved=folder is not None)
         if call.executor is not None:
             for job in jobs[: max(len(problems), len(methods))]:  # These have every problem and every method.
                 workers.packed(job.template)
@@ -109,7 +110,7 @@ def _problem_entry(engine: Engine, transaction: Transaction, code: str, prepared
         return engine.cache.get((describe, prepared), lambda: describe(prepared))
     problem = prepared.problem
     old = transaction.manifest.problems.get(problem.name)
-    code = fingerprint(code, problem.family, dict(problem.parameters), problem.spectrum, problem.sources)
+    code = fingerprint(code, problem.family, dict(problem.parameters), problem.spectrum, problem.sources, problem.notes)
     if old is not None and not prepared.opaque and (old.fingerprint, old.code) == (prepared.fingerprint, code):
         return old
     return replace(describe(prepared), fingerprint=prepared.fingerprint, code=code)
@@ -174,7 +175,9 @@ def _described(context: RunContext, methods: Sequence[Method], sources: Mapping[
     for method in methods:
         entries[method.name] = MethodEntry(method.tune if method.tuned else None, sources[method.name])
         guarantees += claims_of(method)[0]
-    statements = {each.name: GuaranteeEntry(each.statement, each.hypotheses) for each in (*guarantees, *AUDITS)}
+    statements = {
+        each.name: GuaranteeEntry(each.statement, each.hypotheses) for each in (*guarantees, *AUDITS, batch_curvature)
+    }
     statements[PROBE] = GuaranteeEntry(PROBE_STATEMENT, "a bound on the curvature")
     statements[SECOND_LOOK] = GuaranteeEntry(SECOND_LOOK_STATEMENT, "a declared constant")
     return replace(

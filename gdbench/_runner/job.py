@@ -1,5 +1,6 @@
 """A job: one method on one problem. It obtains each run from the folder or by computing it, and does the tuning."""
 
+import math
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -8,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
+from gdbench._checks.curvature_probe import start_curvature
+from gdbench._checks.history import kept_rows
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import Signature
 from gdbench._core.method import Method
@@ -15,12 +18,13 @@ from gdbench._core.oracle import Skip
 from gdbench._core.outcomes import Role, Status
 from gdbench._core.problem import Problem
 from gdbench._core.records import BatchResult, Outcome, ProblemEntry
-from gdbench._engine import sizes
 from gdbench._engine.batch import Batch
+from gdbench._engine.checkpoints import checkpoints
 from gdbench._engine.engine import Engine
 from gdbench._engine.step_size import step_sizes
 from gdbench._engine.timing import bare_run, seconds
 from gdbench._runner import plan, tuning, workers
+from gdbench._runner.batching import Shape, batched
 from gdbench._runner.plan import GridPoint, PlannedRun
 from gdbench._runner.resolve import claims_of
 from gdbench._runner.reuse import Request
@@ -83,16 +87,17 @@ class Job:
     def __init__(self, engine: Engine, call: Call, problem: Problem, method: Method) -> None:
         self.pair = (problem.name, method.name)
         self.title = f"{method.name} on {problem.name}"
-        self.template = Batch(problem, method, *claims_of(method), call.options)
         self.call = call
         self.engine = engine
         self.prepared = engine.prepared(problem, call.options.dtype)
+        options = call.options.at_cost(self.prepared.fraction)
+        self.template = Batch(problem, method, *claims_of(method), options)
         self.tuned = method.tune if method.tuned else None
         # The constants that its settings were worked out from.
         self.read: set[str] = set()
         self.skipped: Outcome | None = None
         try:
-            grid = method.grid(problem, call.options.steps, self.read)
+            grid = method.grid(problem, options.steps, self.read)
         except Skip as skip:
             grid = [{}]
             self.skipped = Outcome(Status.SKIPPED, str(skip))
@@ -101,7 +106,11 @@ class Job:
     @property
     def size(self) -> plan.JobSize:
         trials = tuning.TRIALS * tuning.TRIAL_SEEDS if self.tuned else 0
-        return plan.JobSize(len(self.points) * (self.call.seeds + trials), self.template.problem.dim)
+        options = self.template.options
+        rows = kept_rows(options.steps, options.record_every)
+        if self.template.problem.stochastic and options.record_every is None:
+            rows = len(checkpoints(self.prepared, options))
+        return plan.JobSize(len(self.points) * (self.call.seeds + trials), self.template.problem.dim, rows)
 
     def groups(self, points: Sequence[GridPoint]) -> list[SettingsGroup]:
         if self.skipped is not None:
@@ -127,12 +136,13 @@ class Job:
             settings=frozenset(labels),
             tuned=self.tuned,
             seeds=self.call.seeds,
-            steps=options.steps,
+            steps=options.steps if options.passes is None else options.most_steps or math.inf,
             tolerance=options.tolerance,
             dtype=options.dtype,
             conditions=conditions,
             codes=frozenset(codes),
             opaque=frozenset(opaque),
+            passes=options.most_passes,
         )
 
 
@@ -182,8 +192,10 @@ class JobRunner:
         """The trials for one point of the grid, and the final runs at the best rate."""
         job = self._job
         share = 1 / len(job.points) / (tuning.ROUNDS + 1)
-        entry = self._context.problems[job.template.problem.name].result()
-        rates = tuning.first_rates(job.prepared, entry.start_curvature)
+        size = job.template.problem.beta
+        if size is None:
+            size = job.engine.cache.get((start_curvature, job.prepared), lambda: start_curvature(job.prepared))
+        rates = tuning.first_rates(job.prepared, size)
         (first,) = self._groups([point.with_setting(name, rates[0])])
         if first.failure is not None:
             return self._finals(first, share * (tuning.ROUNDS + 1))
@@ -206,20 +218,12 @@ class JobRunner:
 
     def _trials(self, group: SettingsGroup, share: float) -> list[StoredRun]:
         seeds = self._seeds(group, tuning.trial_seeds(self._job.call.seeds))
-        # Every round has the width of the smallest, so that one program serves them all.
-        width_for = tuning.LATER_ROUND * len(seeds)
-        return self._obtain(group, seeds, Role.TUNING, share, "", width_for, len(group.points) * len(seeds))
+        return self._obtain(group, seeds, Role.TUNING, share, "")
 
     def _finals(self, group: SettingsGroup, share: float, note: str = "") -> list[StoredRun]:
         call = self._job.call
         seeds = self._seeds(group, range(call.seeds))
-        together = len(group.points) * len(seeds)
-        if self._job.tuned is None:
-            together = plan.runs_together(together, self._context.alone)
-            width_for = together
-        else:
-            width_for = tuning.LATER_ROUND * len(self._seeds(group, tuning.trial_seeds(call.seeds)))
-        runs = self._obtain(group, seeds, Role.FINAL, share, note, width_for, together)
+        runs = self._obtain(group, seeds, Role.FINAL, share, note)
         if call.timing:
             points = [point for point in group.points for _ in seeds]
             for point, (row, _) in zip(points, runs, strict=True):
@@ -250,34 +254,26 @@ class JobRunner:
         return plan.planned_runs(group.points, seeds, role, common, job.prepared.start_fingerprint)
 
     def _obtain(
-        self,
-        group: SettingsGroup,
-        seeds: Sequence[int],
-        role: Role,
-        share: float,
-        note: str,
-        width_for: int,
-        together: int,
+        self, group: SettingsGroup, seeds: Sequence[int], role: Role, share: float, note: str
     ) -> list[StoredRun]:
-        """Each point at each seed, in tiles that suit `width_for` runs, and in batches of at most `together`.
-
-        Rounding depends on the width, so it follows from the request alone, and never from what is stored.
-        """
+        """Each point at each seed, in that order."""
         context = self._context
         job = self._job
-        options = job.call.options
         labels = self._labels(group, note)
         planned = self._plan(group, seeds, role, labels)
-        width = sizes.tile_width(job.prepared, width_for, early_stop=options.tolerance > 0)
-        size = min(sizes.batch_size(job.prepared, width, options.steps), max(together, width))
+        trial_seeds = None
+        if job.tuned is not None:
+            trial_seeds = len(self._seeds(group, tuning.trial_seeds(job.call.seeds)))
+        shape = Shape(len(group.points), len(seeds), role, trial_seeds, context.alone)
+        batch, places = batched(job.engine, group, shape)
         sharing = job.size.runs * context.signatures[job.prepared.signature]
-        group = group._replace(batch=replace(group.batch, width=width, planned=sharing))
-        batches = [planned[first : first + size] for first in range(0, len(planned), size)]
-        runs = []
-        for found in context.schedule.batches.map(partial(self._batch, group, labels, self._reusable), batches):
-            runs += found
-            context.advance(share * len(found) / len(planned))
-        return runs
+        group = group._replace(batch=replace(batch, planned=sharing))
+        batches = [[planned[place] for place in some] for some in places]
+        found: dict[str, StoredRun] = {}
+        for runs in context.schedule.batches.map(partial(self._batch, group, labels, self._reusable), batches):
+            found |= {run.row.fingerprint: run for run in runs}
+            context.advance(share * len(runs) / len(planned))
+        return [found[run.fingerprint] for run in planned]
 
     def _batch(
         self, group: SettingsGroup, labels: Labels, reusable: Mapping[str, StoredRun], planned: Sequence[PlannedRun]

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
-from gdbench._checks.history import kept_rows
 from gdbench._core.method import Settings, describe
 from gdbench._core.outcomes import Role
 from gdbench._support.machine import require_memory
@@ -48,8 +47,11 @@ class PlannedRun(NamedTuple):
 
 
 class JobSize(NamedTuple):
+    """`rows` is the most that one run has in the steps table."""
+
     runs: int
     dim: int
+    rows: int
 
 
 def grid_points(grid: Sequence[Settings]) -> list[GridPoint]:
@@ -95,11 +97,11 @@ def job_order(dearest_first: Sequence[P], methods: Sequence[M]) -> list[tuple[P,
     return order
 
 
-def check_size(jobs: Sequence[JobSize], steps: int, saved: bool) -> None:
+def check_size(jobs: Sequence[JobSize], saved: bool) -> None:
     """Refuses too many runs, and more than would fit in memory if they are not saved."""
     runs = sum(job.runs for job in jobs)
     if runs > MAX_RUNS:
         raise InputError(f"This asks for {runs:,} runs, and the limit is {MAX_RUNS:,}. Use fewer settings or seeds.")
     if not saved:
-        size = sum(job.runs * (kept_rows(steps) * _BYTES_PER_STEP + 8 * job.dim) for job in jobs)
+        size = sum(job.runs * (job.rows * _BYTES_PER_STEP + 8 * job.dim) for job in jobs)
         require_memory(size, f"Keeping {runs:,} runs", "Pass `out`, so that they go to disk as they finish.")

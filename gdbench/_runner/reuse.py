@@ -5,6 +5,7 @@ made under the same conditions. And no run is removed unless the call puts as mu
 """
 
 import json
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -42,12 +43,13 @@ class Request(NamedTuple):
     settings: frozenset[str]
     tuned: str | None
     seeds: int
-    steps: int
+    steps: float
     tolerance: float
     dtype: str
     conditions: str
     codes: frozenset[Code] = frozenset()
     opaque: frozenset[str] = frozenset()
+    passes: float = math.inf
 
     def setting_of(self, row: RunRow) -> str:
         """The row's label as it would be in `settings`."""
@@ -134,12 +136,16 @@ def _shortfall(finals: Sequence[RunRow], request: Request, new_version: bool) ->
         return ""
     seeds = max(row.seed for row in replaced) + 1
     steps = max(row.steps or 0 for row in replaced)
-    tolerance = min(row.tolerance for row in replaced)
+    passes = max(row.cost for row in replaced)
+    # A run that has to stay within its tolerance is not stopped by it.
+    tolerance = min(math.inf if row.must_stay else row.tolerance for row in replaced)
     settings = len({request.setting_of(row) for row in replaced})
     if seeds > request.seeds:
         return f"with {seeds:,} seeds"
     if steps > request.steps:
         return f"with {steps:,} steps"
+    if passes > request.passes:
+        return f"with {passes:.6g} passes"
     if tolerance < request.tolerance:
         return f"with the tolerance {tolerance:g}"
     if request.dtype == "float32" and any(row.dtype == "float64" for row in replaced):

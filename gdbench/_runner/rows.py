@@ -51,7 +51,7 @@ def run_rows(
             role=run.role,
             note=labels.note,
             learning_rate=_rate(batch.method, run.point.settings),
-            measure=goal.measure,
+            measure=options.measure or goal.measure,
             solved_by=goal.solved_by,
             claims=claims,
             knows=knows,
@@ -60,6 +60,8 @@ def run_rows(
             tolerance=options.tolerance,
             f_star=prepared.declared.f_star,
             fraction=prepared.fraction,
+            allowance=options.allowance(prepared.fraction),
+            must_stay=batch.problem.stochastic,
             tuned=batch.method.tuned,
             versions=result.versions,
             order=run.point.order,
@@ -86,6 +88,8 @@ def all_checks(
     claims = [_resting_on(read, block) for block in result.checks if block.kind == CheckKind.CLAIM]
     audits = [block for block in result.checks if block.kind == CheckKind.AUDIT]
     checks = [*claims, *_unclaimed(batch), *audits, _probe_block(probe, len(batch.seeds))]
+    if batch.problem.stochastic:  # Its one claim has an audit on the very same points.
+        return checks
     prepared = engine.prepared(batch.problem, batch.options.dtype)
     return checks + second_look(prepared, checks, batch.seeds, Replayer(engine, batch))
 

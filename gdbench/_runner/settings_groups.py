@@ -71,7 +71,8 @@ def _traced(engine: Engine, group: SettingsGroup) -> SettingsGroup:
     except Exception as error:
         return group._replace(failure=Outcome(Status.ERROR, one_line(error)))
     random = method.random or group.batch.problem.start is not None
-    return group._replace(random=random, read=frozenset(method.read))
+    batch = replace(group.batch, options=group.batch.options.at_cost(method.passes_per_step))
+    return group._replace(batch=batch, random=random, read=frozenset(method.read))
 
 
 def code_of(engine: Engine, group: SettingsGroup) -> Code | None:

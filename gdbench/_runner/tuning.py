@@ -28,7 +28,10 @@ class Standing(IntEnum):
 
 
 class Merit(NamedTuple):
-    """Sorts the best first: solved by their cost, then unsolved by the value reached, then failed."""
+    """Sorts the best first: solved by their cost, then unsolved by the value reached, then failed.
+
+    Runs that are judged by their ends all count as unsolved here.
+    """
 
     standing: Standing
     amount: float
@@ -47,7 +50,7 @@ def trial_seeds(reported: int) -> range:
     return range(first, first + TRIAL_SEEDS)
 
 
-def first_rates(prepared: PreparedProblem, start_curvature: float) -> list[float]:
+def first_rates(prepared: PreparedProblem, curvature: float) -> list[float]:
     """A range that covers both scales that a learning rate can have.
 
     One that multiplies the gradient is near 1/curvature. One that multiplies a normalised direction, as in
@@ -55,8 +58,8 @@ def first_rates(prepared: PreparedProblem, start_curvature: float) -> list[float
     """
     problem = prepared.problem
     start = problem.start_at(0)
-    _, gradient = prepared.objective(start)
-    step = 1 / (problem.beta or start_curvature or 1)
+    _, gradient = prepared.at_start(0)
+    step = 1 / (curvature or 1)
     distance = max(step * np.linalg.norm(gradient), np.linalg.norm(start))
     reach = distance / math.sqrt(problem.dim) or 1
     low = math.log10(min(0.03, 1e-3 * reach / step))
@@ -74,6 +77,7 @@ def merits(trials: Mapping[float, Sequence[StoredRun]], facts: Facts, target: fl
     """For each rate, that of its median seed. The trials are scored against each other, as final runs are."""
     every = [trial for seeds in trials.values() for trial in seeds]
     columns = {name: [getattr(trial.row, name) for trial in every] for name in scoring.COLUMNS}
+    columns["passes"] = [trial.row.cost for trial in every]
     is_convex = facts.has("convex") or facts.has("pl")
     known = (facts.trusted("beta"), facts.trusted("pl"), is_convex, facts.f_star_uncertainty)
     constants = scoring.Constants(*(np.full(len(every), each) for each in known))
@@ -84,7 +88,7 @@ def merits(trials: Mapping[float, Sequence[StoredRun]], facts: Facts, target: fl
         for position in positions:
             row, part = every[position]
             steps = part.steps_of(row.run)
-            steps["passes"] = passes(steps["value_evals"], steps["grad_evals"], row.fraction)
+            steps.setdefault("passes", passes(steps["value_evals"], steps["grad_evals"], row.fraction))
             yield scoring.Curves(np.array([position]), np.zeros(1, int), steps)
 
     scores = scoring.score(runs, [target], read)
@@ -93,6 +97,8 @@ def merits(trials: Mapping[float, Sequence[StoredRun]], facts: Facts, target: fl
         cost = scores.cost[position, 0]
         if not runs.sound[position]:
             return Merit(Standing.FAILED, 0)
+        if runs.by_end[position]:
+            return Merit(Standing.UNSOLVED, scores.tuning_shortfall[position])
         if cost < math.inf:
             return Merit(Standing.SOLVED, cost)
         return Merit(Standing.UNSOLVED, scores.value[position])

@@ -27,7 +27,8 @@ def _sentence(refutation: Violation, problem: ProblemEntry) -> str:
         value = getattr(problem, name, None)
         declared.append(f"{name} = {value:.12g}" if isinstance(value, float) else name)
     sentence = f"the declared {' or '.join(declared)} is refuted: {refutation.evidence}"
-    if rounded := refutation.refuted_by_a_hair(vars(problem)):
+    rounded = refutation.refuted_by_a_hair(vars(problem))
+    if rounded in vars(problem) and rounded is not None:
         remedy = f"gb.about({getattr(problem, rounded):.12g})"
         sentence += f" (if {rounded} is known only to a few digits, declare it as {remedy})"
     return sentence

@@ -171,7 +171,7 @@ class Part:
         """One run's columns of the steps table, which is in the order of the runs."""
         table = self.read(STEPS)
         first, end = np.searchsorted(table["run"].to_numpy(), [run, run + 1])
-        return {name: table[name][first:end].to_numpy() for name in STEPS.schema.names}
+        return {name: table[name][first:end].to_numpy() for name in table.column_names}
 
     def save(self, stem: Path, room: CacheRoom) -> None:
         """Writes the files, and frees the tables for which there is no room."""

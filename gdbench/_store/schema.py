@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from gdbench._core.measures import passes
 from gdbench._core.outcomes import Role, Status
 
 Pair = tuple[str, str]
@@ -33,6 +34,10 @@ class RunRow(NamedTuple):
     progress: float | None = None
     gap_error: float | None = None
     predicted_steps: float | None = None
+    # Only a stochastic run stores its passes. Those of others follow from their counts.
+    passes: float | None = None
+    held_out: float | None = None
+    accuracy: float | None = None
     learning_rate: float | None = None
     measure: str = "gap"
     solved_by: str | None = None
@@ -44,6 +49,10 @@ class RunRow(NamedTuple):
     f_star: float | None = None
     # The share of the data in a minibatch.
     fraction: float = 1.0
+    # The passes that it was entitled to.
+    allowance: float | None = None
+    # Whether it has to stay within a tolerance to meet it, as on a stochastic problem.
+    must_stay: bool = False
     tuned: bool = False
     versions: str = ""
     # The place of its settings in the method's grid.
@@ -63,6 +72,13 @@ class RunRow(NamedTuple):
     def key(self) -> tuple[str, int, str]:
         """With the pair, this identifies a run."""
         return self.settings, self.seed, self.role
+
+    @property
+    def cost(self) -> float:
+        """Its passes, whether or not they are stored."""
+        if self.passes is not None:
+            return self.passes
+        return float(passes(self.value_evals or 0, self.grad_evals or 0, self.fraction))
 
     @property
     def is_final(self) -> bool:

@@ -26,10 +26,10 @@ _PROBLEM_NUMBERS = "beta mu f_star pl min_curvature local_mu local_beta"
 _PROBLEMS = f"problem dim {_PROBLEM_NUMBERS} beta_source mu_source f_star_source quadratic stochastic family"
 _RUNS = """run problem method settings seed role status reason steps value_evals grad_evals passes value gap grad_norm
     start_value measure progress predicted_steps seconds learning_rate tuned claims knows note budget tolerance dtype
-    solved_by lowest versions"""
+    solved_by lowest versions held_out accuracy"""
 _CHECKS = """run problem method guarantee verdict reason first_violation tightness held unresolved violated
     kind blame left right factor"""
-_STEPS = "run step value gap grad_norm grad_evals value_evals passes gap_bound grad_bound"
+_STEPS = "run step value gap grad_norm grad_evals value_evals passes gap_bound grad_bound held_out"
 
 
 class Tables:
@@ -71,15 +71,18 @@ class Tables:
                 raise InputError(f"The results are damaged: some runs belong to a {column} that is not listed.")
             runs[f"{column}_order"] = places
         keys = ["problem_order", "method_order", "role", "budget", "order", "settings", "seed"]
-        runs = self._with_format_1_filled_in(runs).sort_values(keys, ignore_index=True)
+        runs = self._filled_in(runs).sort_values(keys, ignore_index=True)
         return runs.rename(columns={"run": "local"})
 
-    def _with_format_1_filled_in(self, runs: pd.DataFrame) -> pd.DataFrame:
+    def _filled_in(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """With the columns that follow from others where they are not stored, as in format 1."""
         excess = {name: problem.f_star_excess for name, problem in self.manifest.problems.items()}
         return runs.fillna(
             {
                 "solved_by": runs["measure"].where(runs["f_star"].notna(), "lowest"),
                 "lowest": runs["value"],
+                "passes": passes(runs["value_evals"], runs["grad_evals"], runs["fraction"]).fillna(0),
+                "allowance": runs["budget"] * runs["fraction"],
                 "gap_error": runs["problem"].map(excess).astype(float),
             }
         )
@@ -91,7 +94,6 @@ class Tables:
         runs = runs.assign(
             run=runs.index,
             gap=runs["value"] - runs["f_star"],
-            passes=passes(runs["value_evals"], runs["grad_evals"], runs["fraction"]),
             seconds=runs["fingerprint"].map(self.manifest.seconds).astype(float),
         )
         return runs[_RUNS.split()]
@@ -161,7 +163,8 @@ class Tables:
         f_star = self.stored["f_star"].to_numpy(float)[steps["run"]]
         fraction = self.stored["fraction"].to_numpy(float)[steps["run"]]
         steps["gap"] = steps["value"] - f_star
-        steps["passes"] = passes(steps["value_evals"], steps["grad_evals"], fraction)
+        from_counts = passes(steps["value_evals"], steps["grad_evals"], fraction)
+        steps["passes"] = steps["passes"].fillna(from_counts) if "passes" in steps else from_counts
         usual = _STEPS.split()
         others = sorted(set(steps.columns) - set(usual))
         return steps.reindex(columns=[*usual, *others])

@@ -9,19 +9,20 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, partial_eval
 from jaxtyping import Bool, Int
 
-from gdbench._tracing.interpreter import Interpreter, Outcome, encloses
+from gdbench._tracing.interpreter import CONTAINERS, Interpreter, Outcome, called_program, encloses
 from gdbench._tracing.traced import Traced
 
-# The identity, marking a result as `cost` = (values, gradients) evaluations. `_Counter` takes it out again. Being
-# linear, it also marks the derivative of a gradient, so a Hessian-vector product counts as one gradient.
+# The identity, marking a result as evaluated. Its `cost` is (values, gradients, rows read for the values, rows read for
+# the gradients). `_Counter` takes it out again. Being linear,
+# it also marks the derivative of a gradient, so a Hessian-vector product counts as one gradient.
 _mark = Primitive("gdbench_counted")
 
 
-def _transposed_mark(cotangent: Any, _: Any, cost: tuple[int, int]) -> list[Any]:
+def _transposed_mark(cotangent: Any, _: Any, cost: tuple[int, ...]) -> list[Any]:
     return [_mark.bind(ad.instantiate_zeros(cotangent), cost=cost)]
 
 
-def _batched_mark(operands: Any, axes: Any, cost: tuple[int, int]) -> tuple[Any, int]:
+def _batched_mark(operands: Any, axes: Any, cost: tuple[int, ...]) -> tuple[Any, int]:
     (result,), (axis,) = operands, axes
     total = tuple(count * result.shape[axis] for count in cost)
     return _mark.bind(result, cost=total), axis
@@ -32,17 +33,29 @@ ad.deflinear2(_mark, _transposed_mark)
 batching.primitive_batchers[_mark] = _batched_mark
 
 
-def counted_value(value: jax.Array) -> jax.Array:
-    return _mark.bind(value, cost=(1, 0))
+def counted_value(value: jax.Array, rows: int) -> jax.Array:
+    return _mark.bind(value, cost=(1, 0, rows, 0))
 
 
-def counted_gradient(gradient: jax.Array) -> jax.Array:
-    return _mark.bind(gradient, cost=(0, 1))
+def counted_gradient(gradient: jax.Array, rows: int) -> jax.Array:
+    return _mark.bind(gradient, cost=(0, 1, 0, rows))
 
 
-# A tally is (values, gradients, turns of `while` loops).
-_TURNS = 2
-_ONE_TURN = np.array([0, 0, 1], np.int64)
+# A tally is a cost, and then the turns of `while` loops.
+_TURNS = 4
+_ONE_TURN = np.array([0, 0, 0, 0, 1], np.int64)
+
+
+def _certain_cost(jaxpr: Any) -> Int[np.ndarray, "4"]:
+    """That of the evaluations which are in no branch and no `while` loop."""
+    total = np.zeros(_TURNS, np.int64)
+    for equation in jaxpr.eqns:
+        if equation.primitive is _mark:
+            total += equation.params["cost"]
+        elif equation.primitive.name in CONTAINERS - {"cond", "while"}:
+            inner = called_program(equation)
+            total += equation.params.get("length", 1) * _certain_cost(getattr(inner, "jaxpr", inner))
+    return total
 
 
 def _is_counted(equation: Any) -> bool:
@@ -59,7 +72,7 @@ class _Counter(Interpreter):
         return equation.primitive.name == "while" or encloses(equation, _is_counted)
 
     def zero(self) -> Any:
-        return np.zeros(3, np.int64)
+        return np.zeros(_TURNS + 1, np.int64)
 
     def tested(self, going: Any, tally: Any) -> tuple[Any, Any]:
         return going & (tally[_TURNS] < self._most_turns), tally + _ONE_TURN
@@ -95,14 +108,19 @@ class Counted:
 
     def __call__(
         self, arrays: list[Any], most_turns: Int[jax.Array, ""], *args: Any
-    ) -> tuple[Any, Int[jax.Array, "2"], Bool[jax.Array, ""]]:
-        """Its results, the values and gradients that it evaluated, and whether a loop may have been cut short."""
+    ) -> tuple[Any, Int[jax.Array, "4"], Bool[jax.Array, ""]]:
+        """Its results, the cost of its evaluations, and whether a loop may have been cut short."""
         counter = _Counter(most_turns)
         operands = list(compress(jax.tree.leaves(args), self.uses))
         constants = list(compress(arrays, self._used_arrays))
         results, tally = counter.run(self._jaxpr, operands, constants)
         tally = counter.zero() + tally
         return self.traced.shaped(results), tally[:_TURNS], tally[_TURNS] > most_turns
+
+    @property
+    def least_rows(self) -> int:
+        """How many rows it reads at least. A value and a gradient share theirs."""
+        return int(_certain_cost(self._jaxpr)[2:].max())
 
     def constants(self) -> list[np.ndarray] | None:
         """The number that fills each result, if the program does nothing but spread numbers over arrays."""

@@ -22,6 +22,7 @@ class Heuristics:
         worth_optimising: Optimising an equation takes about as long as it saves on this much work.
         worth_care: Past this much work, what autodiff produces is compiled with care.
         worth_sharing: Batches already run side by side, so a smaller equation is not shared among threads.
+        worth_own_thread: On minibatches, the runs of a seed get their own batch if one step is this much work.
         chunk_overhead: What the host spends on each chunk.
         judging: What the host spends on each step of a run.
         wide_tile: The most runs in a tile.
@@ -38,6 +39,7 @@ class Heuristics:
     worth_optimising: float = 2e6
     worth_care: float = 5e8
     worth_sharing: float = 1e6
+    worth_own_thread: float = 1.5e5
     chunk_overhead: float = 1e7
     judging: float = 3000
     wide_tile: int = 64
@@ -65,7 +67,7 @@ def _cpu() -> Heuristics:
 
 CPU = _cpu()
 # Not measured on any accelerator: XLA's own options, and wide tiles throughout.
-ACCELERATOR = Heuristics()
+ACCELERATOR = Heuristics(worth_own_thread=1e9)
 
 
 def heuristics() -> Heuristics:

@@ -27,6 +27,11 @@ def working(dtype: DType = "float64") -> Iterator[None]:
         yield
 
 
+def index_type(dtype: DType) -> np.dtype[np.integer]:
+    """The integers that JAX has at this precision."""
+    return np.dtype("int64" if dtype == "float64" else "int32")
+
+
 def on_device(array: np.ndarray, dtype: Any, function: Callable[..., Any] = np.positive) -> jax.Array:
     """A ufunc of the array, written once into fresh memory that JAX can adopt."""
     size = array.size * np.dtype(dtype).itemsize

@@ -3,13 +3,13 @@
 import functools
 import hashlib
 import math
+import operator
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Float, Shaped
 
 from gdbench._support.keyed_cache import KeyedCache
 from gdbench._tracing.heuristics import XlaOptions, heuristics
@@ -71,15 +71,18 @@ def intermediates(jaxpr: Any) -> int:
     return sum(_size(equation.outvars) for equation in _computing(jaxpr))
 
 
-def in_groups(
-    program: Callable[[np.ndarray], Any], points: Float[np.ndarray, "points dim"], group: int
-) -> Shaped[np.ndarray, "points ..."]:
-    """A program for `group` points, run on any number of them. Copies of the last point fill the last group."""
-    groups = math.ceil(len(points) / group)
-    places = np.arange(groups * group).reshape(groups, group)
+def in_groups(program: Callable[[Any], Any], points: Any, group: int) -> Any:
+    """A program for `group` points, run on any number of them. Copies of the last point fill the last group.
+
+    The points and the results may be pytrees of arrays.
+    """
+    count = len(jax.tree.leaves(points)[0])
+    results = []
     with working():
-        results = [program(points.take(rows, axis=0, mode="clip")) for rows in places]
-    return np.concatenate(results)[: len(points)]
+        for first in range(0, count, group):
+            rows = np.minimum(np.arange(first, first + group), count - 1)
+            results.append(program(jax.tree.map(operator.itemgetter(rows), points)))
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces)[:count], *results)
 
 
 class Program:

@@ -26,6 +26,7 @@ OBSTACLES = ["stranded", "over_budget", "rounded"]
 # The status of a problem and a method that have no run.
 NO_RUN = "missing"
 
+_CLOSEST = 0.01
 _RUN_COLUMNS = ["run", *SETTING, "seed", "status"]
 
 
@@ -76,7 +77,7 @@ def tolerances(tables: Tables) -> list[float]:
 
 
 def _scores(tables: Tables, runs: pd.DataFrame, levels: Sequence[float], alone: bool = False) -> scoring.Scores:
-    stopped_at = tables.runs["tolerance"].max()
+    stopped_at = tables.runs["tolerance"].where(~tables.stored["must_stay"], 0).max()
     for level in levels:
         if not (0 < level < math.inf) or level < stopped_at:
             requirement = "positive"
@@ -107,26 +108,46 @@ def scored(tables: Tables, role: Role = Role.FINAL, alone: bool = False) -> pd.D
     `OBSTACLES`. With `alone`, each run is judged by its own measure, as if there were no other run.
     """
     runs = tables.runs.assign(resolution=resolution(tables.runs), allowed=scoring_runs(tables).allowed)
+    runs = runs.assign(by_end=scoring_runs(tables).by_end)
     runs = runs[runs["role"] == role]
     scores = _scores(tables, runs, [target(tables)], alone)
     unsolved = np.isinf(scores.cost[:, 0])
     stranded = scores.stranded | (runs["reason"] == STRANDED)
     rounded = scores.rounded | runs["reason"].str.startswith(STOPPED_BY_ROUNDING).astype(bool)
-    return runs.assign(
+    runs = runs.assign(
         cost=scores.cost[:, 0],
         solved_at=scores.steps[:, 0],
         reached=np.maximum(scores.reached, runs["resolution"]).fillna(np.inf),
         stranded=unsolved & ~scores.rounded & stranded,
         over_budget=scores.over_budget,
         rounded=unsolved & rounded,
+        measured=scores.measured,
+        to_choose_by=np.where(runs["by_end"], scores.tuning_shortfall, scores.cost[:, 0]),
     )
+    return runs.assign(shortfall=_shortfalls(runs))
+
+
+def _shortfalls(runs: pd.DataFrame) -> pd.Series:
+    """How far from ideal each run ends, as a positive number, so that the runs on a problem have ratios."""
+    measures = runs["measure"].to_numpy(str)
+    has_column = ~runs["measure"].isin(["gap", "gradient"])
+    amounts = runs["reached"].mask(has_column, scoring.shortfall(runs["measured"].to_numpy(), measures))
+    by_problem = amounts.where(np.isfinite(amounts)).groupby(runs["problem"])
+    least = by_problem.transform("min")
+    # The run that sets the lowest value is at no distance from it, and a measure may reach 0 or be negative. So these
+    # are shifted until the best is a hundredth of the way to the typical run.
+    margin = _CLOSEST * (by_problem.transform("median") - least)
+    margin = margin.where(margin > 0, _CLOSEST * (by_problem.transform("max") - least))
+    margin = margin.where(margin > 0, 1.0)
+    has_no_zero = (least <= 0) | (~has_column & (runs["solved_by"] == "lowest") & (least < margin))
+    return amounts.mask(has_no_zero, amounts - least + margin).fillna(np.inf)
 
 
 def best_settings(runs: pd.DataFrame, within: list[str]) -> pd.DataFrame:
-    """In each group, the setting with the least median cost, or failing that the one that got furthest."""
+    """In each group, the setting with the least median cost or the best end, or else the one that got furthest."""
     keys = list(dict.fromkeys([*within, "settings"]))
-    medians = runs.groupby(keys, sort=False)[["cost", "reached"]].median().reset_index()
-    best_first = medians.sort_values(["cost", "reached"], kind="stable")
+    medians = runs.groupby(keys, sort=False)[["to_choose_by", "cost", "reached", "measured"]].median().reset_index()
+    best_first = medians.sort_values(["to_choose_by", "reached"], kind="stable")
     return best_first.drop_duplicates(within).sort_index()
 
 
@@ -214,6 +235,9 @@ def chosen_settings(tables: Tables) -> pd.DataFrame:
     - `over_budget`: it needed more passes than the other methods had.
     - `rounded`: rounding stopped it short of the target.
 
+    `by_end` marks the pairs that are ranked by their `shortfall` at the end of the budget, and not by their cost.
+    `measured` is the measure there, if that is a recorded column.
+
     Args:
         tables: Results, from `gb.run` or `gb.load`.
 
@@ -256,8 +280,9 @@ def _medians(runs: pd.DataFrame, index: pd.MultiIndex) -> pd.DataFrame:
     seconds = seconds.where(runs["seconds"].notna())
     value = runs["value"].where(runs["status"].isin(SOUND), np.inf)
     groups = runs.assign(seconds=seconds, value=value).groupby(PAIR)
-    medians = groups[["reached", "value", "seconds", "learning_rate"]].median()
-    return medians.reindex(index).fillna({"reached": np.inf})
+    columns = ["reached", "value", "seconds", "learning_rate", "held_out", "accuracy", "measured", "shortfall"]
+    medians = groups[columns].median().reindex(index).fillna({"reached": np.inf, "shortfall": np.inf})
+    return medians.assign(by_end=groups["by_end"].any().reindex(index, fill_value=False))
 
 
 def _outcome_counts(runs: pd.DataFrame, index: pd.MultiIndex) -> pd.DataFrame:

@@ -51,7 +51,7 @@ def curves_of(
 ) -> Iterator[scoring.Curves]:
     """The steps of `runs[positions]`, whole runs at a time. `runs` is in ascending order."""
     chosen = runs[positions]
-    lengths = tables.runs["steps"].to_numpy()[chosen] + 1
+    lengths = np.minimum(tables.runs["steps"].to_numpy()[chosen] + 1, _ROWS_AT_ONCE // 32)
     groups = lengths.cumsum() // _ROWS_AT_ONCE
     for group in np.unique(groups):
         frame = tables.steps_of(chosen[groups == group])
@@ -103,7 +103,7 @@ def resolution(runs: pd.DataFrame) -> pd.Series:
     start_gap = runs["start_value"] - f_star
     relative = (gap_resolution(runs) / start_gap).where(start_gap > 0).clip(upper=0.1)
     of_gap = np.fmax(relative, eps**2)
-    return of_gap.where(runs["measure"] == "gap", eps)
+    return of_gap.where(runs["solved_by"] == "gap", eps)
 
 
 def _eps(runs: pd.DataFrame) -> pd.Series:

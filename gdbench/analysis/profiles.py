@@ -67,6 +67,8 @@ def ranking(tables: Tables, tolerance: float | None = None, seed: int = 0) -> pd
     The mean is over the problems that the method ran on and that any method solved. One that it did not solve is
     charged twice the budget, or twice the dearest solution if that is more. `low` and `high` are the score's 95%
     bootstrap interval over problems and seeds, and `first` is the share of resamples that the method wins.
+    On a stochastic problem, or with a recorded column as the measure, the shortfall at the end of the budget takes the
+    place of the cost, and a failure is charged twice the worst of any run.
     `solved`, `ran` and `fastest` count problems. `reached`, the median distance from the goal at the end of the
     budget, breaks ties.
 
@@ -83,11 +85,13 @@ def ranking(tables: Tables, tolerance: float | None = None, seed: int = 0) -> pd
     costs = _costs(tables, tolerance)
     chosen = chosen_settings(tables)
     ran = _ran(tables)
+    by_end = chosen["by_end"].to_numpy().reshape(_shape(tables)).any(axis=1)
+    amounts = np.where(by_end[:, None], chosen["shortfall"].to_numpy().reshape(_shape(tables)), costs)
     table = pd.DataFrame({"method": list(tables.manifest.methods)}).assign(
         solved=np.isfinite(costs).sum(axis=0),
         ran=ran.sum(axis=0),
         problems=len(costs),
-        fastest=(_ratios(costs) == 1).sum(axis=0),
+        fastest=(_ratios(amounts) == 1).sum(axis=0),
         score=np.nan,
         low=np.nan,
         high=np.nan,
@@ -96,16 +100,16 @@ def ranking(tables: Tables, tolerance: float | None = None, seed: int = 0) -> pd
     reached = chosen[chosen["status"] != Status.SKIPPED].groupby("method")["reached"].median()
     table["reached"] = table["method"].map(reached).astype(float).fillna(np.inf)
 
-    solved_by_any = np.isfinite(costs).any(axis=1)
-    if solved_by_any.any():
-        charge = _charge(tables, costs)
-        counted = ran[solved_by_any]
-        log_ratios = _log_ratios(costs, charge)[solved_by_any]
+    contested = np.isfinite(amounts).any(axis=1)
+    if contested.any():
+        charge = _charge(tables, amounts)
+        counted = ran[contested]
+        log_ratios = _log_ratios(amounts, charge)[contested]
         table["score"] = np.exp(_mean_over_problems(log_ratios, counted))
-        if solved_by_any.sum() > 1 or chosen["seeds"].max() > 1:
+        if contested.sum() > 1 or chosen["seeds"].max() > 1:
             random = np.random.default_rng(seed)
             resampled = _log_ratios(_resample_seeds(tables, tolerance, random), charge)
-            log_scores = _resample_problems(resampled[:, solved_by_any], counted, random)
+            log_scores = _resample_problems(resampled[:, contested], counted, random)
             interval = pd.DataFrame(log_scores).quantile([0.025, 0.975])
             table[["low", "high"]] = np.exp(interval.T.to_numpy())
             table["first"] = _share_of_wins(log_scores)
@@ -152,13 +156,13 @@ def _profile(tables: Tables, values: _PerPair, name: str, first: float) -> pd.Da
     return pd.DataFrame(rows, columns=["method", name, "share"])
 
 
-def _charge(tables: Tables, costs: _PerPair) -> _PerProblem:
-    """What it costs not to solve each problem. Its budget is the passes that one evaluation a step would make."""
+def _charge(tables: Tables, amounts: _PerPair) -> _PerProblem:
+    """What it costs to fail on each problem."""
     runs = chosen_runs(tables)
-    run_budgets = runs["budget"] * tables.stored["fraction"].loc[runs.index]
-    budgets = run_budgets.groupby(runs["problem"]).max().reindex(tables.manifest.problems)
-    dearest = np.where(np.isfinite(costs), costs, 0).max(axis=1, initial=0)
-    return PENALTY * np.fmax(budgets.to_numpy(float), dearest)
+    worst = tables.stored["allowance"].loc[runs.index].mask(runs["by_end"], runs["shortfall"])
+    worst = worst.where(np.isfinite(worst)).groupby(runs["problem"]).max().reindex(tables.manifest.problems)
+    dearest = np.where(np.isfinite(amounts), amounts, 0).max(axis=1, initial=0)
+    return PENALTY * np.fmax(worst.to_numpy(float), dearest)
 
 
 def _log_ratios(costs: _PerPair, charge: _PerProblem) -> _PerPair:
@@ -173,13 +177,14 @@ def _mean_over_problems(values: _PerPair, counted: _PairMask) -> Float[np.ndarra
 
 
 def _resample_seeds(tables: Tables, tolerance: float | None, random: np.random.Generator) -> _PerPair:
-    """The median costs of resampled seeds. Methods share their starts, so they share the draws."""
+    """The median costs or shortfalls of resampled seeds. Methods share their starts, so they share the draws."""
     runs = run_costs(tables, None if tolerance is None else [tolerance])
     seed_counts = runs.groupby(PAIR).size().reindex(all_pairs(tables), fill_value=0).to_numpy()
     most_seeds = seed_counts.max()
 
     # Each pair's runs are together. A pair that has none reads an infinite cost, which is put at the end.
-    costs = np.append(runs["cost"].to_numpy(), np.inf)
+    chosen = chosen_runs(tables)
+    costs = np.append(np.where(chosen["by_end"], chosen["shortfall"], runs["cost"]), np.inf)
     starts = np.where(seed_counts > 0, seed_counts.cumsum() - seed_counts, len(costs) - 1)
     starts = starts.reshape(*_shape(tables), 1)
 

@@ -100,7 +100,7 @@ def _observed_speeds(tables: Tables) -> pd.DataFrame:
     runs = chosen_runs(tables).groupby(PAIR).head(MOST_SEEDS)
     levels = np.maximum(runs["resolution"] * 100, target(tables)).to_dict()
     # Near a minimiser the gap is proportional to the square of the gradient.
-    powers = runs["measure"].map({"gap": 1, "gradient": 2}).to_dict()
+    powers = runs["solved_by"].map({"gap": 1, "gradient": 2, "lowest": 2}).to_dict()
     tails = dict.fromkeys(runs.index, _Tail(0, False))
     for run, history in histories(tables, runs[runs["status"].isin(SOUND)]):
         tails[run] = _tail(history, levels[run], powers[run])

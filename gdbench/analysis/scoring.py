@@ -7,6 +7,10 @@ Where f* is known, the gap decides. Where it is not, the lowest value that any r
 Moré and Wild's benchmarks. If the gradient was asked for as the measure, it sets the cost. In these last two cases
 the run was not stopped on reaching the minimum and may have left it again, so it must also end there.
 
+On a stochastic problem a run can dip below a tolerance by luck, so there it must also stay: its cost is the passes at
+the checkpoint from which it is within the tolerance to the end, if that covers its last tenth. Such runs are compared
+by how near they are at the end of the budget. So are all runs whose measure is a recorded column, such as `held_out`.
+
 The lowest value is itself rounded, and luck decides which run has it. So a value counts as near it only with the
 noise in f added. Where that noise hides the tolerance, a small gradient decides among the runs within the noise.
 """
@@ -17,18 +21,24 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from gdbench._core.measures import GapKnowledge, Reading, gap_progress, gradient_progress, passes
+from gdbench._core.measures import (
+    HELD_OUT_COLUMNS,
+    GapKnowledge,
+    Reading,
+    gap_progress,
+    gradient_progress,
+    lasting_arrivals,
+)
 from gdbench._core.outcomes import SOUND, Status
 
 # The columns of the stored runs table that scoring reads.
 _TEXT_COLUMNS = ["status", "measure", "solved_by"]
 _NUMBER_COLUMNS = [
     "tolerance",
-    "budget",
-    "fraction",
+    "allowance",
+    "must_stay",
     "steps",
-    "value_evals",
-    "grad_evals",
+    "passes",
     "value",
     "start_value",
     "lowest",
@@ -40,6 +50,8 @@ _NUMBER_COLUMNS = [
 COLUMNS = [*_TEXT_COLUMNS, *_NUMBER_COLUMNS]
 # A decrease within this many times the noise in f is no evidence of a minimum.
 _NOISE_WIDTH = 8
+# A whole number of minibatches and their share of the data round differently.
+_ROUNDING = 1 + 1e-12
 
 _PerRun = Float[np.ndarray, " runs"]
 _RunMask = Bool[np.ndarray, " runs"]
@@ -57,6 +69,8 @@ class Runs(NamedTuple):
         noise: The part of `gap_error` that is in f.
         minimum: f*, or the value that stands in for it.
         allowed: The budget, in passes.
+        must_stay: It is on a stochastic problem.
+        column: The recorded column that is its measure, or "" if that is the gap or the gradient.
     """
 
     sound: _RunMask
@@ -77,6 +91,13 @@ class Runs(NamedTuple):
     pl: _PerRun
     minimum: _PerRun
     allowed: _PerRun
+    must_stay: _RunMask
+    column: Shaped[np.ndarray, " runs"]
+
+    @property
+    def by_end(self) -> _RunMask:
+        """Marks the runs that are compared by where they end, and not by their cost."""
+        return self.must_stay | (self.column != "")
 
     def take(self, positions: Int[np.ndarray, " chosen"]) -> "Runs":
         return Runs(*(column[positions] for column in self))
@@ -122,6 +143,8 @@ class Scores(NamedTuple):
         steps: The same, in steps.
         reached: The relative distance from the goal, at the end of the budget.
         value: f, at the end of the budget.
+        measured: Its `column` there.
+        tuning_shortfall: What tuning should make small there. It never looks at the held-out rows that are reported.
         over_budget: It got there with more passes than the budget.
         stranded: Its gradient is small, but its value is above the minimum.
         rounded: The noise in f hides whether it got there.
@@ -131,6 +154,8 @@ class Scores(NamedTuple):
     steps: Float[np.ndarray, "runs tolerances"]
     reached: _PerRun
     value: _PerRun
+    measured: _PerRun
+    tuning_shortfall: _PerRun
     over_budget: _RunMask
     stranded: _RunMask
     rounded: _RunMask
@@ -151,17 +176,18 @@ def as_runs(
     """`stored` has the `COLUMNS`. `problems` numbers each run's problem, and `contests` the runs that it competes with.
 
     The budget in passes is what the least favoured run had: the fewest passes of any that ran out of steps, but at
-    least one evaluation a step. If none ran out, none was at a disadvantage, and there is no limit.
+    least its allowance. If none ran out, none was at a disadvantage, and there is no limit.
     """
     status, measure, solved_by = (np.asarray(stored[name], str) for name in _TEXT_COLUMNS)
     numbers = {name: np.asarray(stored[name], float) for name in _NUMBER_COLUMNS}
     sound = np.isin(status, SOUND)
     converged = status == Status.CONVERGED.value
-    out_of_steps = status == Status.BUDGET.value
+    must_stay = numbers["must_stay"] > 0
+    out_of_steps = (status == Status.BUDGET.value) | (sound & must_stay)
+    cost = numbers["passes"]
 
-    cost = passes(numbers["value_evals"], numbers["grad_evals"], numbers["fraction"])
     cut_short_at = _least_of_group(np.where(out_of_steps, cost, np.inf), contests)
-    allowed = np.maximum(cut_short_at, numbers["budget"] * numbers["fraction"])
+    allowed = np.maximum(cut_short_at, numbers["allowance"] * _ROUNDING)
 
     f_star = numbers["f_star"]
     gap_error = numbers["gap_error"]
@@ -175,7 +201,7 @@ def as_runs(
     return Runs(
         sound=sound,
         converged=converged,
-        on_gap=measure == "gap",
+        on_gap=solved_by == "gap",
         solved_by=solved_by,
         tolerance=numbers["tolerance"],
         steps=numbers["steps"],
@@ -191,6 +217,8 @@ def as_runs(
         pl=constants.pl,
         minimum=np.where(needs_stand_in, stand_in, f_star),
         allowed=allowed,
+        must_stay=must_stay,
+        column=np.where(np.isin(measure, ["gap", "gradient"]), "", measure),
     )
 
 
@@ -260,6 +288,11 @@ def _ends_near_minimum(runs: Runs, levels: Float[np.ndarray, " tolerances"]) -> 
     return by_gap[:, None] | (least_height[:, None] <= levels)
 
 
+def shortfall(values: _PerRun, columns: Shaped[np.ndarray, " runs"]) -> _PerRun:
+    """A measure as something to make small: 1 − x for one whose name ends in "accuracy", and otherwise itself."""
+    return np.where(np.char.endswith(columns, "accuracy"), 1 - values, values)
+
+
 def score(
     runs: Runs, tolerances: Sequence[float], read: Callable[[Int[np.ndarray, " chosen"]], Iterable[Curves]]
 ) -> Scores:
@@ -269,40 +302,57 @@ def score(
     ends_near = _ends_near_minimum(runs, levels)
 
     # First, what each run's last row says.
-    arrived = runs.converged[:, None] & (runs.progress[:, None] <= levels)
+    arrived = (runs.converged & ~runs.must_stay)[:, None] & (runs.progress[:, None] <= levels)
     cost = np.where(arrived, runs.passes[:, None], np.inf)
     steps = np.where(arrived, runs.steps[:, None], np.inf)
     reached = np.where(by_lowest, _height_bound(runs, runs.value, runs.grad_norm), runs.progress)
     value = runs.value.copy()
+    measured = np.full(len(value), np.nan)
+    for_tuning = np.full(len(value), np.nan)
 
     # Then the steps of the runs that may have met a tolerance sooner, or that went on past the budget.
     may_be_sooner = np.where(by_lowest[:, None], ends_near, runs.tolerance[:, None] != levels)
+    may_be_sooner &= ~runs.must_stay[:, None]
     overspent = runs.passes > runs.allowed
-    needs_steps = runs.sound & (may_be_sooner.any(axis=1) | overspent)
+    needs_steps = runs.sound & (may_be_sooner.any(axis=1) | overspent | runs.by_end)
     for curves in read(np.flatnonzero(needs_steps)):
         rows = curves.positions
         distance = _distance_along(runs, curves)
+        in_budget = curves.columns["passes"] <= curves.repeated(runs.allowed[rows])
+        last_in_budget = curves.starts + np.add.reduceat(in_budget, curves.starts, dtype=int) - 1
         for place, level in enumerate(levels):
             is_near = distance <= level
             first_cost = np.where(may_be_sooner[rows, place], curves.first("passes", is_near), np.inf)
             first_step = np.where(may_be_sooner[rows, place], curves.first("step", is_near), np.inf)
             cost[rows, place] = np.minimum(cost[rows, place], first_cost)
             steps[rows, place] = np.minimum(steps[rows, place], first_step)
-        in_budget = curves.columns["passes"] <= curves.repeated(runs.allowed[rows])
-        last_in_budget = curves.starts + np.add.reduceat(in_budget, curves.starts, dtype=int) - 1
+            if runs.must_stay[rows].any():
+                arrivals = lasting_arrivals(is_near, curves.columns["passes"], curves.starts, last_in_budget)
+                stayed = runs.must_stay[rows] & (arrivals >= 0)
+                cost[rows[stayed], place] = curves.columns["passes"][arrivals[stayed]]
+                steps[rows[stayed], place] = curves.columns["step"][arrivals[stayed]]
         reached[rows] = np.where(overspent[rows], distance[last_in_budget], reached[rows])
         value[rows] = curves.columns["value"][last_in_budget]
+        for column in set(runs.column[rows]) - {""}:
+            has_it = runs.column[rows] == column
+            twin = HELD_OUT_COLUMNS.get(column, column)
+            twin_values = curves.columns.get(twin, curves.columns[column])
+            measured[rows[has_it]] = curves.columns[column][last_in_budget[has_it]]
+            for_tuning[rows[has_it]] = twin_values[last_in_budget[has_it]]
 
     met = np.isfinite(cost) & runs.sound[:, None]
     solved = met & ends_near & (cost <= runs.allowed[:, None])
     stranded = (met[:, -1] | runs.converged) & ~ends_near[:, -1]
     # A stranded run's small gradient says nothing of how near it came, though its height does.
     is_misleading = stranded & ~by_lowest
+    tuning_shortfall = np.where(runs.column == "", value, shortfall(for_tuning, runs.column))
     return Scores(
         cost=np.where(solved, cost, np.inf),
         steps=np.where(solved, steps, np.inf),
         reached=np.where(runs.sound & ~is_misleading, reached, np.inf),
         value=np.where(runs.sound, value, np.inf),
+        measured=np.where(runs.sound, measured, np.nan),
+        tuning_shortfall=np.where(runs.sound & ~np.isnan(tuning_shortfall), tuning_shortfall, np.inf),
         over_budget=(met & ends_near & ~solved)[:, -1],
         stranded=stranded,
         rounded=by_lowest & runs.sound & (ends_near & ~met)[:, -1],

@@ -12,6 +12,7 @@ from gdbench.methods.accelerated import (
 )
 from gdbench.methods.base import BUILT_IN
 from gdbench.methods.descent import armijo, exact_line_search, gd
+from gdbench.methods.finite_sum import saga, svrg
 
 __all__ = [
     "BUILT_IN",
@@ -24,6 +25,8 @@ __all__ = [
     "nesterov",
     "nesterov_strongly_convex",
     "ogm",
+    "saga",
     "silver",
     "silver_strongly_convex",
+    "svrg",
 ]

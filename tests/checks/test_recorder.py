@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from gdbench._checks.options import Options
-from gdbench._checks.recorder import Conduct, Recorder
+from gdbench._checks.recorder import Conduct, Recorder, Recording
 from gdbench._core.facts import Facts
 from gdbench._core.steps import Rounding, product_terms
 from gdbench.guarantees import GUARANTEES
@@ -25,7 +25,9 @@ def prepared(beta=1.0):
 
     facts = Facts(3, beta=beta, mu=0.25, pl=0.25, f_star=0.0, curvature_error=1e-15)
     return SimpleNamespace(
-        problem=SimpleNamespace(name="p", dim=3, monitors={}, x_star=None, start_at=lambda seed: START),
+        problem=SimpleNamespace(
+            name="p", dim=3, monitors={}, x_star=None, stochastic=False, held_out=None, start_at=lambda seed: START
+        ),
         noise=SimpleNamespace(errors=errors, estimates=errors, real=errors),
         facts=facts,
         declared=facts,
@@ -50,7 +52,9 @@ def recorded(step_at, chunk=7, steps=100, start=START, beta=1.0):
     with np.errstate(all="ignore"):
         for first in range(0, steps + 1, chunk):
             some = rows[:, :, first : first + chunk].copy()
-            if recorder.absorb(np.array([0]), np.array([first]), some, lambda _, at, first=first: x[first + at]).all():
+            numbers = k[None, first : first + chunk]
+            recording = Recording(np.array([0]), numbers, some, numbers == steps, lambda _, at, j=first: x[j + at])
+            if recorder.absorb(recording).all():
                 break
         result = recorder.result()
     return result.outcomes[0], {block.guarantee: block for block in result.checks}

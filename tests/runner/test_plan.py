@@ -36,10 +36,10 @@ def test_a_fingerprint_changes_with_each_thing_that_a_run_depends_on():
 
 def test_too_much_work_is_refused():
     with pytest.raises(InputError, match="1,000,001 runs"):
-        plan.check_size([plan.JobSize(1_000_001, 1)], 1, saved=True)
-    plan.check_size([plan.JobSize(1000, 10**10)], 1, saved=True)
+        plan.check_size([plan.JobSize(1_000_001, 1, 1)], saved=True)
+    plan.check_size([plan.JobSize(1000, 10**10, 1)], saved=True)
     with pytest.raises(InputError, match="Pass `out`"):
-        plan.check_size([plan.JobSize(1000, 10**10)], 1, saved=False)
+        plan.check_size([plan.JobSize(1000, 10**10, 1)], saved=False)
 
 
 def test_comments_and_docstrings_are_no_change_to_the_source():

@@ -1,0 +1,35 @@
+"""The steps at which the recorder evaluates a stochastic problem on all of its data."""
+
+import numpy as np
+from jaxtyping import Int
+
+from gdbench._checks.history import EVERY_STEP
+from gdbench._checks.options import Options
+from gdbench._checks.prepared import PreparedProblem
+from gdbench._core.measures import STAYING_SHARE
+from gdbench._engine.sizes import step_work
+
+# Checkpoints take about this share of a run's work.
+_SHARE = 0.1
+# A curve looks smooth with this many points. It gets them anyway, as far as they cost less than this much work.
+_SMOOTH = 50
+_NEGLIGIBLE_WORK = 2e8
+# The end of a run decides whether it stayed within the tolerance, so it gets up to this many more.
+_AT_THE_END = 8
+
+
+def checkpoints(prepared: PreparedProblem, options: Options) -> Int[np.ndarray, " checkpoints"]:
+    """In ascending order, from 0 to the horizon."""
+    horizon = options.steps
+    if options.record_every is not None:
+        return np.append(np.arange(0, horizon, options.record_every), horizon)
+    count = EVERY_STEP
+    if prepared.problem.sampler is not None or prepared.problem.uses_key:
+        affordable = _SHARE * horizon * step_work(prepared) / prepared.arithmetic
+        count = min(count, round(max(affordable, min(_SMOOTH, _NEGLIGIBLE_WORK / prepared.arithmetic), 1)))
+    if count >= horizon:
+        return np.arange(horizon + 1)
+    at_the_end = min(_AT_THE_END, count // 4)
+    evenly = np.linspace(0, horizon, count - at_the_end + 1)
+    late = np.linspace((1 - STAYING_SHARE) * horizon, horizon, at_the_end, endpoint=False)
+    return np.unique(np.concatenate([evenly.round(), np.floor(late)]).astype(np.int64))

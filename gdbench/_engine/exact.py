@@ -1,0 +1,76 @@
+"""Drives a batch on a problem with exact gradients, and shows the recorder every step."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from gdbench._checks.prepared import PreparedProblem
+from gdbench._checks.recorder import Conduct, Recorder, Recording
+from gdbench._checks.rows import COUNTS, Rows
+from gdbench._core.records import BatchResult
+from gdbench._engine import sizes
+from gdbench._engine.batch import Batch, CutShort
+from gdbench._engine.loop import ChunkBuffer, Inputs, chunk_program
+from gdbench._engine.tiles import Tiles
+from gdbench._engine.traced_method import RunState, TracedMethod
+from gdbench._tracing.heuristics import heuristics
+from gdbench._tracing.precision import working
+
+
+class ExactDriver:
+    """`unfinished` marks the runs that have not stopped."""
+
+    def __init__(self, prepared: PreparedProblem, method: TracedMethod, batch: Batch, conduct: Conduct) -> None:
+        self._prepared = prepared
+        self._method = method
+        self._batch = batch
+        self.recorder = Recorder(prepared, batch.options, conduct, batch.seeds)
+        self.unfinished = np.ones(len(batch.seeds), bool)
+
+    def drive(self, inputs: Inputs, start: RunState, check_cancelled: Callable[[], None]) -> None:
+        batch = self._batch
+        options = batch.options
+        length = sizes.chunk_length(self._prepared, batch.width)
+        shapes = ChunkBuffer.shapes(self._method, batch.width, length)
+        # A hand-written gradient gains little from a careful compilation.
+        work = batch.width * options.steps * self._prepared.arithmetic
+        careful = batch.problem.value_and_grad is None and work > heuristics().worth_care
+        repeats = options.steps * max(batch.planned / batch.width, 1)
+        chunk = partial(chunk_program(self._method, batch.width, shapes).compiled(repeats, careful), inputs)
+
+        tiles = Tiles(start, batch.width, self._method.in_unison, shapes)
+        while tiles.live.size:
+            check_cancelled()
+            runs = tiles.moving
+            first = tiles.first
+            count = min(length, tiles.longest_turn(options.steps + 1))
+            if options.tolerance or options.passes is not None:
+                count = min(count, sizes.stride(self._prepared, len(runs), first.min()))
+            with working():
+                rows = tiles.advance(chunk, count)
+            sound_steps = first + _sound_rows(rows)
+            origins = first if np.ptp(first) else first[:1]
+            k = origins[:, None] + np.arange(count)
+            ends = k == options.steps
+            if options.passes is not None:
+                ends = ends | self._next_step_is_too_dear(rows, tiles)
+            stopped = self.recorder.absorb(Recording(runs, k, rows, ends, tiles.points))
+            if (self.recorder.steps[runs] >= sound_steps).any():
+                raise CutShort
+            self.unfinished[runs[stopped]] = False
+            tiles.repack(stopped)
+
+    def _next_step_is_too_dear(self, rows: Rows, tiles: Tiles) -> Bool[np.ndarray, "runs steps"]:
+        following = np.column_stack([rows[COUNTS].max(axis=0)[:, 1:], tiles.counts().max(axis=1)])
+        return following > self._batch.options.most_passes
+
+    def result(self) -> BatchResult:
+        return self.recorder.result()
+
+
+def _sound_rows(rows: Rows) -> Int[np.ndarray, " runs"]:
+    """For each run, how many of its rows come before any loop was cut short."""
+    value_evals = rows[COUNTS][0]
+    return np.count_nonzero(~np.isnan(value_evals), axis=1)
