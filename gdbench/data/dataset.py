@@ -1,9 +1,9 @@
 """Features and a target, and the three ways in which a loss reads the target."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Shaped
 
 from gdbench.data.arrays import NUMBER_KINDS, Matrix, Target
 from gdbench.data.cells import is_number, listed, shown
@@ -18,6 +18,9 @@ class Dataset:
         X: The features, a row per example: a float64 array or a `scipy.sparse.csr_array`.
         y: The target: a number or a text label per row.
         name: What messages and reports call the data.
+        notes: What was done to the data as it was read: columns one-hot encoded, rows dropped, cells filled.
+        labels: The sorted labels that `signs` and `classes` number; by default those in `y`. The two parts of a
+            split share them, so that a part that lacks a class still numbers the others alike.
 
     Example:
         >>> from gdbench.data import load_dataset
@@ -31,6 +34,8 @@ class Dataset:
     X: Matrix
     y: Target
     name: str
+    notes: tuple[str, ...] = ()
+    labels: Shaped[np.ndarray, " labels"] | None = field(default=None, repr=False)
 
     def numeric_target(self) -> Float[np.ndarray, " rows"]:
         """The target of a regression. Refuses text labels."""
@@ -49,13 +54,25 @@ class Dataset:
         if count > 2:
             raise InputError(
                 f"{self.name}: a binary problem needs two labels, but the target has {count} "
-                f"({listed(np.unique(self.y))}). Use softmax for more classes, or choose another target."
+                f"({listed(self.label_set())}). Use softmax for more classes, or choose another target."
             )
         return 2.0 * indices - 1.0
 
     def classes(self) -> tuple[Int[np.ndarray, " rows"], int]:
         """Each row's class, numbered from 0 in the labels' sort order, and the number of classes."""
-        labels, indices = np.unique(self.y, return_inverse=True)
+        labels = self.label_set()
         if len(labels) < 2:
             raise InputError(f"{self.name}: every row has the label {listed(labels)}, and a classifier needs two.")
-        return indices, len(labels)
+        unseen = np.setdiff1d(self.y, labels)
+        if unseen.size:
+            raise InputError(
+                f"{self.name} has labels that the training data lacks: {listed(unseen)}. "
+                f"The training labels are {listed(labels)}. Spell them alike, or remove those rows."
+            )
+        return np.searchsorted(labels, self.y), len(labels)
+
+    def label_set(self) -> Shaped[np.ndarray, " labels"]:
+        """The labels in sort order: class `i` has the label at position `i`."""
+        if self.labels is None:
+            return np.unique(self.y)
+        return self.labels

@@ -139,7 +139,7 @@ def load_dataset(
     if intercept:
         X = _with_intercept(X)
     if isinstance(source, Dataset):
-        return Dataset(X, y, source.name)
+        return replace(source, X=X, y=y)
     return Dataset(X, y, Path(origin.name).name)
 
 
