@@ -41,6 +41,13 @@ def dense(matrix: Matrix) -> Float[np.ndarray, "rows columns"]:
     return matrix.toarray()
 
 
+def squared_lengths(X: Matrix) -> Float[np.ndarray, " rows"]:
+    """‖x‖² for each row x, with no copy of a dense matrix."""
+    if isinstance(X, np.ndarray):
+        return np.einsum("ij,ij->i", X, X)
+    return (X * X).sum(axis=1)
+
+
 def known_ends(values: Float[np.ndarray, " dim"], basis: Float[np.ndarray, "dim dim"] | None = None) -> Ends:
     """For eigenvalues in any order, and their eigenvectors as columns. No basis means a diagonal matrix."""
     dim = len(values)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from gdbench.families.arrays import Product
-from gdbench.families.eigenvalues import DENSE_LIMIT, EPS, dense
+from gdbench.families.eigenvalues import DENSE_LIMIT, EPS, dense, squared_lengths
 from gdbench.families.losses import Examples, Term
 
 _NEWTON_STEPS = 200
@@ -122,7 +122,7 @@ def _descend(model: _Model, first: _Point) -> _Point:
     unfinished_solves = 0
     for _ in range(_NEWTON_STEPS):
         scale = _loss_scale(first, point)
-        if point.size <= (EPS / 4) ** 2 * scale or unfinished_solves == _UNFINISHED_SOLVES:
+        if point.size <= EPS**2 * scale or unfinished_solves == _UNFINISHED_SOLVES:
             break
         step, solved = model.solve(point.w, point.gradient, damping, 1e-3)
         if not solved and point.w.size > _CG_STEPS:
@@ -182,7 +182,7 @@ def _preconditioner(data: Examples, curvature: float) -> Product | None:
     X = data.X
     l2 = data.weight
     rows, features = X.shape
-    diagonal = curvature * (X * X).sum(axis=0) / rows + l2
+    diagonal = curvature * squared_lengths(X.T) / rows + l2
     scaling = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
     if features > DENSE_LIMIT:
         if l2 == 0:
