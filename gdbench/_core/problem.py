@@ -96,6 +96,7 @@ class Problem:
         monitors: Functions with the signature of `loss`. Each becomes a column of `results.steps`.
         family, parameters: What built the problem, so that analyses can group its relatives.
         spectrum: The Hessian's eigenvalues at the minimiser, for the report.
+        notes: Sentences on what was done to its data, such as which rows were dropped.
 
     >>> import gdbench as gb
     >>> gb.Problem(lambda x: x @ x, [1.0, 2.0], name="bowl", beta=2, mu=2, f_star=0)
@@ -127,6 +128,7 @@ class Problem:
     family: str | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
     spectrum: np.ndarray | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         put = partial(object.__setattr__, self)

@@ -40,7 +40,7 @@ def huber_valley(
     Args:
         scale: β.
         condition: β/μ. Without it, μ is 0.
-        **options: Those of every family: `name`, `x0`, `noise`, `beta`, `mu` and `f_star`.
+        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
 
     >>> import gdbench as gb
     >>> gb.families.huber_valley(condition=10)
@@ -66,7 +66,7 @@ def sawtooth(scale: Positive = 1.0, **options: Unpack[Common]) -> Problem:
 
     Args:
         scale: β.
-        **options: Those of every family: `name`, `x0`, `noise`, `beta`, `mu` and `f_star`.
+        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
 
     >>> import gdbench as gb
     >>> gb.families.sawtooth(scale=2).min_curvature
@@ -92,7 +92,7 @@ def lessard(scale: Positive = 1.0, **options: Unpack[Common]) -> Problem:
 
     Args:
         scale: μ. β is 25 times as large.
-        **options: Those of every family: `name`, `x0`, `noise`, `beta`, `mu` and `f_star`.
+        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
 
     >>> import gdbench as gb
     >>> gb.families.lessard()
@@ -113,7 +113,7 @@ def nesterov_chain(
     Args:
         dim: The number of variables.
         scale: Multiplies the loss. β is just below it.
-        **options: Those of every family: `name`, `x0`, `noise`, `beta`, `mu` and `f_star`.
+        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
 
     >>> import gdbench as gb
     >>> gb.families.nesterov_chain(dim=3).x_star.round(6).tolist()

@@ -19,8 +19,16 @@ def _refuse_several_sources(source: Any) -> Any:
     return source
 
 
+def _refuse_list(held_out: Any) -> Any:
+    if isinstance(held_out, list):
+        raise ValueError("Input should be a share of the rows or one source, such as an (X, y) tuple, and not a list")
+    return held_out
+
+
 # Whatever `gdbench.data` reads. A list of sources is invalid, which makes a suite take it as a grid.
 Source = Annotated[Any, AfterValidator(_refuse_several_sources)]
+# A share of the rows, or a second source. Here too a suite takes a list as a grid.
+HeldOut = Annotated[Any, AfterValidator(_refuse_list)]
 Vector = list[Real] | np.ndarray
 
 

@@ -42,6 +42,7 @@ class Common(TypedDict, total=False):
     name: str
     x0: Any
     noise: NonNegative
+    monitors: Mapping[str, Callable[..., Any]]
     beta: Annotated[Positive | Literal["estimate"] | None, WrapValidator(_keep_digits)]
     mu: Annotated[NonNegative | None, WrapValidator(_keep_digits)]
     f_star: Annotated[Real | None, WrapValidator(_keep_digits)]

@@ -1,17 +1,21 @@
 """What the families on data share: their options, and the step from a data source to arrays."""
 
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
-from jaxtyping import Float
 
+from gdbench._core.sampling import Sampling
 from gdbench._support.machine import require_memory
 from gdbench._support.validation import Count
-from gdbench.data import DataOptions, Dataset, load_dataset
+from gdbench.data import DataOptions, Dataset, load_dataset, load_split
 from gdbench.errors import InputError
-from gdbench.families.arrays import Matrix
+from gdbench.families.arguments import HeldOut
+from gdbench.families.arrays import Matrix, Scalar
 from gdbench.families.base import Common
+from gdbench.families.losses import Examples
+from gdbench.families.operators import as_features, as_operator
+from gdbench.families.targets import Target, encoded, is_labels
 
 # Past this share of nonzeros a dense product beats gathering, unless the dense matrix is too large.
 _DENSE_SHARE = 0.05
@@ -22,22 +26,67 @@ class OnData(Common, DataOptions, total=False):
     """Options of every family on data."""
 
     batch_size: Count | None
+    sampling: Sampling
+    held_out: HeldOut
 
 
-def read(source: object, options: Mapping[str, Any]) -> tuple[Matrix, Dataset]:
-    """The features, as a NumPy array or a SciPy CSR array, and the data set that they come from."""
-    reading_options = {key: value for key, value in options.items() if key in DataOptions.__annotations__}
-    dataset = load_dataset(source, **reading_options)
+class Rows(NamedTuple):
+    """A family's data as it was read. The features are NumPy arrays or SciPy CSR arrays."""
+
+    train: Examples
+    held_out: Examples | None
+    target: Target
+    notes: tuple[str, ...]
+
+
+class DataFields(TypedDict, total=False):
+    """The fields of a Problem that hold its data."""
+
+    data: Examples
+    held_out: Examples
+    accuracy: Callable[..., Scalar]
+    notes: tuple[str, ...]
+
+
+def read(source: object, options: Mapping[str, Any], target: Target, weight: float, width: float = 1.0) -> Rows:
+    """The training rows, with this `weight` and `width`, and any held-out rows, on which there is no penalty."""
+    reading = {key: value for key, value in options.items() if key in DataOptions.__annotations__}
+    held_out = None
+    if options.get("held_out") is None:
+        dataset = load_dataset(source, **reading)
+        notes = dataset.notes
+    else:
+        dataset, other = load_split(source, options["held_out"], stratify=is_labels(target), **reading)
+        held_out = as_examples(other, target, 0.0, width)
+        notes = tuple(dict.fromkeys(dataset.notes + other.notes))  # Parts of one source repeat its notes.
+    train = as_examples(dataset, target, weight, width, options.get("batch_size") or 0)
+    if row_size(train.X) == 0:
+        raise InputError("The features are all zero, or too small to square. Rescale them.")
+    return Rows(train, held_out, target, notes)
+
+
+def as_examples(dataset: Dataset, target: Target, weight: float, width: float, batch_size: int = 0) -> Examples:
+    """A data set as a loss reads it. The features are a NumPy array or a SciPy CSR array."""
     X = dataset.X
     if not isinstance(X, np.ndarray):
-        X = _dense_or_csr(X, batch_size=options.get("batch_size") or 0)
+        X = _dense_or_csr(X, batch_size)
+    if not row_size(X) < 1e100:
+        raise InputError(f"The features of {dataset.name} are so large that their squares overflow. Rescale them.")
+    return Examples(X, encoded(dataset, target), weight, width)
 
-    size = row_size(X)
-    if size == 0:
-        raise InputError("The features are all zero, or too small to square. Rescale them.")
-    if not size < 1e100:
-        raise InputError("The features are so large that their squares overflow. Rescale them.")
-    return X, dataset
+
+def data_fields(rows: Rows, accuracy: Callable[..., Scalar], options: OnData) -> DataFields:
+    """The rows in forms that JAX can trace. `accuracy` is kept only for a classifier that has held-out rows."""
+    if options.get("batch_size") is None:
+        X = as_features(rows.train.X)
+    else:
+        X = as_operator(rows.train.X)  # Steps gather rows, so a stored transpose would serve only the checkpoints.
+    fields = DataFields(data=rows.train._replace(X=X), notes=rows.notes)
+    if rows.held_out is not None:
+        fields["held_out"] = rows.held_out._replace(X=as_operator(rows.held_out.X))
+        if is_labels(rows.target):
+            fields["accuracy"] = accuracy
+    return fields
 
 
 def _dense_or_csr(sparse: Matrix, batch_size: int) -> Matrix:
@@ -63,13 +112,8 @@ def row_size(X: Matrix) -> float:
     return float(np.sqrt(mean_square))
 
 
-def one_hot(dataset: Dataset) -> Float[np.ndarray, "rows classes"]:
-    indices, count = dataset.classes()
-    require_memory(64.0 * sum(dataset.X.shape) * count, f"A target with {count:,} classes", "Check the target column.")
-    return (indices[:, None] == np.arange(count)).astype(float)
-
-
 def problem_options(options: Mapping[str, Any]) -> Common:
     """The options that are left for `with_options` once the data has been read."""
-    remaining = {key: value for key, value in options.items() if key not in DataOptions.__annotations__}
+    used = {*DataOptions.__annotations__, "held_out"}
+    remaining = {key: value for key, value in options.items() if key not in used}
     return cast(Common, remaining)

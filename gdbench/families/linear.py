@@ -1,5 +1,6 @@
 """Linear models on data. Each loss is a function of the scores Xw, so its constants follow from those of XᵀX."""
 
+from dataclasses import replace
 from functools import partial
 from typing import TypedDict, Unpack
 
@@ -15,11 +16,10 @@ from gdbench.families import losses as terms
 from gdbench.families.arguments import Source
 from gdbench.families.arrays import Matrix
 from gdbench.families.base import family, gaussian_start, with_options
-from gdbench.families.data_options import OnData, one_hot, problem_options, read, row_size
-from gdbench.families.eigenvalues import EPS, dense, gram_ends
+from gdbench.families.data_options import OnData, Rows, data_fields, problem_options, read, row_size
+from gdbench.families.eigenvalues import EPS, dense, gram_ends, squared_lengths
 from gdbench.families.losses import Examples, Term
 from gdbench.families.newton import Minimum, minimise
-from gdbench.families.operators import as_features
 from gdbench.families.quadratics import centred
 
 _MAX_PAIRWISE_ROWS = 5000
@@ -36,6 +36,8 @@ class _Known(TypedDict, total=False):
     x_star: np.ndarray
     spectrum: np.ndarray
     quadratic: bool
+    row_beta: np.ndarray
+    convex_rows: bool
 
 
 @family
@@ -45,7 +47,7 @@ def ridge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Pr
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         l2: The weight of the penalty.
-        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -53,24 +55,26 @@ def ridge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Pr
     >>> gb.families.ridge((X, y), l2=0).x_star.round(6).tolist()
     [0.5]
     """
-    X, dataset = read(data, options)
-    examples = Examples(X, dataset.numeric_target(), l2)
-    if options.get("batch_size") is None:
+    rows = read(data, options, "numbers", l2)
+    examples = rows.train
+    # The quadratic form has no rows to sample or to give to a monitor, and its loss cannot take held-out rows.
+    needs_rows = options.get("batch_size") or options.get("monitors") or rows.held_out is not None
+    if not needs_rows:
         fast_form = least_squares.as_quadratic(examples)
         if fast_form is not None:
             form, ends = fast_form
             start = _start(examples)
             problem = centred(form, start(0), "exact", beta=ends.high, mu=ends.low, spectrum=ends.values, start=start)
-            return with_options(problem, **problem_options(options))
-    if not least_squares.can_factorise(X):
-        return _model(terms.SQUARE, examples, options, quadratic=True)
+            return with_options(replace(problem, notes=rows.notes), **problem_options(options))
+    if not least_squares.can_factorise(examples.X):
+        return _model(terms.SQUARE, rows, options, quadratic=True)
 
     minimum, mu, spectrum = least_squares.factorised(examples)
     known = _constants(terms.SQUARE, examples)
     known["mu"] = Constant(min(mu, known["beta"]), mu.source)  # With one feature they are equal but for rounding.
     known["spectrum"] = spectrum
     known["quadratic"] = True
-    return _problem(terms.SQUARE, examples, options, known, minimum)
+    return _problem(terms.SQUARE, rows, options, known, minimum)
 
 
 @family
@@ -80,7 +84,7 @@ def logistic(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) ->
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         l2: The weight of the penalty.
-        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -88,9 +92,8 @@ def logistic(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) ->
     >>> gb.families.logistic((X, y), l2=0.5)
     Problem('logistic(l2=0.5)', dim=1, beta=1.5, mu=0.5, f_star=0.341991)
     """
-    X, dataset = read(data, options)
-    examples = Examples(X, dataset.signs(), l2)
-    return _model(terms.LOGISTIC, examples, options)
+    rows = read(data, options, "signs", l2)
+    return _model(terms.LOGISTIC, rows, options)
 
 
 @family
@@ -102,7 +105,7 @@ def softmax(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> 
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         l2: The weight of the penalty.
-        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -110,9 +113,8 @@ def softmax(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> 
     >>> gb.families.softmax((X, y)).x0.shape
     (1, 2)
     """
-    X, dataset = read(data, options)
-    examples = Examples(X, one_hot(dataset), l2)
-    return _model(terms.CROSS_ENTROPY, examples, options)
+    rows = read(data, options, "classes", l2)
+    return _model(terms.CROSS_ENTROPY, rows, options)
 
 
 @family
@@ -123,7 +125,7 @@ def huber(data: Source, l2: NonNegative = 1e-2, delta: Positive = 1.0, **options
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         l2: The weight of the penalty.
         delta: The size of residual at which the loss turns linear.
-        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -131,9 +133,8 @@ def huber(data: Source, l2: NonNegative = 1e-2, delta: Positive = 1.0, **options
     >>> gb.families.huber((X, y), l2=0.5, delta=2).beta
     4.5
     """
-    X, dataset = read(data, options)
-    examples = Examples(X, dataset.numeric_target(), l2, delta)
-    return _model(terms.HUBER, examples, options)
+    rows = read(data, options, "numbers", l2, delta)
+    return _model(terms.HUBER, rows, options)
 
 
 @family
@@ -143,7 +144,7 @@ def squared_hinge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         l2: The weight of the penalty.
-        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -151,9 +152,8 @@ def squared_hinge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData
     >>> gb.families.squared_hinge((X, y), l2=0.5).beta
     8.5
     """
-    X, dataset = read(data, options)
-    examples = Examples(X, dataset.signs(), l2)
-    return _model(terms.SQUARED_HINGE, examples, options)
+    rows = read(data, options, "signs", l2)
+    return _model(terms.SQUARED_HINGE, rows, options)
 
 
 @family
@@ -179,12 +179,15 @@ def log_sum_exp(
             "log_sum_exp is not a mean over rows, so a batch would give the gradient of another function. "
             "Use noise in place of batch_size."
         )
-    X, dataset = read(data, options)
-    examples = Examples(X, dataset.numeric_target(), l2, temperature)
-    beta = _squared_diameter(X) / (4 * temperature) + l2
+    if options.get("held_out") is not None:
+        raise InputError(
+            "log_sum_exp is not a mean over rows, so its value on other rows cannot be compared. Leave held_out out."
+        )
+    rows = read(data, options, "numbers", l2, temperature)
+    beta = _squared_diameter(rows.train.X) / (4 * temperature) + l2
     known = _Known(beta=Constant(beta, "bound"), mu=Constant(l2, "bound"))
-    minimum = minimise(terms.LOG_SUM_EXP, examples, _origin(examples))
-    return _problem(terms.LOG_SUM_EXP, examples, options, known, minimum)
+    minimum = minimise(terms.LOG_SUM_EXP, rows.train, _origin(rows.train))
+    return _problem(terms.LOG_SUM_EXP, rows, options, known, minimum)
 
 
 @family
@@ -194,7 +197,7 @@ def cauchy(data: Source, scale: Positive = 1.0, **options: Unpack[OnData]) -> Pr
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         scale: c, the size of residual past which a row's influence fades.
-        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -202,9 +205,8 @@ def cauchy(data: Source, scale: Positive = 1.0, **options: Unpack[OnData]) -> Pr
     >>> gb.families.cauchy((X, y))
     Problem('cauchy', dim=1, beta=4, min_curvature=-0.5)
     """
-    X, dataset = read(data, options)
-    examples = Examples(X, dataset.numeric_target(), 0.0, scale)
-    return _model(terms.CAUCHY, examples, options)
+    rows = read(data, options, "numbers", 0.0, scale)
+    return _model(terms.CAUCHY, rows, options)
 
 
 @family
@@ -214,7 +216,7 @@ def welsch(data: Source, scale: Positive = 1.0, **options: Unpack[OnData]) -> Pr
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         scale: c, the size of residual past which a row's influence fades.
-        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -222,9 +224,8 @@ def welsch(data: Source, scale: Positive = 1.0, **options: Unpack[OnData]) -> Pr
     >>> gb.families.welsch((X, y), scale=2).beta
     4.0
     """
-    X, dataset = read(data, options)
-    examples = Examples(X, dataset.numeric_target(), 0.0, scale)
-    return _model(terms.WELSCH, examples, options)
+    rows = read(data, options, "numbers", 0.0, scale)
+    return _model(terms.WELSCH, rows, options)
 
 
 @family
@@ -234,7 +235,7 @@ def geman_mcclure(data: Source, scale: Positive = 1.0, **options: Unpack[OnData]
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         scale: c, the size of residual past which a row's influence fades.
-        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -242,9 +243,8 @@ def geman_mcclure(data: Source, scale: Positive = 1.0, **options: Unpack[OnData]
     >>> gb.families.geman_mcclure((X, y))
     Problem('geman_mcclure', dim=1, beta=4, min_curvature=-1)
     """
-    X, dataset = read(data, options)
-    examples = Examples(X, dataset.numeric_target(), 0.0, scale)
-    return _model(terms.GEMAN_MCCLURE, examples, options)
+    rows = read(data, options, "numbers", 0.0, scale)
+    return _model(terms.GEMAN_MCCLURE, rows, options)
 
 
 @family
@@ -253,7 +253,7 @@ def sigmoid_least_squares(data: Source, **options: Unpack[OnData]) -> Problem:
 
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
-        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -261,9 +261,8 @@ def sigmoid_least_squares(data: Source, **options: Unpack[OnData]) -> Problem:
     >>> gb.families.sigmoid_least_squares((X, y)).beta
     0.616...
     """
-    X, dataset = read(data, options)
-    examples = Examples(X, dataset.signs(), 0.0)
-    return _model(terms.SIGMOID_SQUARE, examples, options)
+    rows = read(data, options, "signs", 0.0)
+    return _model(terms.SIGMOID_SQUARE, rows, options)
 
 
 @family
@@ -273,7 +272,7 @@ def nonconvex_logistic(data: Source, penalty: Positive = 1e-2, **options: Unpack
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         penalty: The weight of the penalty.
-        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -281,27 +280,29 @@ def nonconvex_logistic(data: Source, penalty: Positive = 1e-2, **options: Unpack
     >>> gb.families.nonconvex_logistic((X, y), penalty=0.5).min_curvature
     -0.25
     """
-    X, dataset = read(data, options)
-    examples = Examples(X, dataset.signs(), penalty)
-    return _model(terms.NONCONVEX_LOGISTIC, examples, options)
+    rows = read(data, options, "signs", penalty)
+    return _model(terms.NONCONVEX_LOGISTIC, rows, options)
 
 
-def _model(term: Term, examples: Examples, options: OnData, quadratic: bool = False) -> Problem:
+def _model(term: Term, rows: Rows, options: OnData, quadratic: bool = False) -> Problem:
     """The problem with its constants worked out, and with its minimum if it is convex."""
+    examples = rows.train
     minimum = None
     if term.is_convex:
         minimum = minimise(term, examples, _origin(examples))
     known = _constants(term, examples)
     known["quadratic"] = quadratic
-    return _problem(term, examples, options, known, minimum)
+    return _problem(term, rows, options, known, minimum)
 
 
-def _problem(term: Term, examples: Examples, options: OnData, known: _Known, minimum: Minimum | None) -> Problem:
+def _problem(term: Term, rows: Rows, options: OnData, known: _Known, minimum: Minimum | None) -> Problem:
     if minimum is not None:
         known = known | _Known(x_star=minimum.x, f_star=Constant(minimum.value, "exact"))
-    start = _start(examples)
-    data = examples._replace(X=as_features(examples.X))
-    problem = Problem(term.loss, start(0), data=data, start=start, value_and_grad=term.value_and_grad, **known)
+    if options.get("batch_size") is not None:
+        known = known | _Known(row_beta=_row_beta(term, rows.train), convex_rows=term.is_convex)
+    start = _start(rows.train)
+    fields = data_fields(rows, terms.linear_accuracy, options)
+    problem = Problem(term.loss, start(0), start=start, value_and_grad=term.value_and_grad, **fields, **known)
     return with_options(problem, **problem_options(options))
 
 
@@ -327,6 +328,13 @@ def _constants(term: Term, examples: Examples) -> _Known:
     return _Known(beta=beta, min_curvature=floor)
 
 
+def _row_beta(term: Term, examples: Examples) -> Float[np.ndarray, " rows"]:
+    """On one row x the Hessian is φ''·xxᵀ plus the penalty's, and the only nonzero eigenvalue of xxᵀ is ‖x‖²."""
+    curvature = np.abs(term.curvature).max()
+    penalty_curvature = np.abs(term.penalty_curvature).max()
+    return curvature * squared_lengths(examples.X) + examples.weight * penalty_curvature
+
+
 def _origin(examples: Examples) -> Float[np.ndarray, " features *classes"]:
     features = examples.X.shape[1]
     classes = examples.y.shape[1:]
@@ -343,7 +351,7 @@ def _squared_diameter(X: Matrix) -> float:
     rows, features = X.shape
     if isinstance(X, np.ndarray):
         X = X - X.mean(axis=0)
-    squares = (X * X).sum(axis=1)
+    squares = squared_lengths(X)
     if rows > _MAX_PAIRWISE_ROWS:
         return 4 * float(squares.max())
 

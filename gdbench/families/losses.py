@@ -16,6 +16,7 @@ from jax import lax
 from jaxtyping import Float
 
 from gdbench.families.arrays import AnyArray, ArrayModule, Product, Scalar
+from gdbench.families.targets import share_right
 
 Weights = Float[AnyArray, " features *classes"]
 # Xw, or the targets, with rows on the last axis. XLA is slow along a short last axis such as the classes.
@@ -104,6 +105,11 @@ class Term:
         if self.mean:
             return data.X.shape[0]
         return 1
+
+
+def linear_accuracy(w: Weights, data: Examples) -> Scalar:
+    scores = (data.X @ w).T
+    return share_right(scores, data.y.T)
 
 
 def _square(scores: Scores, y: Scores, _width: Scalar, _xp: ArrayModule) -> Evaluated:

@@ -185,7 +185,7 @@ def mgh(problem: Name = "rosenbrock", **options: Unpack[Common]) -> Problem:
 
     Args:
         problem: Its name, such as "rosenbrock", "beale" or "wood".
-        **options: Those of every family: `name`, `x0`, `noise`, `beta`, `mu` and `f_star`.
+        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
 
     >>> import gdbench as gb
     >>> gb.families.mgh("wood")

@@ -18,10 +18,10 @@ from gdbench.families import losses as terms
 from gdbench.families.arguments import Source
 from gdbench.families.arrays import AnyArray, Scalar
 from gdbench.families.base import Common, family, gaussian_start, with_options
-from gdbench.families.data_options import OnData, one_hot, problem_options, read, row_size
+from gdbench.families.data_options import OnData, data_fields, problem_options, read, row_size
 from gdbench.families.losses import Examples
-from gdbench.families.operators import as_features
 from gdbench.families.spectra import shaped
+from gdbench.families.targets import share_right
 
 Factors = tuple[Float[AnyArray, "rows rank"], Float[AnyArray, "rank columns"]]
 
@@ -60,7 +60,7 @@ def matrix_factorization(
         rank: The rank of M, which is also the inner size of UV.
         condition: M's largest singular value over its least nonzero one.
         seed: Picks M.
-        **options: Those of every family: `name`, `x0`, `noise`, `beta`, `mu` and `f_star`.
+        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
 
     >>> import gdbench as gb
     >>> U, V = gb.families.matrix_factorization(rows=5, columns=4, rank=2).x0
@@ -91,12 +91,20 @@ class Layer(TypedDict):
     bias: Float[AnyArray, " outputs"]
 
 
-def _network_loss(term: terms.Term, layers: list[Layer], data: Examples) -> Scalar:
+def _network_scores(layers: list[Layer], data: Examples) -> Float[AnyArray, "outputs rows"]:
     first, *others = layers
     signal = (data.X @ first["weights"]).T + first["bias"][:, None]
     for layer in others:
         signal = layer["weights"].T @ jnp.tanh(signal) + layer["bias"][:, None]
-    values, _ = term.evaluate(signal, data.y.T, data.width, jnp)
+    return signal
+
+
+def _network_accuracy(layers: list[Layer], data: Examples) -> Scalar:
+    return share_right(_network_scores(layers, data), data.y.T)
+
+
+def _network_loss(term: terms.Term, layers: list[Layer], data: Examples) -> Scalar:
+    values, _ = term.evaluate(_network_scores(layers, data), data.y.T, data.width, jnp)
     misfit = jnp.mean(values)
     penalty = data.weight / 2 * sum(jnp.sum(layer["weights"] ** 2) for layer in layers)
     return misfit + penalty
@@ -132,26 +140,25 @@ def network(
         width: The number of units in each hidden layer.
         depth: The number of hidden layers.
         l2: Adds l2·‖W‖²/2 for each matrix of weights. Biases are not penalised.
-        **options: Those of every family, `batch_size`, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
 
     >>> import gdbench as gb
     >>> problem = gb.families.network({"rows": 10, "features": 3}, task="regression", width=4)
     >>> [layer["weights"].shape for layer in problem.x0]
     [(3, 4), (4, 1)]
     """
-    X, dataset = read(data, options)
     if task == "classification":
         term = terms.CROSS_ENTROPY
-        y = one_hot(dataset)
+        rows = read(data, options, "classes", l2)
     else:
         term = terms.SQUARE
-        y = dataset.numeric_target()[:, None]
-    rows, features = X.shape
+        rows = read(data, options, "column", l2)
+    count, features = rows.train.X.shape
     hidden_widths = [width] * depth
-    widths = (features, *hidden_widths, y.shape[1])
-    numbers = sum((rows + inputs) * outputs for inputs, outputs in pairwise(widths))  # Activations and weights.
+    widths = (features, *hidden_widths, rows.train.y.shape[1])
+    numbers = sum((count + inputs) * outputs for inputs, outputs in pairwise(widths))  # Activations and weights.
     require_memory(40.0 * numbers, f"A network of width {width:,} and depth {depth}", "Make it smaller.")
-    start = partial(_network_start, widths, row_size(X))
-    examples = Examples(as_features(X), y, l2)
-    problem = Problem(partial(_network_loss, term), start(0), data=examples, start=start)
+    start = partial(_network_start, widths, row_size(rows.train.X))
+    fields = data_fields(rows, _network_accuracy, options)
+    problem = Problem(partial(_network_loss, term), start(0), start=start, **fields)
     return with_options(problem, **problem_options(options))

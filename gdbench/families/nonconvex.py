@@ -48,7 +48,7 @@ def sine(dim: Dimension = 10, **options: Unpack[Common]) -> Problem:
 
     Args:
         dim: The number of variables.
-        **options: Those of every family: `name`, `x0`, `noise`, `beta`, `mu` and `f_star`.
+        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
 
     >>> import gdbench as gb
     >>> gb.families.sine(dim=2)
@@ -65,7 +65,7 @@ def rastrigin(dim: Dimension = 10, **options: Unpack[Common]) -> Problem:
 
     Args:
         dim: The number of variables.
-        **options: Those of every family: `name`, `x0`, `noise`, `beta`, `mu` and `f_star`.
+        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
 
     >>> import gdbench as gb
     >>> gb.families.rastrigin(dim=2).beta

@@ -39,7 +39,7 @@ class Sparse:
             columns=matrix.indices.astype(np.int32),
             starts=matrix.indptr.astype(np.int32),
             shape=matrix.shape,
-            width=int(lengths.max()),
+            width=int(lengths.max(initial=0)),
         )
 
     def __matmul__(self, x: Float[AnyArray, " columns *classes"]) -> Float[jax.Array, " rows *classes"]:
@@ -56,7 +56,12 @@ class Sparse:
         return gathered * self.values[:, None]
 
     def __getitem__(self, rows: Int[AnyArray, " batch"]) -> "Sparse":
-        """The given rows, padded with zeros to `width`, because traced shapes cannot depend on the choice."""
+        """The given rows. In JAX they are padded with zeros to `width`, as shapes cannot depend on the choice."""
+        if isinstance(self.values, np.ndarray) and not isinstance(rows, jax.Array):
+            from scipy.sparse import csr_array
+
+            matrix = csr_array((self.values, self.columns, self.starts), shape=self.shape)
+            return Sparse.of(matrix[rows])
         count = len(rows)
         starts = jnp.asarray(self.starts)
         places = starts[rows][:, None] + jnp.arange(self.width, dtype=starts.dtype)[None, :]

@@ -107,7 +107,7 @@ def quadratic(
         start: "top" and "bottom" are the extreme eigenvectors, and "worst" is bottom/mu + top/beta, on which
             exact line search attains Kantorovich's bound. Each is measured from the minimiser.
         seed: Picks the rotation.
-        **options: Those of every family: `name`, `x0`, `noise`, `beta`, `mu` and `f_star`.
+        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
 
     >>> import gdbench as gb
     >>> gb.families.quadratic(dim=3, condition=100)

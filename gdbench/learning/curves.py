@@ -15,19 +15,12 @@ from gdbench._runner.api import Steps, run
 from gdbench._support.validation import Count, Seed, validated
 from gdbench._tracing.precision import working
 from gdbench.data import Dataset, load_dataset
+from gdbench.data.splitting import SplitRows, shuffled_rows, take
 from gdbench.errors import InputError
 from gdbench.families import FAMILIES
+from gdbench.families.targets import is_labels
 from gdbench.learning.decomposition import final_runs
-from gdbench.learning.samples import (
-    Share,
-    SplitRows,
-    choose_family,
-    family_loss_on,
-    has_class_labels,
-    require_family,
-    shuffled_rows,
-    take,
-)
+from gdbench.learning.samples import Share, choose_family, family_loss_on, has_class_labels, require_family
 from gdbench.results import Results
 
 _SIZES = 6
@@ -57,7 +50,7 @@ class Model:
     @property
     def classifies(self) -> bool:
         if self.family != "network":
-            return require_family(self.family) != "numbers"
+            return is_labels(require_family(self.family))
         if "task" in self.settings:
             return bool(self.settings["task"] == "classification")
         return has_class_labels(self.dataset)

@@ -10,6 +10,7 @@ cancels in the third term.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -18,6 +19,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
+from gdbench._core.objective import takes_key
 from gdbench._core.outcomes import Role, Status
 from gdbench._core.problem import Problem
 from gdbench._core.sampling import take_rows
@@ -98,20 +100,32 @@ def _standard_error(loss: Callable[..., Any], data: Any, x: Any, rows: int) -> F
     return jnp.std(row_losses, ddof=1) / math.sqrt(rows)
 
 
+def _held_out_loss(problem: Problem, held_out: Any) -> tuple[Callable[..., Any], Any]:
+    """`loss(x, data)` with no randomness and with any penalty, and the held-out data: by default the problem's own."""
+    if held_out is not None and problem.family in FAMILIES:
+        return family_loss_on(problem, held_out)
+    if held_out is None:
+        held_out = problem.held_out
+        if isinstance(held_out, Examples):
+            held_out = held_out._replace(weight=problem.data.weight)
+    if takes_key(problem.loss, has_data=True):
+        return partial(problem.loss, key=None), held_out
+    return problem.loss, held_out
+
+
 def _monitors(
     problem: Problem, held_out: Any, population: Callable[[Any], Any] | None
 ) -> dict[str, Callable[..., Any]]:
     """What each step records: the `total` loss, and where known its `standard_error` and `unpenalised` part."""
-    if (held_out is None) == (population is None):
+    has_both = held_out is not None and population is not None
+    has_none = held_out is None and population is None and problem.held_out is None
+    if has_both or has_none:
         raise InputError("Give either held_out, which is data, or population, which is a loss.")
     if population is not None:
         return {"total": lambda x, *_: population(x)}
     if problem.data is None:
         raise InputError("held_out needs a problem that has data. Use loss(x, data), or give population.")
-    if problem.family in FAMILIES:
-        loss, data = family_loss_on(problem, held_out)
-    else:
-        loss, data = problem.loss, held_out
+    loss, data = _held_out_loss(problem, held_out)
     try:
         held = Problem(loss, problem.x0, data=data)
         held.objective()  # Raises if the loss cannot take this data.
@@ -221,7 +235,8 @@ def decompose(
         problem: The training problem.
         method: Anything that `gb.run` takes, or several.
         held_out: For a family, `(X, y)` or a `Dataset` with the same features and labels. For your own problem,
-            data in the form of `problem.data`, over whose rows the loss is a mean.
+            data in the form of `problem.data`, over whose rows the loss is a mean. By default, all the
+            rows of the problem's own `held_out`.
         population: The true loss, as a JAX function of the parameters. Include any penalty.
         steps: The most steps that a run takes.
         tolerance: As for `gb.run`.
@@ -236,7 +251,9 @@ def decompose(
     """
     problem = as_problem(problem)
     monitors = {**problem.monitors, **_monitors(problem, held_out, population)}
-    results = run(replace(problem, monitors=monitors), method, steps=steps, tolerance=tolerance)
+    # The total is taken on all the held-out rows, so the run gets none of them to tune on.
+    monitored = replace(problem, monitors=monitors, held_out=None, accuracy=None)
+    results = run(monitored, method, steps=steps, tolerance=tolerance)
     runs = _with_distinct_names(final_runs(results)[_RUN_COLUMNS])
     best, minimum = _minimum(problem, results)
     errors = _errors_by_step(results, runs, best)

@@ -27,6 +27,7 @@ class Contents(NamedTuple):
     data_name: str
     family: str
     setting: str
+    notes: tuple[str, ...]
     advice: list[str]
     failures: list[str]
     decomposition: Decomposition
@@ -213,7 +214,8 @@ def _summary(study: Contents) -> Section:
         cards.append(Card("Checks", "passed", "nothing contradicted, violated or crashed", "good"))
     failures = [Paragraph(line, "bad") for line in study.failures]
     advice = Paragraph(" ".join(study.advice))
-    return Section("Summary", [Paragraph(study.setting), Row(cards), *failures, advice])
+    notes = [Paragraph(note, "muted") for note in study.notes]
+    return Section("Summary", [Paragraph(study.setting), *notes, Row(cards), *failures, advice])
 
 
 def write_report(study: Contents, path: Path) -> Path:

@@ -1,25 +1,23 @@
 """Splits a data set into training and held-out parts, and gives a family's loss on the held-out part."""
 
 import inspect
-from collections.abc import Callable, Sequence
-from typing import Annotated, Any, Literal, NamedTuple
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Int
 from pydantic import Field
 
 from gdbench._core.problem import Problem
 from gdbench._support.validation import Real, Seed, validated
-from gdbench.data import Dataset, load_dataset
-from gdbench.data.arrays import NUMBER_KINDS, densified
-from gdbench.data.cells import shown
+from gdbench.data import Dataset, load_dataset, load_split
+from gdbench.data.arrays import NUMBER_KINDS
 from gdbench.errors import InputError, unknown
 from gdbench.families import FAMILIES, losses
-from gdbench.families.data_options import one_hot, read
+from gdbench.families.data_options import as_examples
 from gdbench.families.operators import as_operator
+from gdbench.families.targets import Target
 
 Share = Annotated[Real, Field(gt=0, lt=1)]
-Target = Literal["signs", "classes", "numbers"]
 
 # How each family whose loss is a mean over rows reads its target. A network's depends on its task.
 TARGETS: dict[str, Target] = {
@@ -42,11 +40,6 @@ _FEW_CLASSES = 20
 class FamilyChoice(NamedTuple):
     family: str
     reason: str
-
-
-class SplitRows(NamedTuple):
-    train: Int[np.ndarray, " train"]
-    held: Int[np.ndarray, " held"]
 
 
 def choose_family(dataset: Dataset) -> FamilyChoice:
@@ -83,55 +76,6 @@ def defaults(family: str) -> dict[str, float]:
     return {each.name: each.default for each in parameters if isinstance(each.default, int | float)}
 
 
-def shuffled_rows(dataset: Dataset, share: float, stratify: bool, seed: Sequence[int]) -> SplitRows:
-    """Holds out a random `share` of the rows.
-
-    When stratified, both parts have every class. The training rows then interleave the classes, so that the first
-    few of them are a stratified sample too.
-    """
-    generator = np.random.default_rng(seed)
-    groups = np.zeros(len(dataset.y), int)
-    if stratify:
-        groups, _ = dataset.classes()
-    train, held = [], []
-    places = []  # How far through its own class each training row is, from 0 to 1.
-    for group in range(groups.max() + 1):
-        rows = generator.permutation(np.flatnonzero(groups == group))
-        if len(rows) < 2:
-            what = "row"
-            if stratify:
-                what += f" with the label {shown(dataset.y[rows[0]])}"
-            raise InputError(
-                f"{dataset.name} has only one {what}, which cannot be both trained on and held out. "
-                "Add rows, remove that one, or choose another target or family."
-            )
-        held_count = max(round(share * len(rows)), 1)
-        held_count = min(held_count, len(rows) - 1)
-        train_count = len(rows) - held_count
-        held.append(rows[:held_count])
-        train.append(rows[held_count:])
-        places.append(np.arange(train_count) / train_count)
-    interleaved = np.argsort(np.concatenate(places), kind="stable")
-    return SplitRows(np.concatenate(train)[interleaved], np.concatenate(held))
-
-
-def take(dataset: Dataset, rows: SplitRows, standardize: bool, intercept: bool) -> tuple[Dataset, Dataset]:
-    """The training and held-out parts. Both are standardised with the training part's mean and deviation."""
-    X = dataset.X
-    if standardize:
-        X = densified(X, dataset.name, "Centring makes sparse data dense, so leave standardize off.")
-        # Subtracting a row first makes a constant column exactly zero. Subtracting its mean would leave rounding error.
-        X = X - X[rows.train[0]]
-        mean = X[rows.train].mean(axis=0)
-        deviation = X[rows.train].std(axis=0)
-        X = (X - mean) / np.where(deviation > 0, deviation, 1.0)
-
-    def part(chosen: Int[np.ndarray, " rows"]) -> Dataset:
-        return load_dataset(Dataset(X[chosen], dataset.y[chosen], dataset.name), intercept=intercept)
-
-    return part(rows.train), part(rows.held)
-
-
 @validated
 def split(
     data: Any,
@@ -161,8 +105,7 @@ def split(
     dataset = load_dataset(data)
     if stratify is None:
         stratify = has_class_labels(dataset)
-    rows = shuffled_rows(dataset, held_out, stratify, [seed, 0])
-    return take(dataset, rows, standardize, intercept)
+    return load_split(dataset, held_out, stratify=stratify, seed=seed, standardize=standardize, intercept=intercept)
 
 
 def family_loss_on(problem: Problem, held_out: Any) -> tuple[Callable[..., Any], losses.Examples]:
@@ -174,27 +117,22 @@ def family_loss_on(problem: Problem, held_out: Any) -> tuple[Callable[..., Any],
     if problem.parameters.get("standardize"):
         raise InputError(
             "The problem standardised its own data, with statistics that the held-out rows cannot share. "
-            "Build it on the training part that gdbench.learning.split(data, standardize=True) gives."
+            "Give held_out to the family, or build it on the training part of gdbench.learning.split."
         )
     if not isinstance(held_out, tuple | Dataset):
         raise InputError(f"held_out must be (X, y) or a Dataset, not {type(held_out).__name__}.")
-    X, dataset = read(held_out, {"intercept": problem.parameters.get("intercept", False)})
+    dataset = load_dataset(held_out, intercept=problem.parameters.get("intercept", False))
     loss, data = problem.loss, problem.data
     if problem.family == "ridge":  # Its own loss may be a precomputed quadratic form, which has no rows to replace.
         l2 = problem.parameters.get("l2", defaults("ridge")["l2"])
         loss = losses.SQUARE.loss
         data = losses.Examples(np.empty((0, problem.dim)), np.empty(0), l2)
     if problem.parameters.get("task") == "regression":
-        y = dataset.numeric_target()[:, None]
-    elif target == "signs":
-        y = dataset.signs()
-    elif target == "classes":
-        y = one_hot(dataset)
-    else:
-        y = dataset.numeric_target()
-    _require_same_width("features", X.shape, data.X.shape)
-    _require_same_width("classes", y.shape, data.y.shape)
-    return loss, data._replace(X=as_operator(X), y=y)
+        target = "column"
+    examples = as_examples(dataset, target, data.weight, data.width)
+    _require_same_width("features", examples.X.shape, data.X.shape)
+    _require_same_width("classes", examples.y.shape, data.y.shape)
+    return loss, examples._replace(X=as_operator(examples.X))
 
 
 def _require_same_width(what: str, held: tuple[int, ...], trained: tuple[int, ...]) -> None:

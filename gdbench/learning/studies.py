@@ -30,6 +30,7 @@ class Study:
     Args:
         model: The data, the family, and how the rows were split and prepared.
         why: How the family was chosen.
+        notes: Sentences on what was done to the data, such as which rows were dropped.
         decomposition: The three errors along each run.
         curves: The table of `learning_curves`.
         curve_failures: The first failure in any runs that the curves needed.
@@ -38,6 +39,7 @@ class Study:
 
     model: Model
     why: str
+    notes: tuple[str, ...]
     decomposition: Decomposition
     curves: pd.DataFrame
     curve_failures: list[str]
@@ -149,6 +151,7 @@ class Study:
             data_name=self.model.dataset.name,
             family=self.family,
             setting=self.setting,
+            notes=self.notes,
             advice=self.advice(),
             failures=self.failures(),
             decomposition=self.decomposition,
@@ -159,7 +162,8 @@ class Study:
         return write_report(contents, Path(path))
 
     def __repr__(self) -> str:
-        parts = [self.setting, repr(self.decomposition), "\n".join(self.advice())]
+        data_lines = "\n".join([self.setting, *self.notes])
+        parts = [data_lines, repr(self.decomposition), "\n".join(self.advice())]
         if not self.curves.empty:
             where = "training minimiser"
             if not self.curves["certified"].all():
@@ -231,4 +235,4 @@ def study(
     experiments = None
     if touring:
         experiments = tour(dataset, method, steps, seed)
-    return Study(model, why, decomposition, curves, failures, experiments)
+    return Study(model, why, problem.notes, decomposition, curves, failures, experiments)

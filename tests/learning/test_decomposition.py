@@ -157,3 +157,21 @@ def test_learning_curves_run_the_method_where_no_minimiser_is_certified():
 def test_bad_input_is_refused(problem, arguments, words):
     with pytest.raises(gb.InputError, match=words):
         learning.decompose(problem(), **arguments)
+
+
+def keyed_loss(w, data, key):
+    return own_loss(w, data)
+
+
+@pytest.mark.parametrize(
+    ("problem", "l2"),
+    [
+        (lambda: gb.families.ridge(TRAIN, l2=0.1, x0=1, held_out=HELD), 0.1),
+        (lambda: gb.Problem(own_loss, np.ones(4), data=TRAIN, held_out=HELD), 0),
+        (lambda: gb.Problem(keyed_loss, np.ones(4), data=TRAIN, held_out=HELD), 0),
+    ],
+)
+def test_a_problem_may_bring_its_own_held_out_rows(problem, l2):
+    found = learning.decompose(problem(), gb.methods.gd(step=0.1), steps=2)
+    expected = np.mean((X[40:].sum(axis=1) - Y[40:]) ** 2) / 2 + l2 * 4 / 2
+    assert found.steps["total"].iloc[0] == pytest.approx(expected, rel=1e-12)
