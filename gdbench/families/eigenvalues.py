@@ -1,5 +1,6 @@
 """Extreme eigenvalues: exact where a dense solver can be afforded, else bounds or estimates."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,17 @@ class Ends(NamedTuple):
     values: Float[np.ndarray, " dim"] | None = None
     bottom: Float[np.ndarray, " dim"] | None = None
     top: Float[np.ndarray, " dim"] | None = None
+
+
+class Gram:
+    """XᵀX/rows. The constants and the reference solve both need it, so it is formed on first use and kept."""
+
+    def __init__(self, X: Matrix) -> None:
+        self.X = X
+
+    @cached_property
+    def matrix(self) -> Float[np.ndarray, "features features"]:
+        return dense(self.X.T @ self.X) / self.X.shape[0]
 
 
 class _RitzEnds(NamedTuple):
@@ -99,8 +111,9 @@ def _large_sparse_ends(matrix: Matrix) -> Ends:
     return Ends(Constant(ritz.low, "estimated"), high)
 
 
-def gram_ends(X: Matrix) -> Ends:
-    """For XᵀX/rows. The low end is a bound that allows for the rounding of that product."""
+def gram_ends(gram: Gram) -> Ends:
+    """The low end is a bound that allows for the rounding of the product XᵀX."""
+    X = gram.X
     rows, features = X.shape
     if min(rows, features) > DENSE_LIMIT:
         ritz = _ritz_ends(_gram_product(X), features)
@@ -109,8 +122,11 @@ def gram_ends(X: Matrix) -> Ends:
 
     # XᵀX and XXᵀ have the same nonzero eigenvalues, so the smaller of them will do.
     is_tall = rows >= features
-    tall = X if is_tall else X.T
-    values, basis = np.linalg.eigh(dense(tall.T @ tall) / rows)
+    if is_tall:
+        tall, smaller = X, gram.matrix
+    else:
+        tall, smaller = X.T, dense(X @ X.T) / rows
+    values, basis = np.linalg.eigh(smaller)
     # With many rows and few features the sums in that product lose more than the checks allow.
     # So the top is computed again, as a Rayleigh quotient in extended precision.
     image = (tall @ basis[:, -1]).astype(np.longdouble)

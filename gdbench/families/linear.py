@@ -17,7 +17,7 @@ from gdbench.families.arguments import Source
 from gdbench.families.arrays import Matrix
 from gdbench.families.base import family, gaussian_start, with_options
 from gdbench.families.data_options import OnData, Rows, data_fields, problem_options, read, row_size
-from gdbench.families.eigenvalues import EPS, dense, gram_ends, squared_lengths
+from gdbench.families.eigenvalues import EPS, Gram, dense, gram_ends, squared_lengths
 from gdbench.families.losses import Examples, Term
 from gdbench.families.newton import Minimum, minimise
 from gdbench.families.quadratics import centred
@@ -70,7 +70,7 @@ def ridge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Pr
         return _model(terms.SQUARE, rows, options, quadratic=True)
 
     minimum, mu, spectrum = least_squares.factorised(examples)
-    known = _constants(terms.SQUARE, examples)
+    known = _constants(terms.SQUARE, Gram(examples.X), l2)
     known["mu"] = Constant(min(mu, known["beta"]), mu.source)  # With one feature they are equal but for rounding.
     known["spectrum"] = spectrum
     known["quadratic"] = True
@@ -186,7 +186,7 @@ def log_sum_exp(
     rows = read(data, options, "numbers", l2, temperature)
     beta = _squared_diameter(rows.train.X) / (4 * temperature) + l2
     known = _Known(beta=Constant(beta, "bound"), mu=Constant(l2, "bound"))
-    minimum = minimise(terms.LOG_SUM_EXP, rows.train, _origin(rows.train))
+    minimum = minimise(terms.LOG_SUM_EXP, rows.train, Gram(rows.train.X), _origin(rows.train))
     return _problem(terms.LOG_SUM_EXP, rows, options, known, minimum)
 
 
@@ -287,10 +287,11 @@ def nonconvex_logistic(data: Source, penalty: Positive = 1e-2, **options: Unpack
 def _model(term: Term, rows: Rows, options: OnData, quadratic: bool = False) -> Problem:
     """The problem with its constants worked out, and with its minimum if it is convex."""
     examples = rows.train
+    gram = Gram(examples.X)
     minimum = None
     if term.is_convex:
-        minimum = minimise(term, examples, _origin(examples))
-    known = _constants(term, examples)
+        minimum = minimise(term, examples, gram, _origin(examples))
+    known = _constants(term, gram, examples.weight)
     known["quadratic"] = quadratic
     return _problem(term, rows, options, known, minimum)
 
@@ -306,23 +307,23 @@ def _problem(term: Term, rows: Rows, options: OnData, known: _Known, minimum: Mi
     return with_options(problem, **problem_options(options))
 
 
-def _constants(term: Term, examples: Examples) -> _Known:
+def _constants(term: Term, gram: Gram, weight: float) -> _Known:
     """The Hessian is XᵀDX/rows plus the penalty's, with D's eigenvalues in the term's curvature range."""
-    gram = gram_ends(examples.X)
+    ends = gram_ends(gram)
     low, high = term.curvature
-    penalty_low = examples.weight * term.penalty_curvature.low
-    penalty_high = examples.weight * term.penalty_curvature.high
+    penalty_low = weight * term.penalty_curvature.low
+    penalty_high = weight * term.penalty_curvature.high
     # A constant that no point need attain is at best a bound, even where the Gram matrix's top is exact.
-    unattained_source = gram.high.source
+    unattained_source = ends.high.source
     if unattained_source == "exact":
         unattained_source = "bound"
 
-    beta_source = gram.high.source if term.sharp else unattained_source
-    beta = Constant(high * gram.high + penalty_high, beta_source)
+    beta_source = ends.high.source if term.sharp else unattained_source
+    beta = Constant(high * ends.high + penalty_high, beta_source)
     if low < 0:
-        floor = Constant(low * gram.high + penalty_low, unattained_source)
+        floor = Constant(low * ends.high + penalty_low, unattained_source)
     else:
-        floor = Constant(low * gram.low + penalty_low, "bound")
+        floor = Constant(low * ends.low + penalty_low, "bound")
     if term.is_convex:
         return _Known(beta=beta, mu=floor)
     return _Known(beta=beta, min_curvature=floor)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from gdbench.families.arrays import Product
-from gdbench.families.eigenvalues import DENSE_LIMIT, EPS, dense, squared_lengths
+from gdbench.families.eigenvalues import DENSE_LIMIT, EPS, Gram, squared_lengths
 from gdbench.families.losses import Examples, Term
 
 _NEWTON_STEPS = 200
@@ -85,9 +85,9 @@ class _Model:
         return x, False
 
 
-def minimise(term: Term, data: Examples, origin: Weights) -> Minimum | None:
+def minimise(term: Term, data: Examples, gram: Gram, origin: Weights) -> Minimum | None:
     """The minimiser and the minimum, or None where there is none or it cannot be certified."""
-    precondition = _preconditioner(data, term.curvature.high)
+    precondition = _preconditioner(gram, term.curvature.high, data.weight)
     if precondition is None:
         return None
     model = _Model(term, data, precondition)
@@ -174,13 +174,12 @@ def _curved(model: _Model, w: Weights) -> bool:
     return bool(_FLAT * inverse_curvature <= least_possible / w.size)
 
 
-def _preconditioner(data: Examples, curvature: float) -> Product | None:
+def _preconditioner(gram: Gram, curvature: float, l2: float) -> Product | None:
     """The inverse of curvature·XᵀX/rows + l2, or of its diagonal when there are many features.
 
     With no penalty the certificate rests on this inverse, so None is returned unless it can be trusted.
     """
-    X = data.X
-    l2 = data.weight
+    X = gram.X
     rows, features = X.shape
     diagonal = curvature * squared_lengths(X.T) / rows + l2
     scaling = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
@@ -188,7 +187,7 @@ def _preconditioner(data: Examples, curvature: float) -> Product | None:
         if l2 == 0:
             return None
         return partial(_scale_features, scaling**2)
-    majorant = curvature * dense(X.T @ X) / rows + l2 * np.eye(features)
+    majorant = curvature * gram.matrix + l2 * np.eye(features)
     values, basis = np.linalg.eigh(majorant * np.outer(scaling, scaling))
     basis *= scaling[:, None]
     is_null = values <= 1e-13 * values[-1]
