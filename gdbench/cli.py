@@ -213,7 +213,7 @@ def learn(
     method: Annotated[str | None, typer.Option(metavar="SPEC", help=f"The optimiser: {_SPEC}.")] = None,
     target: Annotated[str | None, typer.Option(help="The column to predict, by name or position.")] = None,
     drop: Annotated[list[str] | None, typer.Option(help="A column to leave out.")] = None,
-    missing: Annotated[str | None, typer.Option(help='"drop" leaves out rows with a missing cell.')] = None,
+    missing: Annotated[str | None, typer.Option(help='For a missing cell: "drop" the row or use the "mean".')] = None,
     header: Annotated[bool | None, typer.Option(help="Whether the first row names the columns.")] = None,
     decimal: Annotated[str | None, typer.Option(help='The decimal mark, "." or ",".')] = None,
     intercept: Annotated[bool, typer.Option("--intercept", help="Add a constant feature.")] = False,

@@ -2,8 +2,9 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -19,6 +20,7 @@ Column = int | str
 # A number or a text label for each row.
 Target: TypeAlias = Shaped[np.ndarray, " rows"]
 Rows: TypeAlias = Int[np.ndarray, " count"]
+RowSelection: TypeAlias = Rows | slice
 ElementwiseTest = Callable[[Float[np.ndarray, "*shape"]], Bool[np.ndarray, "*shape"]]
 
 # NumPy's dtype kinds: object, Unicode, bytes and variable-width string; bool, signed, unsigned and float.
@@ -42,16 +44,61 @@ class Origin:
     feature: Callable[[int], str] = "column {}".format
     target: str = "the target"
 
+    @property
+    def short_name(self) -> str:
+        """The name without a file's folder."""
+        return Path(self.name).name
+
     def error(self, row: int, column: str, cause: str) -> InputError:
         return InputError(f"{self.name}, {self.row(row)}, {column}: {cause}")
 
 
+class TextColumn(NamedTuple):
+    """A feature that holds text. Until it is encoded, `X` has each cell's position in `levels`, or NaN.
+
+    `key` is the name or position that `drop` would take. `declared` marks a column that the source types as a category.
+    """
+
+    levels: list[str]
+    key: Column
+    declared: bool
+
+
 class Loaded(NamedTuple):
-    """What a reader returns, before missing and infinite values are looked for."""
+    """What a reader returns, before missing and infinite values are looked for and text is encoded."""
 
     X: Matrix
     y: Target
     origin: Origin
+    names: Sequence[str] = ()  # Of the features; empty if they have none.
+    text_columns: Mapping[int, TextColumn] = {}
+    unwanted: Sequence[Column] = ()  # The features in `drop` that `X` still has.
+    first_index: int | None = None  # In a LIBSVM file, the index of the first feature.
+    notes: tuple[str, ...] = ()
+    labels: Shaped[np.ndarray, " labels"] | None = None
+
+    def with_features(self, chosen: Sequence[int] | Int[np.ndarray, " features"]) -> "Loaded":
+        """The `chosen` features alone, in that order. Messages still call them as the source does."""
+
+        def source_feature(column: int) -> str:
+            return self.origin.feature(chosen[column])
+
+        names, text_columns = self.names, self.text_columns
+        if names:
+            names = [names[old] for old in chosen]
+        if text_columns:
+            text_columns = {new: text_columns[old] for new, old in enumerate(chosen) if old in text_columns}
+        origin = replace(self.origin, feature=source_feature)
+        return self._replace(X=self.X[:, chosen], origin=origin, names=names, text_columns=text_columns)
+
+
+def without_unwanted(loaded: Loaded) -> Loaded:
+    if not loaded.unwanted:
+        return loaded
+    count = loaded.X.shape[1]
+    dropped = [position(column, loaded.names, count, loaded.origin.name) for column in loaded.unwanted]
+    kept = np.delete(np.arange(count), dropped)
+    return loaded.with_features(kept)._replace(unwanted=())
 
 
 def is_sparse(value: object) -> bool:
@@ -115,48 +162,6 @@ def as_target(values: Any, origin: Origin) -> Target:
     if array.dtype.kind == "O":
         absent |= np.array([value is None for value in array], dtype=bool)
     return np.where(absent, "", labels[label_of_row])
-
-
-def _rows_where(test: ElementwiseTest, X: Matrix, y: Float[np.ndarray, " rows"], origin: Origin) -> tuple[Rows, str]:
-    """The rows in which a value passes `test`, and the name of the column that holds the first such value."""
-    feature_rows, columns = find(X, test)
-    target_rows = np.flatnonzero(test(y))
-    if not feature_rows.size:
-        return target_rows, origin.target
-    rows = np.union1d(feature_rows, target_rows)
-    if feature_rows[0] == rows[0]:
-        return rows, origin.feature(columns[0])
-    return rows, origin.target
-
-
-def complete_rows(X: Matrix, y: Target, origin: Origin, missing: str) -> tuple[Matrix, Target]:
-    """Refuses infinite values, and refuses or drops the rows with a missing one."""
-    if X.shape[0] == 0:
-        raise InputError(f"{origin.name} has no rows.")
-    if X.shape[1] == 0:
-        raise InputError(f"{origin.name} has no feature columns.")
-    numeric_y = y
-    if y.dtype.kind == "U":
-        numeric_y = np.where(y == "", np.nan, 0.0)
-
-    rows, column = _rows_where(np.isinf, X, numeric_y, origin)
-    if rows.size:
-        raise origin.error(rows[0], column, "the value is infinite. Correct it or remove the row.")
-
-    rows, column = _rows_where(np.isnan, X, numeric_y, origin)
-    if not rows.size:
-        return X, y
-    if rows.size == len(y):
-        raise origin.error(rows[0], column, "the value is missing or NaN, and no row is complete.")
-    if missing != "drop":
-        raise origin.error(
-            rows[0],
-            column,
-            f'the value is missing or NaN. Fill it in, or set missing="drop" to leave out '
-            f"the incomplete rows ({rows.size:,} of {len(y):,}).",
-        )
-    kept = np.delete(np.arange(len(y)), rows)
-    return X[kept], y[kept]
 
 
 def densified(X: Matrix, name: str, remedy: str) -> Float[np.ndarray, "rows columns"]:

@@ -27,13 +27,14 @@ MISSING_NUMBER = (*MISSING, "none", "missing", "-", "--", ".")
 
 _MAX_SHOWN_CHARACTERS = 40
 _MAX_LISTED_VALUES = 12
+_DOTTED_DATE = r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}$"
 _ANY_NUMBER = re.compile(
-    r"[-+−]?([.,]?[0-9][0-9.,\u00a0\u202f]*(e[-+]?[0-9]+)?|inf|infinity)|true|false", re.IGNORECASE
+    rf"(?!{_DOTTED_DATE})[-+−]?([.,]?[0-9][0-9.,\u00a0\u202f]*(e[-+]?[0-9]+)?|inf|infinity)|true|false", re.IGNORECASE
 )
 
 
 def is_number(cell: str) -> bool:
-    """Whether the cell is a number under some choice of decimal mark."""
+    """Whether the cell is a number under some choice of decimal mark. A date such as 31.01.2024 is not."""
     return _ANY_NUMBER.fullmatch(cell) is not None
 
 
@@ -50,6 +51,13 @@ def shown(value: object) -> str:
     if len(text) > _MAX_SHOWN_CHARACTERS:
         text = text[:_MAX_SHOWN_CHARACTERS] + "…"
     return repr(text)
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 level" or "3 levels"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"
 
 
 def listed(values: Sequence[object] | Shaped[np.ndarray, " values"]) -> str:

@@ -63,13 +63,19 @@ class Dataset:
         labels = self.label_set()
         if len(labels) < 2:
             raise InputError(f"{self.name}: every row has the label {listed(labels)}, and a classifier needs two.")
-        unseen = np.setdiff1d(self.y, labels)
+        self.require_known_labels()
+        return np.searchsorted(labels, self.y), len(labels)
+
+    def require_known_labels(self) -> None:
+        """Refuses a label that is not among `labels`."""
+        if self.labels is None:
+            return
+        unseen = np.setdiff1d(self.y, self.labels)
         if unseen.size:
             raise InputError(
                 f"{self.name} has labels that the training data lacks: {listed(unseen)}. "
-                f"The training labels are {listed(labels)}. Spell them alike, or remove those rows."
+                f"The training labels are {listed(self.labels)}. Spell them alike, or remove those rows."
             )
-        return np.searchsorted(labels, self.y), len(labels)
 
     def label_set(self) -> Shaped[np.ndarray, " labels"]:
         """The labels in sort order: class `i` has the label at position `i`."""

@@ -25,16 +25,25 @@ _BZIP2 = tuple(b"BZh%d" % level for level in range(1, 10))
 _XZ = b"\xfd7zXZ\x00"
 
 
-def read_text(path: Path) -> str:
-    """The file's text, with every line ending in a line feed."""
+def read_bytes(path: Path) -> bytearray:
+    """The file's content, decompressed."""
     try:
-        content = _read_bytes(path)
+        return _read_within_limits(path)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         cause = getattr(error, "strerror", None) or f"it is damaged or cut short ({error})"
         raise InputError(f"Cannot read {path}: {cause}.") from None
+
+
+def read_text(path: Path) -> str:
+    """The file's text, with every line ending in a line feed."""
+    return decoded(read_bytes(path), path)
+
+
+def decoded(content: bytearray, path: Path) -> str:
+    """UTF-8 as text, with every line ending in a line feed. `path` names the file in messages."""
     if b"\0" in content:
         raise InputError(
-            f"{path} is not UTF-8 text; it may be UTF-16, a workbook or another binary format. "
+            f"{path} is not UTF-8 text; it may be UTF-16, an .xls workbook or another binary format. "
             "Save it as CSV or plain text in UTF-8."
         )
     try:
@@ -76,7 +85,7 @@ def _open_decompressed(path: Path) -> io.BufferedIOBase:
     return path.open("rb")
 
 
-def _read_bytes(path: Path) -> bytearray:
+def _read_within_limits(path: Path) -> bytearray:
     size = path.stat().st_size
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the path of the data file itself.")

@@ -168,20 +168,35 @@ def _shape_of(sample: list[Record]) -> _Shape:
 
 def _data_start(head: list[Record], shape: _Shape, source: str) -> int:
     """The index of the first row that looks like data."""
+    if not shape.numeric_columns:
+        return _text_data_start(head, shape, source)
     for index, row in enumerate(head):
         looks_like_title = shape.has_words(row) and not shape.is_mostly_filled(row)
         if shape.numbers(row) and not looks_like_title:
             start = index
             break
     else:
-        raise InputError(
-            f"{source} has no rows of numbers. It should be a LIBSVM file, or a table whose cells are "
-            "separated by commas, semicolons or tabs."
-        )
+        raise _no_table(source)
     # Rows whose numbers are all missing are data too.
     while start > 0 and shape.has_width(head[start - 1]) and not shape.has_words(head[start - 1]):
         start -= 1
     return start
+
+
+def _text_data_start(head: list[Record], shape: _Shape, source: str) -> int:
+    """In a table without numbers, the index of the first row that has a word which recurs in its column."""
+    for index, row in enumerate(head):
+        words = _labels_below_words(row, head[index + 1 :])
+        if shape.has_width(row) and shape.is_mostly_filled(row) and _any_recurs(words):
+            return index
+    raise _no_table(source)
+
+
+def _no_table(source: str) -> InputError:
+    return InputError(
+        f"{source} has no rows of numbers or of recurring labels. It should be a LIBSVM file, or a table whose cells "
+        "are separated by commas, semicolons or tabs."
+    )
 
 
 def _top_row(head: list[Record], data_start: int, shape: _Shape) -> int:
@@ -199,12 +214,12 @@ def _is_ambiguous(first: Record, below: list[Record], shape: _Shape, is_above_da
     words = _labels_below_words(first, below)
     if is_above_data:
         # It looks like a header, unless one of its words is also a label in that column.
-        return any(word in labels for word, labels in words)
+        return _any_recurs(words)
 
     numbers = shape.numbers(first)
     # pandas writes 0, 1, 2, ... for columns that have no names.
     counts_columns = len(numbers) > 1 and _counts_from(0, numbers)
-    has_odd_word = any(_is_odd_one_out(word, labels) for word, labels in words)
+    has_odd_word = not _any_recurs(words) and any(_is_odd_one_out(word, labels) for word, labels in words)
     return shape.has_words(first) or counts_columns or has_odd_word or _is_a_scale(first, below)
 
 
@@ -226,6 +241,10 @@ def _labels_below_words(first: Record, below: list[Record]) -> list[tuple[str, C
             labels = Counter(cells[i] for cells in other_rows if i < len(cells))
             words.append((cell, labels))
     return words
+
+
+def _any_recurs(words: list[tuple[str, Counter[str]]]) -> bool:
+    return any(word in labels for word, labels in words)
 
 
 def _is_odd_one_out(word: str, labels: Counter[str]) -> bool:

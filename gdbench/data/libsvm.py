@@ -56,7 +56,7 @@ def read_libsvm(text: str, source: str) -> Loaded:
         feature=lambda column: f"feature {column + base}",
         target="the label",
     )
-    return Loaded(X, as_target(labels, origin), origin)
+    return Loaded(X, as_target(labels, origin), origin, first_index=base)
 
 
 def _without_comment(line: str) -> str:

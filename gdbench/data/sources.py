@@ -1,6 +1,7 @@
 """`load_dataset`: tells the kinds of source apart, and applies the options that they share."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,31 +9,29 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
 import numpy as np
-from jaxtyping import Float
 from pydantic import BeforeValidator
 
 from gdbench._support.cache import from_library
 from gdbench._support.validation import checked_call, validated
-from gdbench.data.arrays import (
-    Column,
-    Loaded,
-    Matrix,
-    Origin,
-    as_floats,
-    as_target,
-    complete_rows,
-    densified,
-    is_sparse,
-    position,
-)
+from gdbench.data.arrays import Column, Loaded, Origin, as_floats, as_target, is_sparse, without_unwanted
+from gdbench.data.categories import require_categories
 from gdbench.data.dataset import Dataset
-from gdbench.data.files import read_text
+from gdbench.data.features import ALL_ROWS, as_dataset, standardized, with_intercept
+from gdbench.data.files import decoded, read_bytes
 from gdbench.data.libsvm import is_libsvm, read_libsvm
+from gdbench.data.missing import Missing, usable_rows
 from gdbench.data.synthetic import generator
 from gdbench.errors import InputError, unknown
 
 # The data sets that come with scikit-learn, which `load_dataset` takes by these names.
 BUNDLED = tuple(f"sklearn:{name}" for name in ("breast_cancer", "diabetes", "digits", "wine", "iris"))
+
+# How each kind of file starts.
+_PARQUET = b"PAR1"
+_ZIP = b"PK\x03\x04"
+_ARFF = re.compile(r"^[ \t]*@relation\s", re.IGNORECASE | re.MULTILINE)
+# These files hold arrays under names of the author's choosing, so the user must say which are X and y.
+_ARRAY_LOADERS = {".npz": "numpy.load", ".npy": "numpy.load", ".mat": "scipy.io.loadmat"}
 
 
 def _column(value: object) -> Column:
@@ -66,7 +65,7 @@ class DataOptions(TypedDict, total=False):
 
     target: OneColumn | None
     drop: Columns
-    missing: Literal["refuse", "drop"]
+    missing: Missing
     header: bool | None
     decimal: Literal[".", ","] | None
     intercept: bool
@@ -79,20 +78,21 @@ def load_dataset(
     *,
     target: OneColumn | None = None,
     drop: Columns = (),
-    missing: Literal["refuse", "drop"] = "refuse",
+    missing: Missing = "refuse",
     header: bool | None = None,
     decimal: Literal[".", ","] | None = None,
     intercept: bool = False,
     standardize: bool = False,
 ) -> Dataset:
-    """Features and a target, checked to be complete and finite.
+    """Features and a target, checked to be complete and finite. Text columns are one-hot encoded.
 
     Args:
-        source: the path of a table or a LIBSVM file, a name in `BUNDLED`, an `(X, y)` tuple, a DataFrame,
-            a mapping of settings for the generator, or a `Dataset`.
+        source: the path of a table (text, Parquet, .xlsx or ARFF) or a LIBSVM file, a name in `BUNDLED`,
+            an `(X, y)` tuple, a DataFrame, a mapping of settings for the generator, or a `Dataset`.
         target: the target's column, by name or by position from 0; by default the last that is not dropped.
         drop: columns to leave out.
-        missing: whether rows with a missing value are refused or dropped.
+        missing: "refuse" a missing value, "drop" its row, or fill it with its column's "mean". A target is never
+            filled: "mean" drops the rows that lack it.
         header: whether a table's first row holds names, where the file leaves that open.
         decimal: a table's decimal mark, where the file leaves that open.
         intercept: append a column of ones.
@@ -105,42 +105,55 @@ def load_dataset(
         array([[-1.,  1.],
                [ 1.,  1.]])
     """
+    options = DataOptions(target=target, drop=drop, missing=missing, header=header, decimal=decimal)
+    dataset = as_dataset(read_rows(source, options), ALL_ROWS)
+    X = dataset.X
+    if standardize:
+        X = standardized(X, dataset.name, ALL_ROWS)
+    if intercept:
+        X = with_intercept(X)
+    if isinstance(source, Dataset):
+        return replace(dataset, X=X, name=source.name)
+    return replace(dataset, X=X)
+
+
+def read_rows(source: Any, options: DataOptions) -> Loaded:
+    """The rows and columns of a source that will be used, checked but not yet encoded or filled."""
+    loaded = without_unwanted(read_source(source, options))
+    require_categories(loaded)
+    return usable_rows(loaded, options.get("missing", "refuse"))
+
+
+def read_source(source: Any, options: DataOptions, name: str = "data") -> Loaded:
+    """A source as its reader returns it. `name` is what messages call data that has no name of its own."""
+    target, drop = options.get("target"), options.get("drop", ())
+    header, decimal = options.get("header"), options.get("decimal")
     table_only = {"target": target, "header": header, "decimal": decimal}
     if isinstance(source, str) and source.startswith("sklearn:"):
         _refuse(source, **table_only)
-        X, y, origin = _bundled(source, drop)
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
-        X, y, origin = _file(path, target, drop, header, decimal)
-    elif _is_frame(source):
+        return _bundled(source, drop)
+    if isinstance(source, str | os.PathLike):
+        return _file(Path(source).expanduser(), target, drop, header, decimal)
+    if _is_frame(source):
         from gdbench.data.columns import from_frame, split
 
         _refuse("a DataFrame", header=header)
-        X, y, origin = split(from_frame(source, Origin("data")), target, drop, decimal)
-    elif isinstance(source, Mapping):
+        return split(from_frame(source, Origin(name)), target, drop, decimal)
+    if isinstance(source, Mapping):
         _refuse("generated data", **table_only, drop=drop or None)
-        if missing != "refuse":
-            _refuse("generated data", missing=missing)
-        X, y, origin = _generated(source)
-    elif isinstance(source, Dataset):
-        _refuse("a Dataset", **table_only)
-        X, y, origin = _pair(source.X, source.y, source.name, drop)
-    elif isinstance(source, tuple) and len(source) == 2:
-        _refuse("an (X, y) pair", **table_only)
-        X, y, origin = _pair(*source, "data", drop)
-    else:
-        raise InputError(
-            "data must be a path, an (X, y) tuple, a DataFrame, a mapping of generator settings or a name "
-            f"such as {BUNDLED[0]!r}, not {type(source).__name__}."
-        )
-    X, y = complete_rows(X, y, origin, missing)
-    if standardize:
-        X = _standardized(X, origin.name)
-    if intercept:
-        X = _with_intercept(X)
+        if options.get("missing", "refuse") != "refuse":
+            _refuse("generated data", missing=options["missing"])
+        return _generated(source)
     if isinstance(source, Dataset):
-        return replace(source, X=X, y=y)
-    return Dataset(X, y, Path(origin.name).name)
+        _refuse("a Dataset", **table_only)
+        return _pair(source.X, source.y, source.name, drop)._replace(notes=source.notes, labels=source.labels)
+    if isinstance(source, tuple) and len(source) == 2:
+        _refuse("an (X, y) pair", **table_only)
+        return _pair(*source, name, drop)
+    raise InputError(
+        f"{name} must be a path, an (X, y) tuple, a DataFrame, a mapping of generator settings or a name "
+        f"such as {BUNDLED[0]!r}, not {type(source).__name__}."
+    )
 
 
 def _refuse(kind: str, **options: object) -> None:
@@ -172,24 +185,49 @@ def _bundled(name: str, drop: Sequence[Column]) -> Loaded:
         return [np.asarray(part).tolist() for part in (bunch.data, bunch.target, bunch.feature_names)]
 
     features, target, columns = from_library("scikit-learn", loader, fetch)
-    loaded = _pair(np.array(features), np.array(target), name, drop=())
-    return _without_columns(loaded, drop, columns)
+    return _pair(np.array(features), np.array(target), name, drop)._replace(names=columns)
 
 
 def _file(
     path: Path, target: Column | None, drop: Sequence[Column], header: bool | None, decimal: str | None
 ) -> Loaded:
-    text = read_text(path)
-    if text[:100].lstrip().lower().startswith("%%matrixmarket"):
-        raise InputError(f"{path} is a Matrix Market file, which has no target. Use it as a quadratic's matrix.")
-    if is_libsvm(text):
-        _refuse(f"the LIBSVM file {path}", target=target, header=header, decimal=decimal)
-        return _without_columns(read_libsvm(text, str(path)), drop)
-    from gdbench.data.columns import split
-    from gdbench.data.table import read_table
-
+    """Tells the formats apart by their content. Each reader is imported only when needed, as the imports are slow."""
+    content = read_bytes(path)
+    is_binary = b"\0" in content
+    if is_binary and path.suffix.lower() in _ARRAY_LOADERS:
+        raise InputError(
+            f"{path} holds arrays, and does not say which are the features and the target. Load it in Python with "
+            f"{_ARRAY_LOADERS[path.suffix.lower()]}(path), and pass the two arrays as (X, y)."
+        )
     wanted = [column for column in (target, *drop) if isinstance(column, str)]
-    table = read_table(text, str(path), header, wanted)
+    if is_binary and content.startswith(_PARQUET):
+        from gdbench.data.formats import read_parquet
+
+        _refuse(f"the Parquet file {path}", header=header)
+        table = read_parquet(content, str(path))
+    elif content.startswith(_ZIP):
+        from gdbench.data.formats import read_workbook
+
+        table = read_workbook(content, str(path), header, wanted)
+    else:
+        text = decoded(content, path)
+        del content  # Frees a copy of what may be a large file.
+        if text[:100].lstrip().lower().startswith("%%matrixmarket"):
+            raise InputError(f"{path} is a Matrix Market file, which has no target. Use it as a quadratic's matrix.")
+        if _ARFF.search(text[: 2**20]):
+            from gdbench.data.formats import read_arff
+
+            _refuse(f"the ARFF file {path}", header=header, decimal=decimal)
+            table = read_arff(text, str(path))
+        elif is_libsvm(text):
+            _refuse(f"the LIBSVM file {path}", target=target, header=header, decimal=decimal)
+            return read_libsvm(text, str(path))._replace(unwanted=drop)
+        else:
+            from gdbench.data.table import read_table
+
+            table = read_table(text, str(path), header, wanted)
+    from gdbench.data.columns import split
+
     return split(table, target, drop, decimal)
 
 
@@ -209,40 +247,7 @@ def _pair(X: Any, y: Any, name: str, drop: Sequence[Column]) -> Loaded:
     origin = Origin(name)
     y = as_target(y.reshape(-1), origin)
     if not _is_frame(X):
-        return _without_columns(Loaded(X, y, origin), drop)
+        return Loaded(X, y, origin, unwanted=drop)
     from gdbench.data.columns import from_frame, split
 
     return split(from_frame(X, origin), y, drop, None)
-
-
-def _without_columns(loaded: Loaded, drop: Sequence[Column], names: Sequence[str] = ()) -> Loaded:
-    """Leaves out the features in `drop`. Messages still number the others as the source does."""
-    if not drop:
-        return loaded
-    X, y, origin = loaded
-    dropped = [position(column, names, X.shape[1], origin.name) for column in drop]
-    kept = np.delete(np.arange(X.shape[1]), dropped)
-
-    def source_feature(column: int) -> str:
-        return origin.feature(kept[column])
-
-    return Loaded(X[:, kept], y, replace(origin, feature=source_feature))
-
-
-def _standardized(X: Matrix, name: str) -> Float[np.ndarray, "rows features"]:
-    remedy = "Centring makes sparse data dense, so leave standardize off and scale the columns yourself."
-    X = densified(X, name, remedy)
-    # Subtracting a row first makes a constant column exactly zero. Subtracting its mean would leave rounding error.
-    X = X - X[0]
-    X -= X.mean(axis=0)
-    deviation = X.std(axis=0)
-    return X / np.where(deviation > 0, deviation, 1.0)
-
-
-def _with_intercept(X: Matrix) -> Matrix:
-    ones = np.ones((X.shape[0], 1))
-    if not is_sparse(X):
-        return np.hstack([X, ones])
-    from scipy import sparse
-
-    return sparse.hstack([X, sparse.csr_array(ones)], format="csr")

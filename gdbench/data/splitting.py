@@ -9,10 +9,14 @@ import numpy as np
 from jaxtyping import Int
 
 from gdbench._support.validation import Seed, validated
-from gdbench.data.arrays import densified, is_sparse
+from gdbench.data.arrays import NUMBER_KINDS
+from gdbench.data.categories import require_categories
 from gdbench.data.cells import shown
 from gdbench.data.dataset import Dataset
-from gdbench.data.sources import DataOptions, load_dataset
+from gdbench.data.features import as_dataset, standardized, with_intercept
+from gdbench.data.joining import aligned, stacked
+from gdbench.data.missing import usable_rows
+from gdbench.data.sources import DataOptions, read_rows, read_source
 from gdbench.errors import InputError
 
 
@@ -41,7 +45,7 @@ class SplitRows(NamedTuple):
 
 @validated
 def load_split(source: Any, held_out: Any, *, stratify: bool, seed: Seed = 0, **options: Unpack[DataOptions]) -> Split:
-    """Training and held-out data. The means and deviations that fill and scale both come from the training rows.
+    """Training and held-out data. Both are encoded, filled and scaled with what the training rows alone show.
 
     Args:
         source: Anything that `load_dataset` reads.
@@ -57,32 +61,39 @@ def load_split(source: Any, held_out: Any, *, stratify: bool, seed: Seed = 0, **
         >>> split.held_out.X, split.held_out.signs()
         (array([[3.]]), array([1.]))
     """
-    standardize = options.pop("standardize", False)
-    intercept = options.pop("intercept", False)
-    first = load_dataset(source, **options)
     if isinstance(held_out, numbers.Real):
-        share = float(held_out)
-        if not 0 < share < 1:
-            raise InputError(f"held_out={held_out!r} must be a share of the rows between 0 and 1, or other data.")
-        rows = shuffled_rows(first, share, stratify, [seed, 0])
-        return Split(*take(first, rows, standardize, intercept))
+        return _split_by_share(source, held_out, stratify, seed, options)
+    return _split_by_source(source, held_out, stratify, options)
 
-    second = load_dataset(held_out, **options)
-    labels = first.label_set()
-    if stratify:
-        replace(second, labels=labels).classes()
-    if is_sparse(first.X) and is_sparse(second.X):
-        from scipy import sparse
 
-        for X in (first.X, second.X):
-            X.resize(X.shape[0], max(first.X.shape[1], second.X.shape[1]))
-        X = sparse.vstack([first.X, second.X], format="csr")
-    else:
-        X = np.vstack([first.X, second.X])
-    both = replace(first, X=X, y=np.concatenate([first.y, second.y]), labels=labels)
+def _split_by_share(source: Any, share: Any, stratify: bool, seed: int, options: DataOptions) -> Split:
+    if not 0 < share < 1:
+        raise InputError(f"held_out={share!r} must be a share of the rows between 0 and 1, or other data.")
+    loaded = read_rows(source, options)
+    unencoded = Dataset(loaded.X, loaded.y, loaded.origin.short_name)
+    rows = shuffled_rows(unencoded, float(share), stratify, [seed, 0])
+    return _parts(as_dataset(loaded, rows.train), rows, options)
+
+
+def _split_by_source(source: Any, held_out: Any, stratify: bool, options: DataOptions) -> Split:
+    first = read_source(source, options)
+    # The training data alone decides what is a category: in a few held-out rows, every level may well differ.
+    require_categories(first)
+    first, second = aligned(first, read_source(held_out, options, "held_out"))
+    missing = options.get("missing", "refuse")
+    first, second = usable_rows(first, missing), usable_rows(second, missing)
+
+    both = stacked(first, second)
     rows = SplitRows(*np.split(np.arange(len(both.y)), [len(first.y)]))
-    train, held = take(both, rows, standardize, intercept)
-    return Split(train, replace(held, name=second.name, notes=second.notes))
+    train, held = _parts(as_dataset(both, rows.train), rows, options)
+    held = replace(held, name=second.origin.short_name)
+    if stratify or held.y.dtype.kind not in NUMBER_KINDS:
+        held.require_known_labels()
+    return Split(train, held)
+
+
+def _parts(dataset: Dataset, rows: SplitRows, options: DataOptions) -> Split:
+    return Split(*take(dataset, rows, options.get("standardize", False), options.get("intercept", False)))
 
 
 def shuffled_rows(dataset: Dataset, share: float, stratify: bool, seed: Sequence[int]) -> SplitRows:
@@ -121,15 +132,12 @@ def take(dataset: Dataset, rows: SplitRows, standardize: bool, intercept: bool) 
     """The training and held-out parts. Both are standardised with the training part's mean and deviation."""
     X = dataset.X
     if standardize:
-        X = densified(X, dataset.name, "Centring makes sparse data dense, so leave standardize off.")
-        # Subtracting a row first makes a constant column exactly zero. Subtracting its mean would leave rounding error.
-        X = X - X[rows.train[0]]
-        mean = X[rows.train].mean(axis=0)
-        deviation = X[rows.train].std(axis=0)
-        X = (X - mean) / np.where(deviation > 0, deviation, 1.0)
+        X = standardized(X, dataset.name, rows.train)
+    if intercept:
+        X = with_intercept(X)
+    labels = dataset.label_set()
 
     def part(chosen: Int[np.ndarray, " rows"]) -> Dataset:
-        rows_only = replace(dataset, X=X[chosen], y=dataset.y[chosen], labels=dataset.label_set())
-        return load_dataset(rows_only, intercept=intercept)
+        return replace(dataset, X=X[chosen], y=dataset.y[chosen], labels=labels)
 
     return part(rows.train), part(rows.held)

@@ -20,9 +20,9 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum|mean|average|summe|gesamt", re.IGNO
 _FRACTION = r"^-?\d*[.,]\d*[1-9]\d*$"
 
 
-def read_table(text: str, source: str, header: bool | None, wanted: Collection[str]) -> Table:
+def read_table(text: str, source: str, header: bool | None, wanted: Collection[str], separator: str = "") -> Table:
     """The columns as text, without blank rows, blank unnamed columns and an unnamed index."""
-    separator = sniff_separator(text)
+    separator = separator or sniff_separator(text)
     if separator == " ":
         text = _single_spaced(text)
     layout = find_layout(text, separator, source, header, wanted)

@@ -55,6 +55,7 @@ def test_a_bad_line_is_named(write, line, message):
         load_dataset(write(f"{CLEAN}\n{line}\n{CLEAN}"))
 
 
+@pytest.mark.filterwarnings("ignore:Dropped")
 def test_rows_and_columns_can_be_dropped(write):
     data = load_dataset(write("1 1:n/a\n" + CLEAN), missing="drop", drop=[1])
     assert data.X.toarray().tolist() == [[0.5, -2], [0, 0], [0, 0]]

@@ -27,7 +27,7 @@ FRAME = pd.DataFrame({"a": [1, 3, 5], "b": [0, 4, 8], "y": Y})
         (FRAME[["a", "b"]].astype("Int64"), FRAME[["y"]]),
         FRAME,
         FRAME.astype(str),
-        FRAME.astype("category"),
+        FRAME.astype({"y": "category"}),
         FRAME.reset_index(names="Unnamed: 0"),
         Dataset(np.array(X), np.array(Y), "mine"),
     ],
@@ -67,7 +67,8 @@ def test_standardize_then_intercept(kind):
 def test_missing_values_are_refused_or_dropped(source, place):
     with pytest.raises(InputError, match=rf"row 1 \(from 0\), {place}: the value is missing"):
         load_dataset(source)
-    assert load_dataset(source, missing="drop").X.sum() == 14
+    with pytest.warns(UserWarning, match="Dropped 1 of the 3 rows"):
+        assert load_dataset(source, missing="drop").X.sum() == 14
 
 
 @pytest.mark.parametrize(
@@ -79,7 +80,7 @@ def test_missing_values_are_refused_or_dropped(source, place):
         ((np.empty((0, 2)), []), {}, "no rows"),
         (np.array(X), {}, r"an \(X, y\) tuple"),
         ((X, Y), {"target": 0}, "target=0 does not apply"),
-        ((X, Y), {"missing": "skip"}, "'refuse' or 'drop'"),
+        ((X, Y), {"missing": "skip"}, "'refuse', 'drop' or 'mean'"),
         ((X, Y), {"standardise": True}, "Did you mean 'standardize'"),
         (FRAME, {"header": True}, "header=True does not apply"),
         ("sklearn:irs", {}, "Did you mean 'sklearn:iris'"),

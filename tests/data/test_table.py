@@ -153,6 +153,7 @@ def test_what_is_wrong_or_ambiguous_is_refused_with_its_place(write, text, messa
         (FORMS["pandas index"], {"target": 0, "drop": [-1]}, [[71.5], [-0.25], [1234.125]]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Dropped")
 def test_options(write, text, options, expected):
     assert load_dataset(write(text), **options).X.tolist() == expected
 
@@ -164,7 +165,6 @@ def test_options(write, text, options, expected):
         (CLEAN, {"target": 3}, "positions run from 0 to 2"),
         (CLEAN, {"target": True}, "name or position"),
         (CLEAN, {"target": "age", "drop": 0}, "both the target and in drop"),
-        (CLEAN, {"target": "age"}, "'yes' is not a number. Leave the column out with drop="),
         (CLEAN, {"header": False}, "line 1, .*'age' is not a number"),
         (BODY, {"target": "label"}, "no column names"),
         ("a,a,y\n1,2,3\n", {"drop": "a"}, "columns 0, 1 are all named 'a'"),
@@ -215,7 +215,7 @@ def test_floats_survive_any_dialect_exactly(write, rows, separator, mark, end, q
     assert np.c_[data.X, data.y].tobytes() == np.array(rows).tobytes()
 
 
-@pytest.mark.filterwarnings("ignore:.*skipped the title")
+@pytest.mark.filterwarnings("ignore:.*skipped the title", "ignore:.*separate levels")
 @settings(derandomize=True, deadline=None, max_examples=300, database=None)
 @given(
     text=st.sampled_from([CLEAN, GERMAN, BODY, FORMS["R write.csv"], "+1 1:0.5 3:2\n-1 2:4\n", ""]),
