@@ -54,15 +54,13 @@ def read(source: object, options: Mapping[str, Any], target: Target, weight: flo
     held_out = None
     if options.get("held_out") is None:
         dataset = load_dataset(source, **reading)
-        notes = dataset.notes
     else:
         dataset, other = load_split(source, options["held_out"], stratify=is_labels(target), **reading)
         held_out = as_examples(other, target, 0.0, width)
-        notes = tuple(dict.fromkeys(dataset.notes + other.notes))  # Parts of one source repeat its notes.
     train = as_examples(dataset, target, weight, width, options.get("batch_size") or 0)
     if row_size(train.X) == 0:
         raise InputError("The features are all zero, or too small to square. Rescale them.")
-    return Rows(train, held_out, target, notes)
+    return Rows(train, held_out, target, dataset.notes)
 
 
 def as_examples(dataset: Dataset, target: Target, weight: float, width: float, batch_size: int = 0) -> Examples:

@@ -14,13 +14,16 @@ from gdbench._core.problem import Problem
 from gdbench._runner.api import Steps, run
 from gdbench._support.validation import Count, Seed, validated
 from gdbench._tracing.precision import working
-from gdbench.data import Dataset, load_dataset
+from gdbench.data import Dataset
+from gdbench.data.arrays import Loaded
+from gdbench.data.features import as_dataset
+from gdbench.data.sources import read_rows
 from gdbench.data.splitting import SplitRows, shuffled_rows, take
 from gdbench.errors import InputError
 from gdbench.families import FAMILIES
 from gdbench.families.targets import is_labels
 from gdbench.learning.decomposition import final_runs
-from gdbench.learning.samples import Share, choose_family, family_loss_on, has_class_labels, require_family
+from gdbench.learning.samples import Share, choose_family, family_loss_on, has_class_labels, require_family, unprepared
 from gdbench.results import Results
 
 _SIZES = 6
@@ -31,7 +34,7 @@ _FEWEST_ROWS = 10
 class Model:
     """A family with its settings, and how the data is split and prepared for it."""
 
-    dataset: Dataset
+    loaded: Loaded
     family: str
     settings: dict[str, Any]
     held_out: float
@@ -48,6 +51,11 @@ class Model:
             )
 
     @property
+    def dataset(self) -> Dataset:
+        """The data as it was read, with its gaps and text columns."""
+        return unprepared(self.loaded)
+
+    @property
     def classifies(self) -> bool:
         if self.family != "network":
             return is_labels(require_family(self.family))
@@ -62,8 +70,10 @@ class Model:
     def problem(self, repeat: int = 0, size: int | None = None) -> tuple[Problem, Dataset]:
         """The problem on the first `size` training rows of one split, and the held-out part."""
         rows = self.rows(repeat)
+        # Levels and means come from the whole training part, as a small sample may have no value in some column.
+        dataset = as_dataset(self.loaded, rows.train)
         rows = rows._replace(train=rows.train[:size])
-        train, held = take(self.dataset, rows, self.standardize, self.intercept)
+        train, held = take(dataset, rows, self.standardize, self.intercept)
         settings = self.settings
         if self.family == "network" and not self.classifies:
             settings = {"task": "regression"} | settings
@@ -196,9 +206,9 @@ def learning_curves(
         >>> gb.learning.learning_curves(data, repeats=1)["rows"].tolist()
         [10, 11, 12, 13, 14]
     """
-    dataset = load_dataset(data)
-    family = family or choose_family(dataset).family
-    model = Model(dataset, family, settings or {}, held_out, standardize, intercept, seed)
+    loaded = read_rows(data, {})
+    family = family or choose_family(unprepared(loaded)).family
+    model = Model(loaded, family, settings or {}, held_out, standardize, intercept, seed)
     table, failures = curves_of(model, method, steps, repeats)
     if table.empty:
         cause = failures[0] if failures else "every one diverged"

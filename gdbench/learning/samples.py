@@ -10,7 +10,7 @@ from pydantic import Field
 from gdbench._core.problem import Problem
 from gdbench._support.validation import Real, Seed, validated
 from gdbench.data import Dataset, load_dataset, load_split
-from gdbench.data.arrays import NUMBER_KINDS
+from gdbench.data.arrays import NUMBER_KINDS, Loaded
 from gdbench.errors import InputError, unknown
 from gdbench.families import FAMILIES, losses
 from gdbench.families.data_options import as_examples
@@ -40,6 +40,11 @@ _FEW_CLASSES = 20
 class FamilyChoice(NamedTuple):
     family: str
     reason: str
+
+
+def unprepared(loaded: Loaded) -> Dataset:
+    """The data before it is encoded and filled, for what needs only its target and its name."""
+    return Dataset(loaded.X, loaded.y, loaded.origin.short_name, labels=loaded.labels)
 
 
 def choose_family(dataset: Dataset) -> FamilyChoice:

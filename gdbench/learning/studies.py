@@ -13,10 +13,12 @@ from gdbench._report.text import counted
 from gdbench._runner.api import Steps
 from gdbench._support.validation import NonNegative, Seed, validated
 from gdbench.data import DataOptions, load_dataset
+from gdbench.data.features import as_dataset
+from gdbench.data.sources import read_rows
 from gdbench.errors import InputError, for_console, printable_lines
 from gdbench.learning.curves import Model, Repeats, curves_of, mean_curves
 from gdbench.learning.decomposition import Decomposition, decompose
-from gdbench.learning.samples import Share, choose_family, defaults
+from gdbench.learning.samples import Share, choose_family, defaults, unprepared
 from gdbench.learning.theory.evidence import CAUGHT, NOT_CAUGHT, Finding
 from gdbench.learning.theory.tour import Tour, tour
 
@@ -82,7 +84,8 @@ class Study:
         """The data, the split and the model, in words."""
         model = self.model
         rows = model.rows()
-        features = counted(model.dataset.X.shape[1], "feature")
+        encoded = as_dataset(model.loaded, rows.train)
+        features = counted(encoded.X.shape[1], "feature")
         preparations = []
         if model.standardize:
             preparations.append("standardised on the training rows")
@@ -200,7 +203,7 @@ def study(
         l2: The penalty, if not the family's default.
         held_out: The share of the rows that is held out.
         repeats: How many random splits the learning curves use.
-        reading: The options of `load_dataset`. `standardize` uses the statistics of the training rows alone.
+        reading: The options of `load_dataset`. Filling and standardising use the training rows alone.
 
     Example:
         >>> import gdbench as gb
@@ -218,21 +221,21 @@ def study(
             raise InputError("target, drop, header and decimal say how to read a file, and no file was given.")
         data = "sklearn:breast_cancer"
         intercept = standardize = True
-    dataset = load_dataset(data, **reading)
+    loaded = read_rows(data, reading)
     why = "as asked"
     if family is None:
-        family, reason = choose_family(dataset)
+        family, reason = choose_family(unprepared(loaded))
         why = f"because {reason}"
     if method is None:
         method = METHODS
     settings = {}
     if l2 is not None:
         settings["l2"] = l2
-    model = Model(dataset, family, settings, held_out, standardize, intercept, seed)
+    model = Model(loaded, family, settings, held_out, standardize, intercept, seed)
     problem, held = model.problem()
     decomposition = decompose(problem, method, held_out=held, steps=steps)
     curves, failures = curves_of(model, method, steps, repeats)
     experiments = None
     if touring:
-        experiments = tour(dataset, method, steps, seed)
+        experiments = tour(load_dataset(data), method, steps, seed)
     return Study(model, why, problem.notes, decomposition, curves, failures, experiments)

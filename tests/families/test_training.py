@@ -146,7 +146,7 @@ def test_families_without_rows_take_monitors(name):
 
 @pytest.mark.parametrize("options", [{}, {"held_out": 0.2}])
 @pytest.mark.parametrize("name", ["ridge", "logistic", "network"])
-def test_the_notes_of_the_data_are_passed_on_once(name, options):
+def test_the_notes_of_the_data_are_passed_on(name, options):
     dataset = Dataset(X, SIGNS, "table", notes=("3 rows were dropped.",))
     assert FAMILIES[name](dataset, **options).notes == ("3 rows were dropped.",)
 

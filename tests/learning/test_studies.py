@@ -136,3 +136,17 @@ def test_a_libsvm_file_and_a_method_that_crashes(tmp_path):
 def test_bad_input_is_refused(data, arguments, words):
     with pytest.raises(gb.InputError, match=words):
         learning.study(data, **arguments)
+
+
+def test_gaps_are_filled_from_the_training_rows_and_the_study_says_so(tmp_path):
+    frame = pd.DataFrame({"row": np.arange(60.0), "a": X[:, 0], "colour": ["red", "blue"] * 30, "score": SCORE})
+    frame.loc[::4, "a"] = np.nan
+    found = learning.study(frame, missing="mean", method="gd", steps=3, repeats=1)
+    _, held = found.model.problem()
+    held_rows = held.X[:, 0].astype(int)
+    training_mean = frame["a"].drop(held_rows).mean()
+    np.testing.assert_allclose(held.X[:, 1], frame["a"].fillna(training_mean)[held_rows])
+    assert (held_rows % 4 == 0).any()
+    for text in (repr(found), found.report(tmp_path / "report.html").read_text("utf-8")):
+        assert "15 missing cells" in text
+        assert "colour" in text
