@@ -21,7 +21,8 @@ from gdbench.results import Results
 
 MAX_PROBLEMS = 10_000
 MAX_BYTES = 2**24
-_RUN_KEYS = ("steps", "tolerance", "measure", "seeds", "dtype", "timing")
+_BUDGET_KEYS = {"steps", "passes"}
+_RUN_KEYS = ("steps", "passes", "tolerance", "measure", "record_every", "seeds", "dtype", "timing")
 _FILE_KEYS = ("data", "held_out", "matrix")
 
 # A TOML table, as it was read.

@@ -30,7 +30,7 @@ class Standing(IntEnum):
 class Merit(NamedTuple):
     """Sorts the best first: solved by their cost, then unsolved by the value reached, then failed.
 
-    Runs that are judged by their ends all count as unsolved here.
+    Runs that are judged by their ends count as unsolved here, unless only rounding sets their ends apart.
     """
 
     standing: Standing
@@ -97,7 +97,7 @@ def merits(trials: Mapping[float, Sequence[StoredRun]], facts: Facts, target: fl
         cost = scores.cost[position, 0]
         if not runs.sound[position]:
             return Merit(Standing.FAILED, 0)
-        if runs.by_end[position]:
+        if runs.by_end[position] and not scores.at_floor[position]:
             return Merit(Standing.UNSOLVED, scores.tuning_shortfall[position])
         if cost < math.inf:
             return Merit(Standing.SOLVED, cost)

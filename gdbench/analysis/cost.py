@@ -122,7 +122,9 @@ def scored(tables: Tables, role: Role = Role.FINAL, alone: bool = False) -> pd.D
         over_budget=scores.over_budget,
         rounded=unsolved & rounded,
         measured=scores.measured,
-        to_choose_by=np.where(runs["by_end"], scores.tuning_shortfall, scores.cost[:, 0]),
+        to_choose_by=np.select(
+            [scores.at_floor, runs["by_end"]], [-np.inf, scores.tuning_shortfall], scores.cost[:, 0]
+        ),
     )
     return runs.assign(shortfall=_shortfalls(runs))
 
@@ -147,7 +149,7 @@ def best_settings(runs: pd.DataFrame, within: list[str]) -> pd.DataFrame:
     """In each group, the setting with the least median cost or the best end, or else the one that got furthest."""
     keys = list(dict.fromkeys([*within, "settings"]))
     medians = runs.groupby(keys, sort=False)[["to_choose_by", "cost", "reached", "measured"]].median().reset_index()
-    best_first = medians.sort_values(["to_choose_by", "reached"], kind="stable")
+    best_first = medians.sort_values(["to_choose_by", "cost", "reached"], kind="stable")
     return best_first.drop_duplicates(within).sort_index()
 
 

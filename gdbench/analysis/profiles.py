@@ -114,7 +114,7 @@ def ranking(tables: Tables, tolerance: float | None = None, seed: int = 0) -> pd
             table[["low", "high"]] = np.exp(interval.T.to_numpy())
             table["first"] = _share_of_wins(log_scores)
 
-    table.insert(0, "rank", _ranks(table))
+    table.insert(0, "rank", _ranks(table, np.where(np.isfinite(costs) & by_end[:, None], costs, 0).sum(axis=0)))
     return table.sort_values("rank", kind="stable", ignore_index=True)
 
 
@@ -214,12 +214,16 @@ def _share_of_wins(scores: Float[np.ndarray, "resamples methods"]) -> Float[np.n
     return (wins / wins.sum(axis=1, keepdims=True)).mean(axis=0)
 
 
-def _ranks(table: pd.DataFrame) -> pd.Series:
-    """Ranks by score, then by problems solved, then by how far a method got. Equal methods share a rank."""
+def _ranks(table: pd.DataFrame, unscored_costs: Float[np.ndarray, " methods"]) -> pd.Series:
+    """Ranks by score, then by problems solved, then by costs that are in no score, and then by how far a method got.
+
+    Equal methods share a rank.
+    """
     keys = pd.DataFrame(
         {
             "score": table["score"].fillna(np.inf).round(10),
             "unsolved": -table["solved"],
+            "cost": unscored_costs,
             # Once a method has solved something, how far it overshot the tolerance is no merit.
             "reached": table["reached"].where(table["solved"] == 0, 0),
         }

@@ -145,6 +145,7 @@ class Scores(NamedTuple):
         value: f, at the end of the budget.
         measured: Its `column` there.
         tuning_shortfall: What tuning should make small there. It never looks at the held-out rows that are reported.
+        at_floor: It is judged by its end, but has solved the problem to rounding, so only its cost sets it apart.
         over_budget: It got there with more passes than the budget.
         stranded: Its gradient is small, but its value is above the minimum.
         rounded: The noise in f hides whether it got there.
@@ -156,6 +157,7 @@ class Scores(NamedTuple):
     value: _PerRun
     measured: _PerRun
     tuning_shortfall: _PerRun
+    at_floor: _RunMask
     over_budget: _RunMask
     stranded: _RunMask
     rounded: _RunMask
@@ -345,6 +347,7 @@ def score(
     stranded = (met[:, -1] | runs.converged) & ~ends_near[:, -1]
     # A stranded run's small gradient says nothing of how near it came, though its height does.
     is_misleading = stranded & ~by_lowest
+    is_within_noise = value - runs.minimum <= _NOISE_WIDTH * runs.gap_error
     tuning_shortfall = np.where(runs.column == "", value, shortfall(for_tuning, runs.column))
     return Scores(
         cost=np.where(solved, cost, np.inf),
@@ -353,6 +356,7 @@ def score(
         value=np.where(runs.sound, value, np.inf),
         measured=np.where(runs.sound, measured, np.nan),
         tuning_shortfall=np.where(runs.sound & ~np.isnan(tuning_shortfall), tuning_shortfall, np.inf),
+        at_floor=runs.must_stay & (runs.column == "") & solved[:, -1] & is_within_noise,
         over_budget=(met & ends_near & ~solved)[:, -1],
         stranded=stranded,
         rounded=by_lowest & runs.sound & (ends_near & ~met)[:, -1],
