@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 import gdbench as gb
-from benchmarks import workloads
+from benchmarks import training, workloads
 
 
 def problems(workload, own=False):
@@ -33,6 +33,19 @@ def run(workload, problems, out=None):
     return gb.run(problems, methods, measure="gradient", out=out, **options)
 
 
+def train(work, out=None):
+    options = {"batch_size": work.batch_size, "sampling": "reshuffle"}
+    if work.loss is training.logistic:
+        problem = dataclasses.replace(gb.families.logistic(work.data(), l2=workloads.L2, **options), start=work.start)
+    else:
+        problem = gb.Problem(work.loss, work.start(0), data=work.data(), start=work.start, **options)
+    adam = gb.as_method("optax.adam", learning_rate=work.rates)
+    return gb.run(problem, adam, passes=work.epochs, seeds=work.seeds, dtype=work.dtype, out=out)
+
+
 if __name__ == "__main__":
-    chosen = workloads.WORKLOADS[sys.argv[1]]
-    run(chosen, problems(chosen), out=sys.argv[2]).assert_ok()
+    name, folder = sys.argv[1:]
+    if name in training.TRAININGS:
+        train(training.TRAININGS[name], folder).assert_ok()
+    else:
+        run(workloads.WORKLOADS[name], problems(workloads.WORKLOADS[name]), folder).assert_ok()

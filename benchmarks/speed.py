@@ -17,7 +17,7 @@ from benchmarks import handwritten, ours, workloads
 from benchmarks.workloads import WORKLOADS
 
 ROOT = Path(__file__).parents[1]
-REPEATS = 3
+REPEATS = int(os.environ.get("REPEATS", 3))
 
 
 def timed(function):
@@ -53,6 +53,17 @@ def whole_process(name, folder):
         theirs.append(process("benchmarks.handwritten", name, folder / "curves.npz"))
         mine.append(process("benchmarks.ours", name, folder / str(repeat)))
     assert_equal(gb.load(folder / "0"), np.load(folder / "curves.npz"))
+    return "hand-written", min(theirs), min(mine)
+
+
+def training(name, folder):
+    """Chaos parts two roundings of a network's run, so those agree only roughly."""
+    theirs, mine = [], []
+    for repeat in range(REPEATS):
+        theirs.append(process("benchmarks.training", name, folder / "curves.npy"))
+        mine.append(process("benchmarks.ours", name, folder / str(repeat)))
+    ends = np.load(folder / "curves.npy")[:, :, -1].T.ravel()
+    np.testing.assert_allclose(gb.load(folder / "0").runs["value"], ends, rtol=1e-8 if name == "epochs" else 0.02)
     return "hand-written", min(theirs), min(mine)
 
 
@@ -127,6 +138,9 @@ CASES = {
     "sweep": whole_process,
     "hard_sweep": whole_process,
     "other_sweep": whole_process,
+    "epochs": training,
+    "network": training,
+    "transformer": training,
     "dense": compiled,
     "own_loss": compiled,
     "own_logistic": compiled,

@@ -114,6 +114,7 @@ def scored(tables: Tables, role: Role = Role.FINAL, alone: bool = False) -> pd.D
     unsolved = np.isinf(scores.cost[:, 0])
     stranded = scores.stranded | (runs["reason"] == STRANDED)
     rounded = scores.rounded | runs["reason"].str.startswith(STOPPED_BY_ROUNDING).astype(bool)
+    ends = np.where(scores.at_floor, -np.inf, scores.tuning_shortfall)
     runs = runs.assign(
         cost=scores.cost[:, 0],
         solved_at=scores.steps[:, 0],
