@@ -1,12 +1,13 @@
 """Text columns: which of them are categories, and their one-hot encoding."""
 
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from gdbench._support.machine import require_memory
 from gdbench.data.arrays import Loaded, RowSelection
@@ -128,9 +129,9 @@ def one_hot_encoded(loaded: Loaded, train: RowSelection) -> Loaded:
         unseen = [column.levels[int(code)] for code in np.setdiff1d(_distinct(codes), trained)]
         if unseen:
             warned.append(f"Only held-out rows have {listed(unseen)} in {origin.feature(feature)}: encoded as zeros.")
-        alike = [level for level, shared in zip(column.levels, _alike(column.levels), strict=True) if shared]
+        alike = _alike(column.levels)
         if alike:
-            warned.append(f"In {origin.feature(feature)}, {listed(alike)} are separate levels: letter case counts.")
+            warned.append(f"In {origin.feature(feature)}, {listed(alike)} are separate levels, but look alike.")
     for note in warned:
         warnings.warn(note, stacklevel=1)
 
@@ -145,7 +146,8 @@ def _distinct(codes: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " levels"]
     return np.unique(codes[~np.isnan(codes)])
 
 
-def _alike(levels: list[str]) -> Bool[np.ndarray, " levels"]:
-    """Marks the levels that differ from another only in letter case."""
-    _, group, sizes = np.unique([level.casefold() for level in levels], return_inverse=True, return_counts=True)
-    return sizes[group] > 1
+def _alike(levels: list[str]) -> list[str]:
+    """The levels that differ from another only in letter case, spacing, a final period or their Unicode form."""
+    plain = [" ".join(unicodedata.normalize("NFKC", level).casefold().split()).rstrip(".") for level in levels]
+    spellings = Counter(plain)
+    return [level for level, key in zip(levels, plain, strict=True) if spellings[key] > 1]

@@ -46,6 +46,8 @@ def from_frame(frame: "pd.DataFrame", origin: Origin) -> Table:
 def _cells_of(series: "pd.Series") -> Cells:
     if series.dtype.kind in NUMBER_KINDS:
         return series.to_numpy(np.float64, na_value=np.nan)
+    if series.dtype == object:
+        series = series.map(str, na_action="ignore")  # pandas would decode bytes, which may fail.
     text = series.astype("string").fillna("")
     return trimmed(pa.array(text, pa.string()))
 
@@ -124,7 +126,7 @@ def _not_a_number(cells: pa.StringArray, rows: Rows, origin: Origin, column: str
     """The error for the first of the unreadable `rows`, with the likeliest remedy."""
     cell = cells[rows[0]].as_py()
     if re.fullmatch(r"[-+]?[0-9]+[.,\s][0-9.,\s]*", cell):
-        fix = 'Use one decimal mark throughout; if the other groups thousands, set decimal="," or ".".'
+        fix = 'Use one decimal mark throughout; if the other or a space groups thousands, set decimal="," or ".".'
     else:
         fix = "Correct the cell, or remove the row if it is not data."
     return origin.error(rows[0], column, f"{shown(cell)} is not a number. {fix}")

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import warnings
 from collections.abc import Collection, Iterator
 
@@ -12,6 +13,8 @@ from gdbench.data.cells import listed, shown
 from gdbench.data.columns import Table, from_frame
 from gdbench.data.table import read_table
 from gdbench.errors import InputError
+
+_ARFF_DATA = re.compile(r"^[ \t]*@data\b.*", re.IGNORECASE | re.MULTILINE)
 
 
 @contextlib.contextmanager
@@ -42,24 +45,47 @@ def read_workbook(content: bytearray, source: str, header: bool | None, wanted: 
     if not names:
         raise InputError(f"{source} is empty.")
     first, *others = names
-    if others:
-        warnings.warn(
-            f"{source}: read the sheet {shown(first)}, and not {listed(others)}. "
-            "For another, pass pandas.read_excel(path, sheet_name=...).",
-            stacklevel=1,
-        )
     text = sheets[first].to_csv(sep="\t", header=False, index=False, lineterminator="\n")
-    return read_table(text, source, header, wanted, separator="\t")
+    if not others:
+        return read_table(text, source, header, wanted, separator="\t")
+    choice = (
+        f"read the sheet {shown(first)}, and not {listed(others)}. "
+        "For another, pass pandas.read_excel(path, sheet_name=...)."
+    )
+    try:
+        table = read_table(text, source, header, wanted, separator="\t")
+    except InputError as error:
+        raise InputError(f"{error} gdbench {choice}") from None
+    warnings.warn(f"{source}: {choice}", stacklevel=1)
+    return table
 
 
 def read_arff(text: str, source: str) -> Table:
-    """Numeric attributes as numbers, and nominal ones as declared categories."""
+    """Numeric attributes as numbers, and nominal ones as declared categories.
+
+    pandas reads the rows, since SciPy guesses the quoting from the first one, and Weka quotes only where it must.
+    """
     from scipy.io import arff
 
-    with _reading(source, "ARFF", "It must be dense, ASCII in its values, and without string attributes."):
-        records, attributes = arff.loadarff(io.StringIO(text))
-    frame = pd.DataFrame(records)
-    for name, kind in zip(attributes.names(), attributes.types(), strict=True):
-        if kind == "nominal":
-            frame[name] = pd.Categorical(records[name].astype(str))
+    with _reading(source, "ARFF", "It must have dense rows with commas, and no string attributes."):
+        header, *body = _ARFF_DATA.split(text, maxsplit=1)
+        if not body:
+            raise ValueError("it has no @data line")
+        _, attributes = arff.loadarff(io.StringIO(f"{header}@data\n"))
+        frame = pd.read_csv(
+            io.StringIO(body[0]),
+            header=None,
+            dtype=str,
+            keep_default_na=False,
+            na_values=[""],
+            quotechar="'",
+            escapechar="\\",
+            comment="%",
+            skipinitialspace=True,
+        ).dropna(how="all")
+        names = attributes.names()
+        if frame.shape[1] != len(names) or frame.isna().any(axis=None):
+            raise ValueError(f"a row does not have {len(names)} values")
+    nominal = [name for name, kind in zip(names, attributes.types(), strict=True) if kind == "nominal"]
+    frame = frame.set_axis(names, axis=1).astype(dict.fromkeys(nominal, "category"))
     return from_frame(frame, Origin(source, row=lambda row: f"data row {row + 1}"))

@@ -102,6 +102,7 @@ def test_a_recurring_id_is_known_by_its_name():
         load_dataset(frame_with(cells, "customerID"))
 
 
-def test_levels_that_differ_only_in_case_are_pointed_out():
-    with pytest.warns(UserWarning, match="'Male', 'male' are separate levels"):
-        load_dataset(frame_with(["male", "Male", "female", "male"]))
+@pytest.mark.parametrize("spelling", ["Café", "café.", "cafe\u0301", "ｃafé"])
+def test_levels_that_look_alike_are_pointed_out(spelling):
+    with pytest.warns(UserWarning, match="column 'c', .* are separate levels, but look alike"):
+        load_dataset(frame_with(["café", spelling, "bar", "café"]))

@@ -30,6 +30,18 @@ def check(path, **options):
     assert data.y.tolist() == ["no", "yes", "no"]
 
 
+def test_arff_with_quotes_only_in_a_later_row(write):
+    rows = "1, a, no\n% A comment\n2,'b, c',yes\n"
+    assert load_dataset(write(ARFF.partition("0.1")[0] + rows)).X.tolist() == [[1, 1, 0], [2, 0, 1]]
+
+
+def test_parquet_with_a_column_of_bytes(write):
+    path = write(FRAME.assign(image=[b"\xff", b"\xfe", b"\xfd"]).to_parquet())
+    with pytest.raises(InputError, match=r"column 'image'.*drop='image'"):
+        load_dataset(path, target="y")
+    check(path, drop="image")
+
+
 def test_parquet(write):
     check(write(FRAME.set_axis([7, 2, 5]).to_parquet()), target="y")
 
@@ -53,6 +65,14 @@ def test_a_message_about_a_workbook_gives_the_row_of_the_sheet(tmp_path):
         load_dataset(tmp_path / "a.xlsx")
 
 
+def test_a_cover_sheet_is_named_in_the_error(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"About": ["A trial"]}).to_excel(book, sheet_name="cover", index=False)
+        FRAME.to_excel(book, sheet_name="data")
+    with pytest.raises(InputError, match="read the sheet 'cover', and not 'data'"):
+        load_dataset(tmp_path / "a.xlsx")
+
+
 def test_sheets_that_are_not_read_are_named(tmp_path):
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         for name, frame in {"blank": pd.DataFrame(), "2023": FRAME, "2024": FRAME[:1]}.items():
@@ -70,6 +90,7 @@ def test_sheets_that_are_not_read_are_named(tmp_path):
         (ARFF.replace("x numeric", "x string"), "ARFF"),
         (ARFF + "{0 1.5, 2 yes}\n", "ARFF"),
         (ARFF + "1,a\n", "ARFF"),
+        (ARFF + "1,a,no,2\n", "ARFF"),
     ],
 )
 def test_a_file_that_the_library_cannot_read(write, content, kind):
