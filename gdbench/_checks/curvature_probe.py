@@ -120,7 +120,9 @@ def start_curvature(prepared: PreparedProblem) -> float:
 def _hessians(prepared: PreparedProblem, centre: Vector, start: Vector) -> list[_Hessian]:
     """At the minimiser, the start, and the origin, where the losses of linear models curve most."""
     points = [centre]
-    if not prepared.problem.quadratic:  # A quadratic has one Hessian.
+    # A quadratic has one Hessian. On large data, a family's own constants are not worth the passes of two more.
+    is_one_enough = prepared.is_large and not prepared.problem.constants_from("declared")
+    if not prepared.problem.quadratic and not is_one_enough:
         points += [start, np.zeros_like(start)]
     hessians: list[_Hessian] = []
     for point in points:

@@ -32,7 +32,8 @@ def _is_kept(k: Int[np.ndarray, "..."]) -> Bool[np.ndarray, "..."]:
 
 
 class History:
-    def __init__(self, prepared: PreparedProblem, options: Options) -> None:
+    def __init__(self, prepared: PreparedProblem, options: Options, runs: int) -> None:
+        self._runs = runs
         self._prepared = prepared
         self._record_every = options.record_every
         self._pieces: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -63,7 +64,7 @@ class History:
             iterates = points(position, column + 1)
             if problem.dim <= 2:
                 piece.update(zip(("x1", "x2"), iterates.T.astype(float), strict=False))
-            piece |= self._prepared.monitored(iterates)
+            piece |= self._prepared.monitored(iterates, self._runs)
         for name, values in piece.items():
             self._pieces[name].append(values)
 

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from gdbench._checks.noise import Noise
+from gdbench._checks.noise import Errors, Noise
 from gdbench._core.data_arrays import DataArrays, mean_over_rows
 from gdbench._core.facts import HYPOTHESES, Facts, best_pl
 from gdbench._core.guarantee import MARGIN
 from gdbench._core.layout import Layout
 from gdbench._core.problem import Problem
-from gdbench._core.sampling import Stream, row_counts, step_key, take_rows
+from gdbench._core.sampling import BatchStream, Stream, row_counts, step_key, take_rows
 from gdbench._support.keyed_cache import KeyedCache
 from gdbench._support.lazy import lazy
 from gdbench._tracing.fingerprint import fingerprint, program_fingerprint
@@ -28,6 +28,12 @@ from gdbench.errors import InputError
 
 T = TypeVar("T")
 Points = Float[np.ndarray, "points dim"]
+
+# One batch may lack the rows that round worst, and summing many blocks rounds too. Empirical:
+# `test_large_data_raises_no_false_alarm_and_a_wrong_beta_is_still_caught`.
+_SAMPLE_SAFETY = 4
+# Past this much work for one gradient, measuring the rounding on all the rows would rival the training.
+_LARGE_WORK = 3e5
 
 
 class Signature(NamedTuple):
@@ -66,6 +72,7 @@ class PreparedProblem:
     Attributes:
         size: How many numbers the loss reads.
         arithmetic, step_arithmetic: Roughly what a value and gradient cost, on all the data and as methods see them.
+        is_large: Whether it has minibatches of data that are dear to evaluate as a whole.
         rows, batch_size: Those of the minibatches. Without any, 1 and 0.
         fraction: The share of the data in a minibatch.
     """
@@ -91,6 +98,7 @@ class PreparedProblem:
         self.opaque = not self._equations or self._program.opaque
         self.size = sum(array.size for array in self.arrays) + problem.dim
         self.arithmetic = self.objective.arithmetic
+        self.is_large = sampler is not None and self.arithmetic > _LARGE_WORK
         self.step_arithmetic = operations(seen.jaxpr)
         self.x_star = None
         if problem.x_star is not None:
@@ -215,10 +223,29 @@ class PreparedProblem:
         sample = self.sample(self.batch_size)
         return self.cache.get((self, "sample noise"), lambda: Noise(self.objective, self.lowered, sample))
 
-    def _mapped(self, name: str, traced: Traced, points: Points) -> Any:
-        """The results of a traced function at each point. Points that go together share a pass over the data."""
+    def rough_errors(self, points: Points) -> Errors:
+        """Estimates of the rounding errors. On large data they come from one batch, whose mean rounds much alike."""
+        if not self.is_large:
+            return self.noise.estimates(points)
+        assert self.problem.sampler is not None
+        (batch,) = BatchStream(self.problem.sampler, 0).batches(0, 1)
+        return _SAMPLE_SAFETY * self.sample_noise.estimates(points, np.tile(batch, (len(points), 1)))
+
+    def fixed_errors(self, points: Points) -> Errors:
+        """The errors at x₀ or x*. On large data a violation is measured at its own points, and these are rough."""
+        if self.is_large:
+            return self.rough_errors(points)
+        return self.noise.errors(points)
+
+    def _mapped(self, name: str, traced: Traced, points: Points, runs: int = 1) -> Any:
+        """The results of a traced function at each point, of which there are a few for each of some `runs`.
+
+        Points that go together share a pass over the data. Copies fill the last group, so on large data it is small.
+        """
         room = intermediates(traced.jaxpr) + self.problem.dim
         group = 2 ** int(np.log2(np.clip(2**24 // room, 1, 64)))
+        if self.is_large:
+            group = min(group, runs)
 
         def at_each(arrays: list[jax.Array], points: jax.Array) -> Any:
             return for_each(partial(traced, arrays), points)
@@ -234,17 +261,18 @@ class PreparedProblem:
         program = self.lowered((name, group), build)
         return in_groups(partial(program, traced.arrays), points.astype(self.dtype, copy=False), group)
 
-    def evaluations(self, points: Points) -> tuple[Float[np.ndarray, " points"], Points]:
+    def evaluations(self, points: Points, runs: int = 1) -> tuple[Float[np.ndarray, " points"], Points]:
         """The value and the gradient at each point."""
-        return self._mapped("evaluations", self.objective.evaluate, points)
+        return self._mapped("evaluations", self.objective.evaluate, points, runs)
 
-    def monitored(self, points: Points) -> dict[str, Float[np.ndarray, " points"]]:
+    def monitored(self, points: Points, runs: int) -> dict[str, Float[np.ndarray, " points"]]:
         """The columns of the monitors and of the held-out rows."""
         columns: dict[str, np.ndarray] = {}
         if self._monitors is not None:
-            columns.update(zip(self.problem.monitors, self._mapped("monitors", self._monitors, points), strict=True))
+            found = self._mapped("monitors", self._monitors, points, runs)
+            columns.update(zip(self.problem.monitors, found, strict=True))
         if self._held_out is not None:
-            found = self._mapped("held out", self._held_out, points)
+            found = self._mapped("held out", self._held_out, points, runs)
             columns.update(zip(self.problem.held_out_columns, found, strict=True))
         return {name: column.astype(float) for name, column in columns.items()}
 
@@ -268,7 +296,7 @@ class PreparedProblem:
     def _minimiser(self) -> _Minimiser:
         assert self.x_star is not None
         value, gradient = self.objective(self.x_star)
-        ((value_error, grad_error),) = self.noise.errors(self.x_star[None])
+        ((value_error, grad_error),) = self.fixed_errors(self.x_star[None])
         return _Minimiser(value, float(np.linalg.norm(gradient)), float(value_error), float(grad_error))
 
     @lazy

@@ -89,7 +89,7 @@ class Recorder:
         self._stops = Stops(reached=np.zeros(runs, bool), blown=np.zeros(runs, bool))
         self._lowest = np.full(runs, np.inf)
         self._solutions = np.full((runs, prepared.problem.dim), np.nan)
-        self._history = History(prepared, options)
+        self._history = History(prepared, options, runs)
         self.steps = np.zeros(runs, np.int64)
 
     def _constants(self, runs: Int[np.ndarray, " runs"]) -> Constants:
@@ -144,7 +144,7 @@ class Recorder:
         if self._applicable:
             _, one_of_each, seed_index = np.unique(self._seeds[beginning], return_index=True, return_inverse=True)
             starts = points(fresh[one_of_each], np.ones_like(one_of_each))
-            start["value_error"], start["grad_error"] = self._prepared.noise.errors(starts)[seed_index].T
+            start["value_error"], start["grad_error"] = self._prepared.fixed_errors(starts)[seed_index].T
         for name, column in start.items():
             self._start[name][beginning, 0] = column
 
@@ -176,12 +176,11 @@ class Recorder:
             judged = [judge(counts.guarantee, steps, chunk.valid.shape) for counts in self._applicable]
             return (steps, judged), self._suspect_points(chunk, judged)
 
-        noise = self._prepared.noise
         return self._noise_floor.refined(
             chunk.columns,
             chunk.alive,
-            estimates=lambda flat: noise.estimates(iterates(flat)),
-            errors=lambda flat: noise.errors(iterates(flat)),
+            estimates=lambda flat: self._prepared.rough_errors(iterates(flat)),
+            errors=lambda flat: self._prepared.noise.errors(iterates(flat)),
             judge=verdicts,
         )
 

@@ -88,19 +88,24 @@ class Objective:
 
     def call(self, function: Callable[..., Any], data: Any, x: jax.Array, key: jax.Array | None = None) -> Any:
         """`function`, which has the signature of the loss, at the flat vector `x`."""
+        return self._call(function, data, self.layout.bare.unflatten(x), key)
+
+    def _call(self, function: Callable[..., Any], data: Any, parameters: Any, key: jax.Array | None) -> Any:
         arguments = [data] if self._has_data else []
         keywords = {"key": key} if takes_key(function, self._has_data) else {}
 
         def of_parameters(parameters: Any) -> Any:
             return function(parameters, *arguments, **keywords)
 
-        parameters = self.layout.bare.unflatten(x)
         if self.layout.models is None:
             return of_parameters(parameters)
         return self.layout.models.apply(of_parameters, parameters, self._loss.random, key)
 
-    def value(self, data: Any, x: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        value = jnp.asarray(self.call(self._loss.function, data, x, key))
+    def value(self, data: Any, x: jax.Array) -> jax.Array:
+        return self._value(data, None, self.layout.bare.unflatten(x))
+
+    def _value(self, data: Any, key: jax.Array | None, parameters: Any) -> jax.Array:
+        value = jnp.asarray(self._call(self._loss.function, data, parameters, key))
         if value.shape != () or not is_float(value):
             raise InputError(
                 f"The loss must return one real number, and it returned {value.dtype} of shape {value.shape}."
@@ -108,17 +113,21 @@ class Objective:
         return value
 
     def value_and_grad(self, data: Any, x: jax.Array, key: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
+        layout = self.layout.bare
         if self._loss.value_and_grad is not None:
             value, gradient = self.call(self._loss.value_and_grad, data, x, key)
-            return value, self.layout.bare.flatten(gradient)
-        scalar = partial(self.value, data, key=key)
+            return value, layout.flatten(gradient)
+        # A derivative in x itself would pad each leaf's gradient to the whole length, and add them all up.
+        parameters = layout.unflatten(x)
+        scalar = partial(self._value, data, key)
         try:
-            value, gradient = jax.value_and_grad(scalar)(x)
+            value, gradient = jax.value_and_grad(scalar)(parameters)
         except ValueError as error:
             if "Reverse-mode" not in str(error):
                 raise
-            value, gradient = scalar(x), jax.jacfwd(scalar)(x)  # A while loop has only forward derivatives.
-        return value.astype(self.dtype), gradient.astype(self.dtype)
+            value = scalar(parameters)
+            gradient = jax.jacfwd(scalar)(parameters)  # A while loop has only forward derivatives.
+        return value.astype(self.dtype), layout.flatten(gradient).astype(self.dtype)
 
     def trace(self, function: Callable[..., Any], *example: Any, data: DataArrays | None = None) -> Traced:
         """Traces `function(data, *example)`, by default on the problem's own data.

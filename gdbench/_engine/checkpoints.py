@@ -7,13 +7,16 @@ from gdbench._checks.history import EVERY_STEP
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.measures import STAYING_SHARE
-from gdbench._engine.sizes import step_work
 
 # Checkpoints take about this share of a run's work.
 _SHARE = 0.1
+# A row costs this many times as much in a small batch as among all the rows.
+# A method's update adds work for each parameter.
+_BATCH_OVERHEAD = 1.5
+_UPDATE_WORK = 5
 # A curve looks smooth with this many points. It gets them anyway, as far as they cost less than this much work.
 _SMOOTH = 50
-_NEGLIGIBLE_WORK = 2e8
+_NEGLIGIBLE_WORK = 1e7
 # The end of a run decides whether it stayed within the tolerance, so it gets up to this many more.
 _AT_THE_END = 8
 
@@ -25,7 +28,8 @@ def checkpoints(prepared: PreparedProblem, options: Options) -> Int[np.ndarray, 
         return np.append(np.arange(0, horizon, options.record_every), horizon)
     count = EVERY_STEP
     if prepared.problem.sampler is not None or prepared.problem.uses_key:
-        affordable = _SHARE * horizon * step_work(prepared) / prepared.arithmetic
+        step = _BATCH_OVERHEAD * prepared.fraction * prepared.arithmetic + _UPDATE_WORK * prepared.problem.dim
+        affordable = _SHARE * horizon * step / prepared.arithmetic
         count = min(count, round(max(affordable, min(_SMOOTH, _NEGLIGIBLE_WORK / prepared.arithmetic), 1)))
     if count >= horizon:
         return np.arange(horizon + 1)

@@ -117,7 +117,7 @@ class Checkpointer:
 
     def absorb(self, runs: Int[np.ndarray, " runs"], progress: Progress, x: Iterates) -> Int[np.ndarray, " stopped"]:
         """Returns those of the runs that have stopped."""
-        values, gradients = self._prepared.evaluations(x.reshape(-1, x.shape[-1]))
+        values, gradients = self._prepared.evaluations(x.reshape(-1, x.shape[-1]), len(self._seeds))
         return self._record(runs, progress, x, values.reshape(x.shape[:2]), gradients.reshape(x.shape))
 
     def _record(

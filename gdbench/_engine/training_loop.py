@@ -3,8 +3,10 @@
 The runs of one seed see the same rows, so they are gathered once, and the runs' products become one matrix product.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -35,7 +37,10 @@ class Tile(NamedTuple):
 
 
 class Training(NamedTuple):
-    """One run, or a tile of them. It stops `going` at a NaN, and before a step that the budget does not cover."""
+    """One run, or a tile of them. It stops `going` at a NaN, and before a step that the budget does not cover.
+
+    Within a chunk, x is the list of its leaves. A method that works on those then never pays for joining them.
+    """
 
     run: RunState
     going: Any
@@ -131,12 +136,26 @@ def _chunk(
         counts = runs.run.counts
         progress = Progress(runs.steps, runs.going, counts[..., 0], counts[..., 1], counts[..., 2:].max(axis=-1))
         row = jnp.concatenate([jnp.stack(progress, axis=-1, dtype=np.float64), numbers], axis=-1)
-        return k, runs, ChunkBuffer(put(buffer.rows, row, j), put(buffer.iterates, runs.run.x, j))
+        return k, runs, ChunkBuffer(put(buffer.rows, row, j), put(buffer.iterates, _joined(runs.run.x), j))
 
     if method.needs_init:
         runs = lax.cond(stretch.first == 0, partial(for_all_runs, _begin, stretch.first), lambda runs: runs, runs)
+    runs = _with_x(runs, _leaves(method, runs.run.x))
     _, runs, buffer = lax.fori_loop(0, stretch.count, until_pause, (stretch.first, runs, buffer))
-    return runs, buffer
+    return _with_x(runs, _joined(runs.run.x)), buffer
+
+
+def _with_x(training: Training, x: Any) -> Training:
+    return training._replace(run=training.run._replace(x=x))
+
+
+def _leaves(method: TracedMethod, x: Float[jax.Array, "*runs dim"]) -> list[jax.Array]:
+    ends = np.cumsum([math.prod(shape) for shape in method.prepared.objective.layout.shapes]).tolist()
+    return [x[..., start:end] for start, end in pairwise([0, *ends])]
+
+
+def _joined(leaves: list[jax.Array]) -> Float[jax.Array, "*runs dim"]:
+    return jnp.concatenate(leaves, axis=-1)
 
 
 def _begin(method: TracedMethod, inputs: Inputs, seed: Index, training: Training) -> Training:
@@ -147,7 +166,7 @@ def _begin(method: TracedMethod, inputs: Inputs, seed: Index, training: Training
 def _step(
     checked: bool, k: Index, most_rows: jax.Array, method: TracedMethod, inputs: Inputs, seed: Index, training: Training
 ) -> tuple[Training, Float[jax.Array, " numbers"]]:
-    run = training.run._replace(seed=seed)
+    run = training.run._replace(seed=seed, x=_joined(training.run.x))
     value, exact_gradient = method.on_batch(inputs.problem, seed, k, run.x)
     gradient = method.with_noise(inputs.problem, seed, k, exact_gradient)
     most_turns = jnp.where(training.going, inputs.most_turns, 0)
@@ -155,14 +174,16 @@ def _step(
 
     # The state of a run that has stopped is never read again, so it is not worth the copy that would keep it.
     is_taken = training.going & ~(following.counts[2:].max() > most_rows)
-    x = jnp.where(is_taken, following.x, run.x)
+    leaves = jax.tree.map(partial(jnp.where, is_taken), _leaves(method, following.x), training.run.x)
     counts = jnp.where(is_taken, following.counts, run.counts)
-    going = is_taken & jnp.isfinite(x).all() & jnp.isfinite(counts[0])
-    run_after = training.run._replace(x=x, state=following.state, counts=counts)
+    are_finite = [jnp.isfinite(each).all() for each in (counts, *leaves)]
+    going = is_taken & jnp.stack(are_finite).all()
+    run_after = training.run._replace(x=leaves, state=following.state, counts=counts)
     after = Training(run_after, going, training.steps + is_taken)
     if not checked:
         return after, jnp.zeros(0)
 
+    x = _joined(leaves)
     following_value, _ = method.on_batch(inputs.problem, seed, k, x)
     old, new, g, exact_g = (vector.astype(np.float64) for vector in (run.x, x, gradient, exact_gradient))
     d = new - old

@@ -123,9 +123,7 @@ def scored(tables: Tables, role: Role = Role.FINAL, alone: bool = False) -> pd.D
         over_budget=scores.over_budget,
         rounded=unsolved & rounded,
         measured=scores.measured,
-        to_choose_by=np.select(
-            [scores.at_floor, runs["by_end"]], [-np.inf, scores.tuning_shortfall], scores.cost[:, 0]
-        ),
+        to_choose_by=np.where(runs["by_end"], ends, scores.cost[:, 0]),
     )
     return runs.assign(shortfall=_shortfalls(runs))
 

@@ -29,6 +29,8 @@ def prepared(beta=1.0):
             name="p", dim=3, monitors={}, x_star=None, stochastic=False, held_out=None, start_at=lambda seed: START
         ),
         noise=SimpleNamespace(errors=errors, estimates=errors, real=errors),
+        rough_errors=errors,
+        fixed_errors=errors,
         facts=facts,
         declared=facts,
         start_value=0.125,
