@@ -1,0 +1,116 @@
+"""With minibatches or noise, what counts is what lasts."""
+
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import gdbench as gb
+from gdbench._core.measures import lasting_arrivals
+
+F = gb.families
+NOISY = F.quadratic(eigenvalues=[1.0], x0=[1.0], noise=0.1)
+
+
+@pytest.mark.quick
+def test_an_arrival_lasts_if_it_covers_the_last_tenth():
+    patterns = ["-----------", "+++++++++++", "-+++-----++", "-+++++++++-", "----------+", "--+-+++++++"]
+    within = np.array([list(each) for each in patterns]).ravel() == "+"
+    starts = 11 * np.arange(len(patterns))
+    arrivals = lasting_arrivals(within, np.tile(np.arange(11.0), len(patterns)), starts, starts + 10)
+    assert np.where(arrivals < 0, -1, arrivals - starts).tolist() == [-1, 0, 9, -1, -1, 4]
+
+
+def test_lucky_dips_are_no_convergence():
+    results = gb.run(NOISY, gb.methods.gd(0.5), seeds=12, tolerance=1e-3)
+    assert (results.runs["lowest"] < 1e-6).all()
+    assert set(results.runs["status"]) == {"budget"}
+    assert results.runs["reason"].str.contains("had not stayed").any()
+    assert not gb.analysis.chosen_settings(results)["solved"].any()
+
+
+def test_a_run_that_stays_has_solved_from_its_last_arrival():
+    results = gb.run(NOISY, gb.methods.gd(0.02), tolerance=1e-2)
+    outside = results.steps.query("value > 1e-2 * 0.5")["step"]
+    assert results.runs["status"].item() == "converged"
+    assert gb.analysis.chosen_settings(results)["cost"].item() == outside.max() + 1
+
+
+def test_a_decaying_step_that_ends_lower_beats_a_constant_one_that_arrives_sooner():
+    methods = [
+        gb.from_optax(optax.sgd(rate), name=name)
+        for name, rate in [("fixed", 0.3), ("decays", lambda k: 0.3 / (1 + k / 10))]
+    ]
+    results = gb.run(F.quadratic(dim=30, condition=2, noise=0.01), methods, seeds=3, tolerance=1e-2)
+    assert gb.analysis.chosen_settings(results)["solved"].all()
+    ranking = gb.analysis.ranking(results)
+    gaps = results.runs.groupby("method")["progress"].median()
+    assert ranking["method"].tolist() == ["decays", "fixed"]
+    assert ranking["score"].tolist() == pytest.approx([1, gaps["fixed"] / gaps["decays"]])
+
+
+def test_tuning_goes_by_the_end():
+    runs = gb.run(F.quadratic(dim=30, condition=2, noise=0.01), "optax.sgd", tolerance=1e-2).runs
+    ends = runs.query("role == 'tuning'").groupby("learning_rate")["value"].median()
+    assert runs.query("role == 'final'")["learning_rate"].item() == ends.idxmin() < 0.05
+
+
+def mean_square(x, rows):
+    return jnp.mean((x[0] - rows) ** 2)
+
+
+def shrinking(held_out, **options):
+    """Training pulls x from 0 to 4, so a held-out row at 1 prefers a short way."""
+    return gb.Problem(mean_square, [0.0], data=np.full(6, 4.0), held_out=np.array(held_out), **options)
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+def test_tuning_sees_one_part_of_the_held_out_rows_and_the_results_give_the_other(batch_size):
+    results = gb.run(shrinking([1.0, 2.5], batch_size=batch_size), "optax.sgd", steps=10, measure="held_out")
+    final = results.runs.query("role == 'final'").iloc[0]
+    (x,) = results.solution(final["run"])
+    seen, unseen = (1.0, 2.5) if abs(x - 1) < abs(x - 2.5) else (2.5, 1.0)
+    assert x == pytest.approx(seen, abs=0.35)
+    assert final["held_out"] == pytest.approx((x - unseen) ** 2)
+    assert results.steps["held_out"][0] == unseen**2
+    assert final["measure"] == "held_out"
+
+
+def test_the_measure_decides_the_ranking():
+    problem = shrinking([1.0, 1.0], monitors={"size": lambda x, _: -x[0]})
+    methods = [gb.methods.gd(0.4, name="far"), gb.methods.gd(0.015, name="near")]
+    winners = [
+        gb.analysis.ranking(gb.run(problem, methods, steps=10, measure=m))["method"][0]
+        for m in (None, "held_out", "size")
+    ]
+    assert winners == ["far", "near", "far"]
+
+
+@pytest.mark.parametrize(
+    "source", [{"rows": 300, "features": 3, "noise": 0.1}, {"rows": 300, "features": 200, "density": 0.03}]
+)
+def test_a_higher_accuracy_is_better(source):
+    methods = [gb.from_optax(optax.sgd(0.0), name="still"), gb.from_optax(optax.adam(0.05), name="learns")]
+    results = gb.run(F.logistic(source, batch_size=16, held_out=0.4), methods, passes=10, measure="accuracy")
+    still, learns = results.runs["accuracy"]
+    assert 0 < still < learns <= 1
+    assert gb.analysis.ranking(results)["method"][0] == "learns"
+
+
+@pytest.mark.parametrize(
+    ("attempt", "words"),
+    [
+        (lambda: gb.run("boyd", "gd", measure="held_out"), "needs `held_out`"),
+        (lambda: gb.run(shrinking([1.0, 1.0]), "gd", measure="accuracy"), "needs a classifier"),
+        (lambda: gb.run(shrinking([1.0, 1.0]), "gd", measure="heldout"), "Did you mean 'held_out'"),
+        (lambda: gb.run("boyd", "gd", passes=1e12), "limit is 1,000,000,000"),
+        (lambda: shrinking([1.0]), "at least two rows"),
+        (lambda: shrinking([[1.0], [2.0]]), "form of `data`"),
+        (lambda: shrinking([1.0, np.nan]), "held_out has NaN"),
+        (lambda: shrinking([1.0, 1.0], sampling="shuffle"), "sampling = 'shuffle'"),
+        (lambda: shrinking([1.0, 1.0], row_beta=[1, 2]), "one for each row"),
+    ],
+)
+def test_mistakes_are_named(attempt, words):
+    with pytest.raises(gb.InputError, match=words):
+        attempt()
