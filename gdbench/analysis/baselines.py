@@ -15,7 +15,7 @@ from gdbench.analysis.cost import PAIR, SETTING, scored, settings_text, target
 from gdbench.analysis.spreadsheet import as_csv, unguarded
 from gdbench.errors import InputError, one_line
 
-_COLUMNS = [
+_FORMAT_1_COLUMNS = [
     "threshold",
     *SETTING,
     "seed",
@@ -30,12 +30,18 @@ _COLUMNS = [
     "held",
     "violated",
 ]
-_COUNTS = ["seed", "value_evals", "grad_evals", "budget"]
+# The columns that format 2 adds, with the cells that stand in for them in a file of format 1.
+_ADDED_CELLS = {"stochastic": "0", "measured": "", "held_out": ""}
+_COLUMNS = [*_FORMAT_1_COLUMNS, *_ADDED_CELLS]
+# They may be empty or negative.
+_ENDS = ["measured", "held_out"]
+_COUNTS = ["seed", "value_evals", "grad_evals", "budget", "stochastic"]
 _FLOATS = ["threshold", "cost", "reached", "tolerance"]
 # What matches a run of one baseline with a run of another; see `with_keys`.
 KEY = [*PAIR, "case", "seed", "repeat"]
 
-_TITLE = "# gdbench baseline, format 1."
+_TITLE = "# gdbench baseline, format 2."
+_COLUMNS_BY_TITLE = {"# gdbench baseline, format 1.": _FORMAT_1_COLUMNS, _TITLE: _COLUMNS}
 _HEADER = f"{_TITLE} To allow one case another threshold, put it before the first comma of its line.\n"
 # A run that ends within this factor of its rounding floor ends somewhere else on another machine.
 _NOISE = 1000
@@ -43,6 +49,8 @@ _NOISE = 1000
 
 def baseline(tables: Tables) -> pd.DataFrame:
     """A row for each final run. `held` and `violated` list guarantees, and `settings` leaves out what was tuned.
+
+    `measured` is the last value of a recorded measure, or the last loss of a stochastic run that has no f*.
 
     Args:
         tables: Results, from `gb.run` or `gb.load`.
@@ -56,7 +64,12 @@ def baseline(tables: Tables) -> pd.DataFrame:
     # Judged beside the others, a run would seem to regress when another method improved.
     runs = scored(tables, alone=True)
     reached = np.maximum(runs["reached"], _NOISE * runs["resolution"])
+    stochastic = tables.stored["must_stay"].loc[runs.index]
+    on_loss = stochastic & (runs["solved_by"] == "lowest") & runs["measure"].isin(["gap", "gradient"])
     table = runs.assign(
+        stochastic=stochastic.astype(int),
+        measured=_above_rounding(runs["measured"].mask(on_loss, runs["value"]), runs["dtype"]),
+        held_out=_above_rounding(runs["held_out"], runs["dtype"]),
         threshold=np.nan,
         settings=_untuned_settings(tables, runs),
         reached=[float(f"{value:.4g}") for value in reached],
@@ -66,6 +79,12 @@ def baseline(tables: Tables) -> pd.DataFrame:
         violated=_violated(tables, runs),
     )
     return table[_COLUMNS].sort_values(PAIR, kind="stable", ignore_index=True)
+
+
+def _above_rounding(values: pd.Series, dtypes: pd.Series) -> list[float]:
+    """The values to six digits. All that are within rounding of zero become the same small number."""
+    floor = _NOISE * dtypes.map({dtype: float(np.finfo(dtype).eps) for dtype in ("float32", "float64")})
+    return [float(f"{value:.6g}") for value in values.mask(values.abs() < floor, floor)]
 
 
 def _untuned_settings(tables: Tables, runs: pd.DataFrame) -> list[str]:
@@ -145,7 +164,7 @@ def write_baseline(tables: Tables, path: str | os.PathLike[str]) -> Path:
     >>> results = gb.run("boyd", ["gd", "nesterov"])
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     print(regression.write_baseline(results, f"{folder}/baseline.csv").read_text())
-    # gdbench baseline, format 1. ...
+    # gdbench baseline, format 2. ...
     """
     path = Path(path)
     table = baseline(whole(tables))
@@ -177,38 +196,49 @@ def read_baseline(path: str | os.PathLike[str]) -> pd.DataFrame:
     ...     regression.read_baseline(path)["method"].tolist()
     ['gd', 'nesterov']
     """
-    lines = _read_cells(path)
-    if len(lines) < 2 or lines[0][1] != _COLUMNS:
-        raise InputError(f"The baseline {path} is damaged: it needs runs, under the columns {','.join(_COLUMNS)}.")
+    columns, lines = _read_cells(path)
+    if len(lines) < 2 or lines[0][1] != columns:
+        raise InputError(f"The baseline {path} is damaged: it needs runs, under the columns {','.join(columns)}.")
     rows = []
     for line_number, cells in lines[1:]:
-        rows.append(_parse_row(cells, f"The baseline {path} is damaged at line {line_number}"))
+        rows.append(_parse_row(columns, cells, f"The baseline {path} is damaged at line {line_number}"))
     return pd.DataFrame(rows)
 
 
-def _read_cells(path: str | os.PathLike[str]) -> list[tuple[int, list[str]]]:
-    """The number and the cells of each line after the title that is not blank."""
+def _read_cells(path: str | os.PathLike[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The columns of the file's format, and the number and the cells of each line after the title that is not blank."""
     try:
         with Path(path).open(encoding="utf-8-sig", newline="") as file:
-            if _TITLE not in file.readline(1000):
+            first_line = file.readline(1000)
+            formats = [columns for title, columns in _COLUMNS_BY_TITLE.items() if title in first_line]
+            if not formats:
                 raise InputError(f"{path} is not a baseline that this gdbench reads: it must start with {_TITLE!r}")
             reader = csv.reader(file, strict=True)
-            return [(reader.line_num + 1, cells) for cells in reader if cells]
+            return formats[0], [(reader.line_num + 1, cells) for cells in reader if cells]
     except OSError as error:
         raise InputError(f"The baseline {path} cannot be read: {error.strerror}.") from None
     except (UnicodeError, csv.Error) as error:
         raise InputError(f"The baseline {path} is damaged ({one_line(error)}).") from None
 
 
-def _parse_row(cells: list[str], place: str) -> dict[str, str | float]:
+def _parse_row(columns: list[str], cells: list[str], place: str) -> dict[str, str | float]:
     """`place` starts the message of any error."""
-    if len(cells) != len(_COLUMNS):
-        raise InputError(f"{place}: it has {len(cells)} cells, and should have {len(_COLUMNS)}.")
-    texts = dict(zip(_COLUMNS, map(unguarded, cells), strict=True))
+    if len(cells) != len(columns):
+        raise InputError(f"{place}: it has {len(cells)} cells, and should have {len(columns)}.")
+    texts = _ADDED_CELLS | dict(zip(columns, map(unguarded, cells), strict=True))
     if texts["status"] not in STATUSES:
         raise InputError(f"{place}: {texts['status']!r} is not a status.")
     numbers = {name: _parse_number(name, texts[name], place) for name in (*_COUNTS, *_FLOATS)}
-    return {**texts, **numbers}
+    ends = {name: _parse_end(name, texts[name], place) for name in _ENDS}
+    row = {**texts, **numbers, **ends}
+    return {name: row[name] for name in _COLUMNS}
+
+
+def _parse_end(name: str, text: str, place: str) -> float:
+    try:
+        return float(text.strip() or "nan")
+    except ValueError:
+        raise InputError(f"{place}: {name} must be a number or empty, and is {text!r}.") from None
 
 
 def _parse_number(name: str, text: str, place: str) -> float:

@@ -123,6 +123,7 @@ def scored(tables: Tables, role: Role = Role.FINAL, alone: bool = False) -> pd.D
         over_budget=scores.over_budget,
         rounded=unsolved & rounded,
         measured=scores.measured,
+        value=runs["value"].mask(runs["by_end"], scores.value),
         to_choose_by=np.where(runs["by_end"], ends, scores.cost[:, 0]),
     )
     return runs.assign(shortfall=_shortfalls(runs))

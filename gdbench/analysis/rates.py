@@ -29,6 +29,13 @@ class _Tail(NamedTuple):
     settled: bool
 
 
+def _exact_runs(tables: Tables) -> pd.DataFrame:
+    """The chosen runs with exact gradients. A stochastic run levels off at its noise, so it has no rate."""
+    runs = chosen_runs(tables)
+    stochastic = [name for name, problem in tables.manifest.problems.items() if problem.stochastic]
+    return runs[~runs["problem"].isin(stochastic)]
+
+
 def predicted_steps(tables: Tables) -> pd.DataFrame:
     """Where a method's guarantees promise the target: the median steps `predicted` and `observed`, and their `ratio`.
 
@@ -40,7 +47,7 @@ def predicted_steps(tables: Tables) -> pd.DataFrame:
     >>> gb.analysis.predicted_steps(results).query("method == 'gd'")["observed"].tolist()
     [87.0]
     """
-    runs = chosen_runs(tables)
+    runs = _exact_runs(tables)
     runs = runs[(runs["predicted_steps"] > 0) & (runs["tolerance"] == target(tables))]
     table = runs.groupby(PAIR, sort=False).agg(
         predicted=("predicted_steps", "median"),
@@ -61,7 +68,7 @@ def final_rates(tables: Tables) -> pd.DataFrame:
         accelerated = the same, with √κ in place of κ
 
     `predicted` is for the method itself, where it claims to be gradient descent or exact line search.
-    A run that has not `settled` ran out of steps before its rate did.
+    A run that has not `settled` ran out of steps before its rate did. Stochastic problems are left out.
 
     Args:
         tables: Results, from `gb.run` or `gb.load`.
@@ -89,7 +96,7 @@ def final_rates(tables: Tables) -> pd.DataFrame:
         local_condition=local_condition,
         observed=1 / table["speed"],
         settled=table["settled"] > 0.5,
-        predicted=predicted.where(~table["stochastic"].astype(bool)),
+        predicted=predicted,
         descent=descent,
         accelerated=accelerated,
     )
@@ -97,7 +104,7 @@ def final_rates(tables: Tables) -> pd.DataFrame:
 
 def _observed_speeds(tables: Tables) -> pd.DataFrame:
     """For each pair that made progress: the median `speed` of its seeds, and the share of them that `settled`."""
-    runs = chosen_runs(tables).groupby(PAIR).head(MOST_SEEDS)
+    runs = _exact_runs(tables).groupby(PAIR).head(MOST_SEEDS)
     levels = np.maximum(runs["resolution"] * 100, target(tables)).to_dict()
     # Near a minimiser the gap is proportional to the square of the gradient.
     powers = runs["solved_by"].map({"gap": 1, "gradient": 2, "lowest": 2}).to_dict()

@@ -7,6 +7,9 @@ from gdbench._core.outcomes import Role
 from gdbench._store.tables import Tables, cached
 from gdbench.analysis.cost import PAIR, best_settings, chosen_runs, scored
 
+# A recorded measure has no natural zero, so a rate is about as good as the best if it ends within this share of it.
+NEAR_BEST = 0.1
+
 
 def _searched(tables: Tables) -> pd.DataFrame:
     """The runs on which a choice was made: trials of automatic tuning, and the settings of a grid."""
@@ -19,6 +22,9 @@ def _searched(tables: Tables) -> pd.DataFrame:
 @cached
 def sensitivity(tables: Tables) -> pd.DataFrame:
     """The median `cost` and measure `reached` at each `learning_rate` tried, with any other settings at their best.
+
+    The pairs that are marked `by_end` are tuned on their `shortfall` at the end of the budget. It is `reached`, or
+    the recorded measure (1 − x for an accuracy). A held-out measure is read on the half of the rows that tuning sees.
 
     Args:
         tables: Results, from `gb.run` or `gb.load`.
@@ -33,18 +39,23 @@ def sensitivity(tables: Tables) -> pd.DataFrame:
     runs = runs[(runs["role"] == Role.TUNING) | ~runs["tuned"]]
     keys = [*PAIR, "learning_rate"]
     table = best_settings(runs, keys)
+    kinds = runs.drop_duplicates(PAIR)[[*PAIR, "by_end", "measure"]]
+    table = table.merge(kinds, on=PAIR, how="left")
+    is_recorded = ~table["measure"].isin(["gap", "gradient"])
+    table["shortfall"] = table["reached"].mask(is_recorded, table["to_choose_by"])
     rates_tried = table.groupby(PAIR)["learning_rate"].transform("size")
     table = table[rates_tried > 1]
     pair_number = table.groupby(PAIR, sort=False).ngroup()
     table = table.assign(pair=pair_number).sort_values(["pair", "learning_rate"])
-    return table[[*keys, "cost", "reached"]].reset_index(drop=True)
+    return table[[*keys, "cost", "reached", "by_end", "measure", "shortfall"]].reset_index(drop=True)
 
 
 def tuning_cost(tables: Tables) -> pd.DataFrame:
     """For each method that had a choice on a problem: the `settings` tried, and their `runs` and `passes` in all.
 
     `overhead` is those passes over the median passes of a chosen run. `window` is the largest learning rate over the
-    smallest, among those that cost at most twice the best: the wider, the less tuning matters.
+    smallest, among those that cost at most twice the best: the wider, the less tuning matters. For a pair that is
+    ranked by its end, they are those that end within twice the best gap, or a tenth of the best recorded measure.
 
     Args:
         tables: Results, from `gb.run` or `gb.load`.
@@ -60,8 +71,14 @@ def tuning_cost(tables: Tables) -> pd.DataFrame:
     chosen_passes = chosen_runs(tables).groupby(PAIR)["passes"].median().replace(0, np.nan)
     table["overhead"] = table["passes"] / chosen_passes.reindex(table.index)
 
-    solved = sensitivity(tables).query("cost < inf")
-    least_cost = solved.groupby(PAIR)["cost"].transform("min")
-    good_rates = solved[solved["cost"] <= 2 * least_cost].groupby(PAIR)["learning_rate"]
+    good_rates = _nearly_best(sensitivity(tables)).groupby(PAIR)["learning_rate"]
     table["window"] = (good_rates.max() / good_rates.min()).reindex(table.index)
     return table.reset_index()
+
+
+def _nearly_best(rates: pd.DataFrame) -> pd.DataFrame:
+    """The rows of `sensitivity` that are within their pair's window."""
+    rates = rates.assign(amount=rates["cost"].mask(rates["by_end"], rates["shortfall"])).query("amount < inf")
+    least = rates.groupby(PAIR)["amount"].transform("min")
+    leeway = np.where(rates["measure"].isin(["gap", "gradient"]), 1, NEAR_BEST)
+    return rates[rates["amount"] <= least + leeway * least.abs()]

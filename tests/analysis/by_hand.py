@@ -31,11 +31,12 @@ _USUAL_ROW = {
 }
 
 
-def run(problem, method, gaps, status=None, *, evals=1, settings=None, checks=None, **columns):
+def run(problem, method, gaps, status=None, *, evals=1, settings=None, checks=None, recorded=None, **columns):
     """A run whose gap takes these values. A number stands for a steady fall that converges at that step.
 
     Each step makes `evals` evaluations of the value and one of the gradient. `checks` maps guarantees to verdicts.
     `columns` replace fields of the run's row. With `f_star=nan`, the gaps are the values themselves.
+    `recorded` maps further columns of the steps to their values.
     """
     if isinstance(gaps, int):
         gaps = _steady_fall(gaps)
@@ -57,6 +58,10 @@ def run(problem, method, gaps, status=None, *, evals=1, settings=None, checks=No
         steps = _steps(gaps, evals, np.nan_to_num(row["f_star"]))
         for name in ("value_evals", "grad_evals", "value", "grad_norm"):
             row[name] = steps[name][-1]
+        for name, values in (recorded or {}).items():
+            steps[name] = np.array(values, float)
+            if name in RunRow._fields:
+                row[name] = steps[name][-1]
         row["steps"] = steps["step"][-1]
         row["start_value"] = steps["value"][0]
         row["lowest"] = np.nanmin(steps["value"])
@@ -66,6 +71,14 @@ def run(problem, method, gaps, status=None, *, evals=1, settings=None, checks=No
         for name, verdict in (checks or {"descent_lemma": "not_applicable"}).items()
     ]
     return Part.build([RunRow(**row)], BatchResult([], verdicts, steps))
+
+
+def trained(problem, method, gap, *, measure="gap", status=None, ends=None, **columns):
+    """A stochastic run of four passes that ends at this gap. `ends` has the last value of each recorded column."""
+    recorded = {name: np.linspace(0.5, end, 5) for name, end in (ends or {}).items()}
+    usual = {"must_stay": True, "budget": 4, "solved_by": "gap", "tolerance": 0.0}
+    gaps = np.geomspace(1, gap, 5)
+    return run(problem, method, gaps, status, measure=measure, recorded=recorded, **usual | columns)
 
 
 def _steady_fall(steps):
@@ -89,7 +102,8 @@ def results(*parts, complete=True, problems=None):
     manifest = Manifest(complete=complete)
     for part in parts:
         (row,) = part.rows()
-        manifest.problems[row.problem] = replace(PROBLEM, **(problems or {}).get(row.problem, {}))
+        changes = (problems or {}).get(row.problem, {})
+        manifest.problems[row.problem] = replace(PROBLEM, stochastic=row.must_stay, **changes)
         manifest.methods[row.method] = MethodEntry("learning_rate" if row.tuned else None)
     return Results(Store(manifest, {part: part.numbers() for part in parts}))
 

@@ -119,7 +119,7 @@ def test_a_threshold_in_the_file_covers_its_case_and_survives_a_rewrite(tmp_path
     ("damage", "words"),
     [
         (lambda text: "", "not a baseline"),
-        (lambda text: text.replace("format 1.", "format 2."), "not a baseline"),
+        (lambda text: text.replace("format 2.", "format 3."), "not a baseline"),
         (lambda text: "\n".join(text.splitlines()[:2]), "needs runs"),
         (lambda text: text[:-20], "line 14"),
         (lambda text: text.replace("converged", "fine", 1), "line 3: 'fine' is not a status"),
