@@ -7,12 +7,14 @@ import pandas as pd
 
 from gdbench import analysis
 from gdbench._report.document import Block, Figure, Row, Section, Table, Tabs
-from gdbench._report.findings import OUT_OF_STEPS, Findings, why_unsolved
+from gdbench._report.ends import HELD_OUT, Quantity
+from gdbench._report.findings import OUT_OF_STEPS, Findings, why_unscored, why_unsolved
 from gdbench._report.layers import Series, chart, field, layer
-from gdbench._report.text import number
+from gdbench._report.text import MISSING, number
 from gdbench._report.theme import Spec, linear_axis, log_axis
 from gdbench.analysis.cost import ChosenBy
 from gdbench.analysis.profiles import PENALTY
+from gdbench.analysis.tuning import NEAR_BEST
 from gdbench.errors import printable
 
 PAIR_HEADINGS = {"problem": "Problem", "method": "Method"}
@@ -40,10 +42,13 @@ def headed_table(
 def ranking_figure(found: Findings) -> Figure | None:
     """Each method's score, with its interval."""
     ranking = found.ranking
-    if len(ranking) < 2 or not ranking["solved"].any():
+    if len(ranking) < 2 or ranking["score"].isna().all():
         return None
     highest = ranking[["score", "high"]].max().max()
-    x = log_axis("score", "Score: cost relative to the cheapest method", 0.9, 1.2 * highest)
+    title = "Score: cost relative to the cheapest method"
+    if found.ends:
+        title = "Score: relative to the best method"
+    x = log_axis("score", title, 0.9, 1.2 * highest)
     best_first = {"domain": [printable(name) for name in ranking["method"]]}
     y = {"field": "method", "type": "nominal", "scale": best_first, "axis": {"title": "Method", "grid": True}}
     colour = found.palette.colour("method") | {"legend": None}
@@ -60,9 +65,54 @@ def ranking_figure(found: Findings) -> Figure | None:
         "Further left is better. A point is the geometric mean over the problems that it ran on and any method solved, "
         f"with an unsolved one charged {PENALTY}× its budget or its dearest solution, whichever is more."
     )
+    if found.ends:
+        caption = (
+            f"Further left is better. A point is a geometric mean over problems, ranked by {found.ranked_by}. "
+            f"A failure is charged {PENALTY}× the worst result."
+        )
     if ranking["low"].notna().any():
         caption += " Bars are 95% bootstrap intervals over problems and seeds."
     return Figure("ranking", "Scores", caption, spec, {"ranking": ranking[["method", "score", "low", "high"]]})
+
+
+def end_blocks(found: Findings) -> list[Block]:
+    """Tables of problems by methods: what is ranked by its end, and the held-out results. One problem needs none."""
+    if len(found.problems) == 1:
+        return []
+    tables: list[Block] = []
+    for quantity in dict.fromkeys([*found.ends.values(), *found.held_out]):
+        ranked = [problem for problem, measure in found.ends.items() if measure == quantity]
+        values = found.pairs["end"].where(found.pairs["problem"].isin(ranked))
+        if quantity in HELD_OUT:
+            values = values.fillna(found.pairs[quantity.column])
+        if values.notna().any():
+            tables.append(_end_table(found, quantity, values))
+    return tables
+
+
+def _end_table(found: Findings, quantity: Quantity, values: pd.Series) -> Table:
+    """`values` has an entry for each row of `found.pairs`."""
+    pairs = found.pairs.assign(final=values, amount=quantity.shortfalls(values))
+    pairs = pairs[pairs.groupby("problem")["final"].transform("count") > 0]
+    reasons = [why_unscored(pair) or MISSING for pair in pairs.itertuples()]
+    is_best = pairs["amount"] == pairs.groupby("problem")["amount"].transform("min")
+    pairs = pairs.assign(
+        text=np.where(pairs["final"].notna(), pairs["final"].map(quantity.text), reasons),
+        tone=np.select([is_best, pairs["final"].isna()], ["good", "muted"], ""),
+    )
+    problems = pairs["problem"].unique()
+
+    def by_method(column: str) -> pd.DataFrame:
+        wide = pairs.pivot(index="problem", columns="method", values=column)
+        return wide.loc[problems, found.ranking["method"]].rename(columns=found.marked).reset_index(drop=True)
+
+    frame = by_method("text")
+    frame.insert(0, "Problem", problems, allow_duplicates=True)
+    caption = "The median over seeds, with the best on each problem in bold."
+    if quantity in HELD_OUT:
+        caption += " It is measured on the half of the held-out rows that tuning never sees."
+    raw = pairs[["problem", "method", "final"]]
+    return Table(f"final-{quantity.words}", f"Final {quantity.words}", caption, frame, raw, by_method("tone"))
 
 
 def cost_blocks(found: Findings) -> list[Block]:
@@ -128,6 +178,15 @@ def _cost_tables(found: Findings) -> Tabs:
     unsolved_cells = np.where(reasons == OUT_OF_STEPS, np.nan, reasons)
     has_failed = np.isin(reasons, ["diverged", "crashed"])
 
+    caption = (
+        "The median over seeds, with the cheapest on each problem in bold. A dash means out of steps. A pass "
+        "is one evaluation of the value, the gradient or both on all the data, and line searches are counted."
+    )
+    if found.tables.stored["must_stay"].any():
+        caption += " On a stochastic problem, these are the passes from which a run stays within the tolerance."
+    if found.ends:
+        caption += f" The ranking goes by {found.ranked_by}."
+
     by_tolerance = analysis.cost_to_tolerance(found.tables).groupby("tolerance", sort=False)
     views = {}
     for tolerance, rows in reversed(list(by_tolerance)):
@@ -140,12 +199,13 @@ def _cost_tables(found: Findings) -> Tabs:
         views[f"To {number(tolerance)}"] = Table(
             f"passes-to-{number(tolerance)}",
             f"Passes to reach {number(tolerance)}",
-            "The median over seeds, with the cheapest on each problem in bold. A dash means out of steps. A pass "
-            "is one evaluation of the value, the gradient or both on all the data, and line searches are counted.",
+            caption,
             frame,
             raw=rows,
             tones=pd.DataFrame(tones, columns=headings),
         )
+    if found.all_by_end:  # Few of these runs reach the target, so the tables that have numbers come first.
+        views = dict(reversed(views.items()))
     return Tabs(views)
 
 
@@ -164,15 +224,21 @@ def tuning_blocks(found: Findings) -> list[Block]:
         overhead=("overhead", "median"),
         window=("window", "median"),
     )
+    caption = _SEARCH_CAPTION
+    if found.ends:
+        caption += (
+            " Where the end is ranked, it spans those that end within twice the best gap, "
+            f"or within {NEAR_BEST:.0%} of the best of a recorded measure."
+        )
     totals["chosen_on"] = totals["chosen_by"].map({ChosenBy.TUNING: "other seeds", ChosenBy.GRID: "the reported seeds"})
     by_method = headed_table(
         found,
         "tuning",
         "The cost of tuning",
-        f"{_SEARCH_CAPTION} Both are medians over problems, and each problem's own section has the curves.",
+        f"{caption} Both are medians over problems, and each problem's own section has the curves.",
         totals.reset_index(),
         {"method": "Method", "chosen_on": "Chosen on", "problems": "Problems", **_SEARCH_HEADINGS},
     )
     headings = {**PAIR_HEADINGS, "learning_rate": "Chosen rate", **_SEARCH_HEADINGS}
-    by_problem = headed_table(found, "tuning-by-problem", "Tuning on each problem", _SEARCH_CAPTION, costs, headings)
+    by_problem = headed_table(found, "tuning-by-problem", "Tuning on each problem", caption, costs, headings)
     return [by_method, Section("On each problem", [by_problem], folded=True)]

@@ -33,6 +33,10 @@ class Axis(StrEnum):
     SECONDS = "seconds"
 
 
+AXIS_TITLES = {Axis.PASSES: "Evaluations (passes over the data)", Axis.STEP: "Step", Axis.SECONDS: "Time (seconds)"}
+MEASURE_TITLES = {"gap": "Relative gap (f − f*)/(f0 − f*)", "gradient": "Gradient norm, relative to the start"}
+
+
 class Mark(NamedTuple):
     """A point on its own: where a curve ends, where a run failed, or a bound that covers one step."""
 
@@ -79,6 +83,10 @@ class Run(NamedTuple):
         return self.row.status not in SOUND
 
 
+# The runs of each method.
+Seeds = dict[str, list[Run]]
+
+
 def gap_noise(runs: list[Run]) -> float:
     """The gap below which one problem's curves would show rounding, or an error in f*, as a plunge."""
     noise = max((run.row.gap_resolution for run in runs), default=0.0)
@@ -101,7 +109,8 @@ class Window:
     ceiling: float
 
     @staticmethod
-    def around(runs: list[Run], resolution: float) -> "Window":
+    def around(runs: list[Run], resolution: float, with_bounds: bool) -> "Window":
+        """`with_bounds` makes room for where the bounds end, since one in expectation may stay above the start."""
         tolerance = max(run.row.tolerance for run in runs)
         lowest = min(run.y.min() for run in runs)
         floor = max(resolution, tolerance / 30, lowest / 2)
@@ -109,6 +118,8 @@ class Window:
         for run in runs:
             limit = _HIGHEST_FAILURE if run.failed else _HIGHEST
             ceiling = max(ceiling, 1.5 * min(run.y.max(), limit))
+            if with_bounds and run.bound[-1] <= _HIGHEST_FAILURE:
+                ceiling = max(ceiling, 3 * run.bound[-1])
         return Window(min(floor, 0.5), ceiling)
 
     def logs(self, y: _PerStep) -> _PerStep:
@@ -123,16 +134,34 @@ class Window:
         return min(inside[-1] + 2, len(run.y))
 
 
-def _spaced(count: int, points: int, log: bool) -> Int[np.ndarray, " points"]:
+def spaced(count: int, points: int, log: bool) -> Int[np.ndarray, " points"]:
     """At most `points` of the positions 0 to count − 1, evenly spaced on the axis. A logarithmic one starts at 1."""
     if count <= points:
         first = min(int(log), count - 1)
         return np.arange(first, count)
     if log:
-        spaced = np.geomspace(1, count - 1, points)
+        positions = np.geomspace(1, count - 1, points)
     else:
-        spaced = np.linspace(0, count - 1, points)
-    return np.unique(spaced.round().astype(int))
+        positions = np.linspace(0, count - 1, points)
+    return np.unique(positions.round().astype(int))
+
+
+def quartiles(values: Float[np.ndarray, "seeds points"]) -> Columns:
+    """The band `low` to `high` over the seeds, rounded outward. One seed has none."""
+    if len(values) == 1:
+        return {}
+    ordered = np.sort(values, axis=0)
+    quarter = (len(values) - 1) // 4
+    return {"low": ordered[quarter], "high": ordered[-1 - quarter]}
+
+
+def band_caption(seeds: Seeds) -> list[str]:
+    """A sentence on what the bands are, if there are any."""
+    count = max(map(len, seeds.values()))
+    if count == 1:
+        return []
+    span = "them" if count <= 4 else "the quartiles"
+    return [f"Lines are medians of {count} seeds, and bands span {span}."]
 
 
 def band(seeds: list[Run], axis: Axis, window: Window, points: int, log: bool) -> Columns:
@@ -143,7 +172,7 @@ def band(seeds: list[Run], axis: Axis, window: Window, points: int, log: bool) -
     xs = [run.x(axis)[: window.length(run)] for run in seeds]
     ends = np.sort([x[-1] for x in xs])
     longest = max(xs, key=lambda x: x[-1])
-    grid = np.union1d(longest[_spaced(len(longest), points, log)], ends)
+    grid = np.union1d(longest[spaced(len(longest), points, log)], ends)
 
     logs = []
     for run, x in zip(seeds, xs, strict=True):
@@ -153,11 +182,7 @@ def band(seeds: list[Run], axis: Axis, window: Window, points: int, log: bool) -
     median_end = ends[len(ends) // 2]
     columns = {"x": grid, "y": np.where(grid <= median_end, median, np.nan)}
 
-    if len(seeds) > 1:
-        ordered = np.exp(np.sort(logs, axis=0))
-        quarter = (len(seeds) - 1) // 4
-        columns["low"] = ordered[quarter]
-        columns["high"] = ordered[-1 - quarter]
+    columns |= quartiles(np.exp(logs))
 
     log_bounds = []
     for run, x in zip(seeds, xs, strict=True):
@@ -201,7 +226,7 @@ def removed_shares(run: Run, promised: float, noise: float, points: int) -> Colu
     kept = np.flatnonzero(is_measurable & (np.diff(step) == 1))
     worst = []
     if kept.size:
-        starts = np.union1d([0], _spaced(len(kept), points, log=True))
+        starts = np.union1d([0], spaced(len(kept), points, log=True))
         for stretch in np.split(kept, starts[1:]):
             worst.append(stretch[np.argmin(share[stretch])])
     return {"x": step[1:][worst].astype(float), "y": np.minimum(share[worst], 1)}
@@ -215,7 +240,7 @@ def path(run: Run, surface: Surface, points: int) -> Columns:
     count = len(distance)
     if not is_drawable.all():
         count = max(int(np.argmin(is_drawable)), 1)
-    kept = np.union1d(np.arange(min(count, points)), _spaced(count, points, log=True))
+    kept = np.union1d(np.arange(min(count, points)), spaced(count, points, log=True))
     return {name: run.steps[name][kept] for name in ("step", "x1", "x2")}
 
 

@@ -1,5 +1,6 @@
 """What the terminal, the notebook and the page all report, worked out once so that they cannot disagree."""
 
+from collections import defaultdict
 from functools import cached_property
 from typing import Any
 
@@ -7,8 +8,10 @@ import pandas as pd
 
 from gdbench import analysis
 from gdbench._core.outcomes import SOUND, CheckKind, Role, Status, Verdict
+from gdbench._core.records import ProblemEntry
+from gdbench._report import ends
 from gdbench._report.document import Paragraph
-from gdbench._report.text import counted, some
+from gdbench._report.text import counted, number, some
 from gdbench._report.theme import Palette
 from gdbench._store.tables import Tables, cached
 from gdbench.analysis.cost import NO_RUN, OBSTACLES, PAIR, ChosenBy, chosen_runs
@@ -19,6 +22,7 @@ HANDED = "†"
 # The `kind` of a failure that is no failed check.
 CRASH = "crash"
 OUT_OF_STEPS = "out of steps"
+NOT_FINITE = "not finite"
 # The words for each status or obstacle that leaves a problem unsolved, in the order that tables list them.
 WHY_UNSOLVED: dict[str, str] = {
     Status.BUDGET: OUT_OF_STEPS,
@@ -57,6 +61,20 @@ def why_unsolved(pair: TableRow) -> str:
     return OUT_OF_STEPS
 
 
+def why_unscored(pair: TableRow) -> str:
+    """Why a row of `Findings.pairs` is charged as a failure, or "". One that is ranked by its end need only have one."""
+    if pd.notna(pair.end):
+        return ""
+    if pair.by_end and pair.status in SOUND:
+        return NOT_FINITE
+    return why_unsolved(pair)
+
+
+def data_note(problem: ProblemEntry) -> str:
+    """What was done to a problem's data, as running text."""
+    return "; ".join(note.removesuffix(".") for note in problem.notes) + "."
+
+
 def why_empty(tables: Tables) -> str:
     """Why there is nothing to report, or "" if there is something."""
     if (tables.runs["role"] == Role.FINAL).any():
@@ -70,7 +88,8 @@ class Findings:
     """The analyses of one set of results.
 
     Attributes:
-        pairs: `analysis.chosen_settings`, which has a row for each problem and method.
+        pairs: `analysis.chosen_settings`, which has a row for each problem and method, with its `end`.
+        ends: For each problem that is ranked by where its runs end, what is compared there.
         handed: The methods that were handed constants of a problem.
         colours: Each method's colour, under its plain name and its `marked` one.
     """
@@ -80,7 +99,8 @@ class Findings:
         self.target = analysis.target(tables)
         self.problems = list(tables.manifest.problems)
         self.methods = list(tables.manifest.methods)
-        self.pairs = analysis.chosen_settings(tables)
+        self.ends = ends.ranked_by_end(chosen_runs(tables))
+        self.pairs = ends.with_ends(analysis.chosen_settings(tables), self.ends)
         self.ranking = analysis.ranking(tables)
         self.palette = Palette(self.methods)
         self.handed = set(self.pairs.loc[self.pairs["knows"] != "", "method"])
@@ -95,14 +115,59 @@ class Findings:
         return method
 
     @property
+    def all_by_end(self) -> bool:
+        return len(self.ends) == len(self.problems)
+
+    @property
+    def ranked_by(self) -> str:
+        """What the methods are ranked by, where some problems go by their ends."""
+        quantities = " or ".join(dict.fromkeys(quantity.words for quantity in self.ends.values()))
+        by_end = f"the {quantities} at the end of the budget"
+        if self.all_by_end:
+            return by_end
+        by_cost = f"the passes to {number(self.target)} on {len(self.problems) - len(self.ends):,}"
+        return f"{by_end} on {counted(len(self.ends), 'problem')}, and by {by_cost}"
+
+    @cached_property
+    def held_out(self) -> list[ends.Quantity]:
+        """What was recorded on held-out rows, on any problem."""
+        return [quantity for quantity in ends.HELD_OUT if self.pairs[quantity.column].notna().any()]
+
+    @cached_property
+    def overfitting(self) -> list[str]:
+        """A warning for each problem whose winner is clearly not the best on the held-out rows."""
+        return ends.overfitting(self.pairs, chosen_runs(self.tables))
+
+    @property
+    def data_notes(self) -> list[str]:
+        """What was done to the data in reading it, with the problems that share each note."""
+        problems_by_notes = defaultdict(list)
+        for name, problem in self.tables.manifest.problems.items():
+            if problem.notes:
+                problems_by_notes[data_note(problem)].append(name)
+        return [f"The data of {some(names, 2)}: {note}" for note, names in problems_by_notes.items()]
+
+    @property
+    def _budget_is_in_passes(self) -> bool:
+        """A budget in steps allows exactly one evaluation at each of them."""
+        stored = self.tables.stored
+        return bool((stored["allowance"] != stored["budget"] * stored["fraction"]).all())
+
+    @property
+    def _budget(self) -> str:
+        if not self._budget_is_in_passes:
+            return counted(self.tables.runs["budget"].max(), "step")
+        passes = f"{self.tables.stored['allowance'].max():,.9g}"
+        return "1 pass" if passes == "1" else f"{passes} passes"
+
+    @property
     def scope(self) -> str:
         """A line on what was run."""
         runs = self.tables.runs
         methods = counted(len(self.methods), "method")
         problems = counted(len(self.problems), "problem")
         seeds = counted(int(self.pairs["seeds"].max()), "seed")
-        steps = counted(runs["budget"].max(), "step")
-        line = f"{methods} on {problems}, {seeds}, up to {steps}: {counted(len(runs), 'run')}"
+        line = f"{methods} on {problems}, {seeds}, up to {self._budget}: {counted(len(runs), 'run')}"
         trials = int((runs["role"] == Role.TUNING).sum())
         if trials:
             line += f" ({trials:,} for tuning)"
@@ -145,7 +210,8 @@ class Findings:
         earlier = self.tables.earlier
         if earlier:
             sentences.append(f"This includes {counted(earlier, 'run')} that an earlier call left in the folder.")
-            conditions = self.tables.runs[["budget", "tolerance", "dtype"]].drop_duplicates()
+            budget = "allowance" if self._budget_is_in_passes else "budget"
+            conditions = self.tables.stored[[budget, "tolerance", "dtype"]].drop_duplicates()
             if len(conditions) > 1:
                 sentences.append("The runs differ in their steps, tolerance or precision, so the ranking is not fair.")
         missing = int((self.pairs["status"] == NO_RUN).sum())
@@ -163,7 +229,8 @@ class Findings:
     def _scoring_caveats(self) -> list[str]:
         lines = []
         runs = chosen_runs(self.tables)
-        without_f_star = runs[(runs["solved_by"] == "lowest") & (runs["status"] != Status.SKIPPED)]
+        on_training_loss = runs["measure"].isin(["gap", "gradient"])
+        without_f_star = runs[on_training_loss & (runs["solved_by"] == "lowest") & (runs["status"] != Status.SKIPPED)]
         if len(without_f_star):
             problems = some(without_f_star["problem"], 2)
             lines.append(f"f* is not known on {problems}: the lowest value that any run found stands in.")
@@ -178,12 +245,13 @@ class Findings:
     def _unsolved_caveats(self) -> list[str]:
         pairs = self.pairs
         lines = []
-        solved_by_any = pairs.groupby("problem", sort=False)["solved"].any()
-        unsolved = solved_by_any.index[~solved_by_any]
+        is_scored = pairs["solved"] | pairs["end"].notna()
+        scored_by_any = is_scored.groupby(pairs["problem"], sort=False).any()
+        unsolved = scored_by_any.index[~scored_by_any]
         if 0 < len(unsolved) < len(self.problems) and len(self.methods) > 1:
             lines.append(f"Solved by no method, and so not in the score: {some(unsolved, 2)}.")
         for obstacle, words in _OBSTACLE_CAVEATS.items():
-            rows = pairs[(pairs[obstacle] > 0) & ~pairs["solved"]]
+            rows = pairs[(pairs[obstacle] > 0) & ~is_scored]
             if len(rows):
                 lines.append(f"{words}: {some(rows['method'] + ' on ' + rows['problem'], 2)}.")
         skipped = pairs[pairs["status"] == Status.SKIPPED]

@@ -1,11 +1,14 @@
 """The answers that every summary leads with: did anything break, which method won, and by how much."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from gdbench._core.outcomes import CheckKind, Verdict
+from gdbench._report import end_headlines
 from gdbench._report.document import Card, Table
-from gdbench._report.findings import CRASH, HANDED, WHY_UNSOLVED, Findings, TableRow, why_unsolved
+from gdbench._report.findings import CRASH, HANDED, NOT_FINITE, WHY_UNSOLVED, Findings, TableRow, why_unscored
 from gdbench._report.text import MISSING, counted, number, some
 
 _HEALTH = "Did anything break?"
@@ -15,7 +18,11 @@ _MARGIN = "By how much?"
 
 def cards(found: Findings) -> list[Card]:
     """The answers, in that order. A method that ran alone has no margin."""
-    answers = [_health(found), _winner(found)]
+    winner = _winner(found)
+    if found.overfitting:
+        detail = f"{winner.detail} The held-out rows disagree on {counted(len(found.overfitting), 'problem')}."
+        winner = replace(winner, detail=detail, tone="warning")
+    answers = [_health(found), winner]
     if len(found.methods) > 1:
         answers.append(_margin(found))
     return answers
@@ -79,6 +86,8 @@ def _winner(found: Findings) -> Card:
     best = found.ranking.iloc[0]
     leaders = found.ranking[found.ranking["rank"] == 1]
     names = some(leaders["method"])
+    if _has_ends(found):
+        return _winner_by_end(found, best, leaders["method"])
     target = number(found.target)
     solved = f"{best.solved} of {counted(best.ran, 'problem')} to {target}"
     if best.ran < best.problems:
@@ -97,12 +106,32 @@ def _winner(found: Findings) -> Card:
     detail = f"It solved {solved}"
     if best.problems > 1:
         detail += f", and was cheapest on {best.fastest}"
-    if not np.isnan(best["first"]):
-        percent = np.floor(100 * best["first"] + 1e-9)
-        detail += f". It came first in {percent:.0f}% of resamples"
-        if best["first"] < 0.95:
-            detail += ", so the lead is not certain"
-    return Card(_WINNER, names, f"{detail}.")
+    return Card(_WINNER, names, f"{detail}.{_certainty(best)}")
+
+
+def _has_ends(found: Findings) -> bool:
+    """Whether the end of any run counts in the ranking."""
+    return bool(found.pairs["end"].notna().any())
+
+
+def _winner_by_end(found: Findings, best: pd.Series, leaders: pd.Series) -> Card:
+    if len(leaders) > 1:
+        return Card(_WINNER, f"A tie: {some(leaders)}", f"Ranked by {found.ranked_by}.")
+    standing = end_headlines.standing(found, best)
+    if len(found.methods) == 1:
+        return Card("The only method", best.method, f"{standing}.")
+    return Card(_WINNER, best.method, f"{standing}.{_certainty(best)}")
+
+
+def _certainty(best: pd.Series) -> str:
+    """A further sentence on how often the winner wins a resample, or "" if there is nothing to resample."""
+    if np.isnan(best["first"]):
+        return ""
+    percent = np.floor(100 * best["first"] + 1e-9)
+    sentence = f" It came first in {percent:.0f}% of resamples"
+    if best["first"] < 0.95:
+        sentence += ", so the lead is not certain"
+    return f"{sentence}."
 
 
 def _margin(found: Findings) -> Card:
@@ -112,6 +141,8 @@ def _margin(found: Findings) -> Card:
         return Card(_MARGIN, "By nothing", "All the methods rank alike.")
     best = found.ranking.iloc[0]
     rival = behind.iloc[0]
+    if _has_ends(found):
+        return Card(_MARGIN, *end_headlines.margin(found, best, rival))
     if not best.solved:
         detail = f"The median final measure of {best.method}, and of {rival.method}, the next best."
         return Card(_MARGIN, f"{number(best.reached)} against {number(rival.reached)}", detail)
@@ -152,34 +183,62 @@ def _margin_by_score(best: pd.Series, rival: pd.Series) -> Card:
 def ranking_table(found: Findings) -> Table:
     """It has only the columns that say something about these results."""
     ranking = found.ranking
-    pairs = found.pairs.assign(why=list(map(why_unsolved, found.pairs.itertuples())))
+    pairs = found.pairs.assign(why=list(map(why_unscored, found.pairs.itertuples())))
+    reasons = list(WHY_UNSOLVED.values())
+    if found.ends:
+        reasons.append(NOT_FINITE)
     unsolved = pd.crosstab(pairs["method"], pairs["why"])
-    unsolved = unsolved.reindex(index=ranking["method"], columns=list(WHY_UNSOLVED.values()), fill_value=0)
+    unsolved = unsolved.reindex(index=ranking["method"], columns=reasons, fill_value=0)
     has_one_problem = len(found.problems) == 1
     any_solved = ranking["solved"].any()
+    has_scores = ranking["score"].notna().any() and len(found.methods) > 1
+    raw = ranking.join(unsolved, on="method").assign(handed=ranking["method"].isin(found.handed))
 
     frame = pd.DataFrame({"#": ranking["rank"], "Method": ranking["method"].map(found.marked)})
-    frame["Solved"] = [f"{row.solved}/{row.ran}" for row in ranking.itertuples()]
-    caption = f"A problem is solved when the median seed reaches {number(found.target)}."
-    if (ranking["ran"] < ranking["problems"]).any():
-        caption += " A method is counted and scored on the problems that it ran on."
+    if has_one_problem:
+        own = pairs.set_index("method").loc[ranking["method"]].reset_index()
+        for quantity in found.ends.values():
+            frame[f"Final {quantity.words}"] = own["end"].map(quantity.text)
+            raw["end"] = own["end"]
+    elif found.ends and has_scores:
+        frame["Best on"] = [f"{row.fastest}/{row.ran}" for row in ranking.itertuples()]
+    if any_solved or not found.all_by_end:
+        frame["Solved"] = [f"{row.solved}/{row.ran}" for row in ranking.itertuples()]
     if has_one_problem and any_solved:
-        costs = pairs.set_index("method")["cost"]
-        frame["Passes"] = ranking["method"].map(costs).replace(np.inf, np.nan)
-    if any_solved and len(found.methods) > 1:
+        frame["Passes"] = own["cost"].replace(np.inf, np.nan)
+    if has_scores:
         frame["Score"] = ranking["score"]
-        caption += " The score is the cost in passes over that of the cheapest method, so 1 is best."
         if ranking["low"].notna().any():
             frame["95% interval"] = [_interval(row) for row in ranking.itertuples()]
-    if has_one_problem or not any_solved:
+    if (has_one_problem or not any_solved) and not found.ends:
         frame["Reached"] = ranking["reached"].replace(np.inf, np.nan)
-    if not pairs["solved"].all():
-        frame["Unsolved"] = [_reasons(counts) for _, counts in unsolved.iterrows()]
-    if found.handed:
-        caption += f" {HANDED} was handed constants of the problem."
+    if has_one_problem:
+        for quantity in found.held_out:
+            raw[quantity.column] = own[quantity.column]
+            if quantity not in found.ends.values():
+                frame[quantity.heading] = own[quantity.column].map(quantity.text)
+    if (pairs["why"] != "").any():
+        frame["No result" if found.all_by_end else "Unsolved"] = [_reasons(counts) for _, counts in unsolved.iterrows()]
+    return Table("ranking", "Ranking", _ranking_caption(found, frame), frame, raw=raw, colours=found.colours)
 
-    raw = ranking.join(unsolved, on="method").assign(handed=ranking["method"].isin(found.handed))
-    return Table("ranking", "Ranking", caption, frame, raw=raw, colours=found.colours)
+
+def _ranking_caption(found: Findings, shown: pd.DataFrame) -> str:
+    sentences = []
+    if found.ends:
+        sentences.append(f"Methods are ranked by {found.ranked_by}.")
+    if "Solved" in shown:
+        sentences.append(f"A problem is solved when the median seed reaches {number(found.target)}.")
+        if found.tables.stored["must_stay"].any():
+            sentences.append("On a stochastic problem it must also stay there.")
+    if (found.ranking["ran"] < found.ranking["problems"]).any():
+        sentences.append("A method is counted and scored on the problems that it ran on.")
+    if "Score" in shown and found.ends:
+        sentences.append("The score is how many times worse than the best method it does, so 1 is best.")
+    elif "Score" in shown:
+        sentences.append("The score is the cost in passes over that of the cheapest method, so 1 is best.")
+    if found.handed:
+        sentences.append(f"{HANDED} was handed constants of the problem.")
+    return " ".join(sentences)
 
 
 def _interval(row: TableRow) -> str:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from gdbench._report import comparison, headlines
 from gdbench._report.document import Block, Figure, Paragraph, Row, Section, Table, walk, write_page
-from gdbench._report.findings import Findings, findings, why_empty
+from gdbench._report.findings import Findings, data_note, findings, why_empty
 from gdbench._report.problem_figures import UNCROWDED
 from gdbench._report.problems import problem_sections
 from gdbench._report.text import counted
@@ -41,6 +41,7 @@ def document(tables: Tables) -> Document:
     sections = [
         Section("Summary", _summary(found, problems)),
         Section("Verdicts", verdict_blocks(found)),
+        Section("At the end of the budget", comparison.end_blocks(found)),
         Section("Profiles and costs", comparison.cost_blocks(found)),
         Section("Problems", problems),
         Section("Theory and practice", theory_blocks(found)),
@@ -52,15 +53,17 @@ def document(tables: Tables) -> Document:
 
 def _summary(found: Findings, problems: list[Section]) -> list[Block]:
     blocks: list[Block] = [*found.alerts, Row(headlines.cards(found))]
+    if found.overfitting:
+        blocks.append(Paragraph(" ".join(found.overfitting), "warning"))
     ranking = headlines.ranking_table(found)
     figure = _lead_figure(found, problems)
     if figure:
         blocks.append(Row([ranking, figure]))
     else:
         blocks.append(ranking)
-    caveats = found.caveats
-    if caveats:
-        blocks.append(Paragraph(" ".join(caveats), "muted"))
+    for lines in (found.caveats, found.data_notes):
+        if lines:
+            blocks.append(Paragraph(" ".join(lines), "muted"))
     return blocks
 
 
@@ -93,5 +96,8 @@ def _provenance(found: Findings) -> Table:
     ]
     for versions, count in runs["versions"].fillna("").value_counts(sort=False).items():
         rows.append((f"Computed {counted(count, 'run')}", versions or "not recorded"))
+    for name, problem in manifest.problems.items():
+        if problem.notes:
+            rows.append((f"Data of {name}", data_note(problem)))
     frame = pd.DataFrame(rows, columns=["Item", "Value"])
     return Table("provenance", "Provenance", "What produced these results.", frame)

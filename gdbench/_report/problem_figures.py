@@ -1,6 +1,5 @@
-"""The figures of one problem: convergence, contraction, paths, the spectrum and sensitivity to the learning rate."""
+"""The figures of one problem: convergence, contraction, paths and the spectrum."""
 
-import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -8,24 +7,19 @@ import numpy as np
 import pandas as pd
 
 from gdbench._report import curves
-from gdbench._report.curves import Axis, Columns, Mark, Run, Window
-from gdbench._report.document import Block, Figure, Tabs
+from gdbench._report.curves import AXIS_TITLES, MEASURE_TITLES, Axis, Columns, Mark, Run, Seeds, Window
+from gdbench._report.document import Figure, Tabs
 from gdbench._report.findings import Findings
 from gdbench._report.layers import CROSS, Series, chart, field, guide, layer
 from gdbench._report.text import number, some
-from gdbench._report.theme import INK, MUTED, Spec, linear_axis, log_axis, padded_log_axis
+from gdbench._report.theme import INK, MUTED, Spec, linear_axis, log_axis
 from gdbench.analysis.history import histories
 
 # The most methods whose curves are readable at half the width of the page.
 UNCROWDED = 6
 
-_MEASURE_TITLES = {"gap": "Relative gap (f − f*)/(f0 − f*)", "gradient": "Gradient norm, relative to the start"}
 _TAB_LABELS = {Axis.PASSES: "Evaluations", Axis.STEP: "Steps", Axis.SECONDS: "Time"}
-_AXIS_TITLES = {Axis.PASSES: "Evaluations (passes over the data)", Axis.STEP: "Step", Axis.SECONDS: "Time (seconds)"}
 _CONTOUR_COLOUR = "#c9ced6"
-
-# The runs of each method.
-_Seeds = dict[str, list[Run]]
 
 
 class _Spot(NamedTuple):
@@ -58,18 +52,21 @@ class ProblemFigures:
         elif self.stops_on_gap:
             self._measure = "gap"
 
+        if self._problem.stochastic:
+            runs = runs.assign(tolerance=0.0)  # They go on past the tolerance, and where they end matters.
+
         rows = {row.run: row for row in runs.itertuples()}
-        self._seeds: _Seeds = defaultdict(list)
+        self.seeds: Seeds = defaultdict(list)
         for run_number, steps in histories(found.tables, runs):
             row = rows[run_number]
-            self._seeds[row.method].append(Run.of(row, steps, self._measure))
-        self._runs = [run for seeds in self._seeds.values() for run in seeds]
+            self.seeds[row.method].append(Run.of(row, steps, self._measure))
+        self._runs = [run for seeds in self.seeds.values() for run in seeds]
         self._noise = curves.gap_noise(self._runs)
 
     @property
     def crowded(self) -> bool:
         """Whether the curves need the page's whole width."""
-        return len(self._seeds) > UNCROWDED
+        return len(self.seeds) > UNCROWDED
 
     @property
     def _resolution(self) -> float:
@@ -86,17 +83,17 @@ class ProblemFigures:
         """The measure against evaluations, against steps and, for the runs that were timed, against time."""
         if not self._runs:
             return None
-        timed: _Seeds = defaultdict(list)
+        timed: Seeds = defaultdict(list)
         for run in self._runs:
             if run.row.seconds > 0:
                 timed[run.row.method].append(run)
-        drawn = {Axis.PASSES: self._seeds, Axis.STEP: self._seeds}
+        drawn = {Axis.PASSES: self.seeds, Axis.STEP: self.seeds}
         if timed:
             drawn[Axis.SECONDS] = timed
-        window = Window.around(self._runs, self._resolution)
+        window = Window.around(self._runs, self._resolution, with_bounds=self._problem.stochastic)
         return Tabs({_TAB_LABELS[axis]: self._curves(axis, seeds, window) for axis, seeds in drawn.items()})
 
-    def _curves(self, axis: Axis, drawn: _Seeds, window: Window) -> Figure:
+    def _curves(self, axis: Axis, drawn: Seeds, window: Window) -> Figure:
         # On a linear axis a linear rate is a straight line, but a much cheaper method would hug the left edge.
         first_seeds = [seeds[0] for seeds in drawn.values()]
         ends = [run.x(axis)[window.length(run) - 1] for run in first_seeds]
@@ -107,16 +104,16 @@ class ProblemFigures:
         marks = _marks(drawn, bands, axis, window)
         if log:
             positive = lines.loc[lines["x"] > 0, "x"]
-            x = log_axis("x", _AXIS_TITLES[axis], positive.min(), positive.max())
+            x = log_axis("x", AXIS_TITLES[axis], positive.min(), positive.max())
             lines["x"] = lines["x"].clip(lower=positive.min())
             marks["x"] = marks["x"].clip(lower=positive.min())
         else:
-            x = linear_axis("x", _AXIS_TITLES[axis], domain=[0, lines["x"].max() or 1], nice=False)
+            x = linear_axis("x", AXIS_TITLES[axis], domain=[0, lines["x"].max() or 1], nice=False)
             if axis == Axis.STEP:
                 x["axis"]["tickMinStep"] = 1
             else:
                 x["axis"]["format"] = ",.6~g"
-        y = log_axis("y", _MEASURE_TITLES[self._measure], window.floor, window.ceiling)
+        y = log_axis("y", MEASURE_TITLES[self._measure], window.floor, window.ceiling)
 
         data = {"lines": lines}
         for kind in ("end", "failed", "bound"):
@@ -146,13 +143,12 @@ class ProblemFigures:
             layers.append(series.symbols("failed", CROSS, 80))
         return layers
 
-    def _curve_caption(self, axis: Axis, drawn: _Seeds, data: dict[str, pd.DataFrame], window: Window) -> str:
+    def _curve_caption(self, axis: Axis, drawn: Seeds, data: dict[str, pd.DataFrame], window: Window) -> str:
         sentences = ["Lower and further left is better."]
-        if "low" in data["lines"]:
-            seeds = max(map(len, drawn.values()))
-            span = "them" if seeds <= 4 else "the quartiles"
-            sentences.append(f"Lines are medians of {seeds} seeds, and bands span {span}.")
-        if "bound" in data["lines"]:
+        sentences += curves.band_caption(drawn)
+        if "bound" in data["lines"] and self._problem.stochastic:
+            sentences.append(_expectation_caption(data["lines"]["bound"], window))
+        elif "bound" in data["lines"]:
             subject = "" if self._measure == "gap" else " for the least gradient so far"
             sentences.append(f"A dashed line is what theory guarantees{subject} to the method of its colour.")
         if len(data["bound"]):
@@ -173,9 +169,11 @@ class ProblemFigures:
 
     def contraction(self, factors: pd.DataFrame) -> Figure | None:
         """`factors` has, by run, the strongest `factor` by which a `guarantee` says that each step shrinks the gap."""
+        if self._problem.stochastic:  # Its checkpoints are not consecutive steps.
+            return None
         shares = {}
         promises = []
-        for method, seeds in self._seeds.items():
+        for method, seeds in self.seeds.items():
             run = max(seeds, key=lambda run: run.row.violating)  # The first with a violation, or else the first.
             if run.row.run not in factors.index:
                 continue
@@ -220,9 +218,9 @@ class ProblemFigures:
     def paths(self) -> Figure | None:
         """For a problem in two dimensions, the iterates over its level lines."""
         surface = self._problem.surface
-        if not surface or not self._seeds:
+        if not surface or not self.seeds:
             return None
-        paths = {method: curves.path(seeds[0], surface, self._points) for method, seeds in self._seeds.items()}
+        paths = {method: curves.path(seeds[0], surface, self._points) for method, seeds in self.seeds.items()}
         lines = curves.stacked(paths)
         labelled = [_Spot("start", lines["x1"].iloc[0], lines["x2"].iloc[0])]
         if surface.x_star:
@@ -239,7 +237,7 @@ class ProblemFigures:
         x = linear_axis("x1", "First coordinate", domain=frame[0].tolist(), nice=False, zero=False)
         y = linear_axis("x2", "Second coordinate", domain=frame[1].tolist(), nice=False, zero=False)
         x["axis"]["grid"] = y["axis"]["grid"] = False
-        series = Series(self._found.palette, self._seeds, x, y)
+        series = Series(self._found.palette, self.seeds, x, y)
         point = {"x": x, "y": y}
         segment = point | {"x2": {"field": "u1"}, "y2": {"field": "u2"}}
         layers = [
@@ -255,6 +253,8 @@ class ProblemFigures:
         width, height = (spans * pixels_per_unit).round().astype(int).tolist()
         spec = chart(*layers, width=width, height=height) | {"autosize": "pad"}
         caption = "The iterates of the first seed, over level lines of f. A marker shows where each method ended."
+        if self._problem.stochastic:
+            caption += " Lines join checkpoints, and leave out any steps between them."
         return Figure(f"{self._name}-paths", "Paths", caption, spec, data)
 
     def spectrum(self) -> Figure | None:
@@ -284,51 +284,17 @@ class ProblemFigures:
         frame = pd.DataFrame({"x": np.linspace(0, 1, len(values)), "y": values})
         return Figure(f"{self._name}-spectrum", "Spectrum", caption, chart(*layers), {"values": frame})
 
-    def sensitivity(self, rates: pd.DataFrame) -> Tabs | None:
-        """`rates` has the problem's rows of `analysis.sensitivity`."""
-        if rates.empty:
-            return None
-        costs = rates.groupby("method", sort=False)["cost"]
-        stride = np.ceil(costs.transform("size") / self._points)
-        is_best = rates.index.isin(costs.idxmin())
-        thinned = rates[(costs.cumcount() % stride == 0) | is_best]
 
-        cost_title = f"Passes to {number(self._found.target)}"
-        accuracy_title = _MEASURE_TITLES["gap" if self.stops_on_gap else "gradient"]
-        figures = {
-            "Cost": self._against_rate(thinned, "cost", "cost", cost_title, failure="did not reach the tolerance"),
-            "Accuracy": self._against_rate(thinned, "reached", "accuracy", accuracy_title, failure="diverged"),
-        }
-        views: dict[str, Block] = {label: figure for label, figure in figures.items() if figure}
-        if not views:
-            return None
-        if np.isinf(costs.min()).any():  # A method that never got there has no curve of costs, so accuracy leads.
-            views = dict(reversed(views.items()))
-        return Tabs(views)
-
-    def _against_rate(self, rates: pd.DataFrame, column: str, name: str, title: str, failure: str) -> Figure | None:
-        """A column against the learning rate. `failure` says what an infinite value means."""
-        lines = pd.DataFrame({"method": rates["method"], "x": rates["learning_rate"], "y": rates[column]})
-        good = lines[lines["y"].between(0, math.inf, inclusive="neither")]
-        if good.empty:
-            return None
-        least = good["y"].min()
-        most = good["y"].max()
-        top = most * max(1.5, (most / least) ** 0.1)
-        failed = lines[lines["y"] == math.inf].assign(y=top)
-        x = padded_log_axis("x", "Learning rate", lines["x"])
-        y = log_axis("y", title, least / 1.5, top)
-        series = Series(self._found.palette, rates["method"], x, y)
-        return Figure(
-            f"{self._name}-learning-rate-{name}",
-            "Sensitivity to the learning rate",
-            f"The median result at each rate tried: a low, wide valley needs little tuning. Crosses {failure}.",
-            chart(series.lines("lines"), series.markers("good", size=30), series.symbols("failed", CROSS, 30)),
-            {"lines": lines, "good": good, "failed": failed},
-        )
+def _expectation_caption(bounds: pd.Series, window: Window) -> str:
+    if bounds.min() >= window.ceiling:
+        return f"The bound in expectation is above the chart: it falls no lower than {number(bounds.min())}."
+    return (
+        "A dashed line is the bound in expectation for the method of its colour: "
+        "it bounds the mean gap over all draws, so one run may exceed it."
+    )
 
 
-def _marks(drawn: _Seeds, bands: dict[str, Columns], axis: Axis, window: Window) -> pd.DataFrame:
+def _marks(drawn: Seeds, bands: dict[str, Columns], axis: Axis, window: Window) -> pd.DataFrame:
     """`curves.marks`, and the end of each median curve unless all its seeds failed."""
     marks: list[Mark] = []
     for method, seeds in drawn.items():

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,9 +10,12 @@ import pandas as pd
 from gdbench import analysis
 from gdbench._core.outcomes import STRANDED, Status, Verdict
 from gdbench._core.records import ProblemEntry
-from gdbench._report.document import Block, Paragraph, Row, Section, Table, Tone
-from gdbench._report.findings import Findings, TableRow, why_unsolved
+from gdbench._report.document import Block, Figure, Paragraph, Row, Section, Table, Tone
+from gdbench._report.ends import GAP, GRADIENT, HELD_OUT, TRAINING_LOSS, Quantity, best_first
+from gdbench._report.findings import Findings, TableRow, data_note, why_unscored
 from gdbench._report.problem_figures import ProblemFigures
+from gdbench._report.recorded_figures import recorded_figures
+from gdbench._report.sensitivity_figures import sensitivity
 from gdbench._report.text import MISSING, counted, number, some
 from gdbench._store.tables import Tables
 from gdbench.analysis.cost import PAIR, ChosenBy, chosen_runs, settings_text
@@ -38,9 +42,13 @@ def problem_sections(found: Findings) -> list[Section]:
         runs = all_runs[all_runs["problem"] == name]
         pairs = found.pairs[found.pairs["problem"] == name]
         figures = ProblemFigures(found, name, runs, points)
+        by_rate = sensitivity(found, name, rates[rates["problem"] == name], figures.stops_on_gap, points)
+        recorded = recorded_figures(found, name, figures.seeds, points)
+        measure = [recorded.pop(quantity) for quantity in list(recorded) if quantity == found.ends.get(name)]
+        others = [*recorded.values(), figures.contraction(factors), figures.paths(), figures.spectrum(), by_rate]
         blocks = [
             _facts(found.tables.manifest.problems[name], _shared_note(pairs)),
-            *_figure_blocks(figures, factors, rates[rates["problem"] == name]),
+            *_figure_blocks(figures, measure, others),
             _results_table(found, name, pairs, runs, figures.stops_on_gap),
         ]
         broken = found.failures.loc[found.failures["problem"] == name, "guarantee"].replace("", "a crash")
@@ -48,7 +56,7 @@ def problem_sections(found: Findings) -> list[Section]:
             sections.append(Section(name, blocks, note=f"broken: {some(broken)}", tone="bad"))
         else:
             folded = len(found.problems) > _MOST_UNFOLDED and position >= 2
-            sections.append(Section(name, blocks, folded, note=_solved_by(pairs)))
+            sections.append(Section(name, blocks, folded, note=_outcome(pairs)))
     return sections
 
 
@@ -68,18 +76,13 @@ def _strongest_factors(tables: Tables, runs: pd.DataFrame) -> pd.DataFrame:
     return checks.sort_values("factor", kind="stable").drop_duplicates("run").set_index("run")
 
 
-def _figure_blocks(figures: ProblemFigures, factors: pd.DataFrame, rates: pd.DataFrame) -> list[Block]:
-    candidates = [
-        figures.convergence(),
-        figures.contraction(factors),
-        figures.paths(),
-        figures.spectrum(),
-        figures.sensitivity(rates),
-    ]
-    drawn: list[Block] = [figure for figure in candidates if figure]
+def _figure_blocks(figures: ProblemFigures, measure: list[Figure], others: Sequence[Block | None]) -> list[Block]:
+    """The curves of a recorded `measure`, if there is one, and then convergence. With many methods these are wide."""
+    leading: list[Block] = [figure for figure in (*measure, figures.convergence()) if figure]
+    rest = [figure for figure in others if figure]
     if figures.crowded:
-        return [drawn[0], Row(drawn[1:])]
-    return [Row(drawn)]
+        return [*leading, Row(rest)]
+    return [Row([*leading, *rest])]
 
 
 def _shared_note(pairs: pd.DataFrame) -> str:
@@ -90,7 +93,10 @@ def _shared_note(pairs: pd.DataFrame) -> str:
     return ""
 
 
-def _solved_by(pairs: pd.DataFrame) -> str:
+def _outcome(pairs: pd.DataFrame) -> str:
+    if pairs["end"].notna().any():
+        best = pairs.loc[pairs["shortfall"] == pairs["shortfall"].min(), "method"]
+        return f"ends best: {some(best, 2)}"
     solved = pairs[pairs["solved"]]
     if solved.empty:
         return "solved by no method"
@@ -112,12 +118,15 @@ def _facts(problem: ProblemEntry, note: str) -> Paragraph:
         facts.append("stochastic gradients")
     if note:
         facts.append(note)
+    if problem.notes:
+        facts.append(f"data: {data_note(problem)}")
     return Paragraph(" · ".join(facts), "muted")
 
 
 def _results_table(found: Findings, name: str, pairs: pd.DataFrame, runs: pd.DataFrame, stops_on_gap: bool) -> Table:
     """A row for each method. A column with nothing in it is dropped."""
-    pairs = pairs.sort_values(["cost", "reached"], kind="stable")
+    pairs = best_first(pairs)
+    measure = found.ends.get(name)
     shared_note = _shared_note(pairs)
     claims_of = defaultdict(list)
     for claim in found.claims[found.claims["problem"] == name].itertuples():
@@ -133,13 +142,14 @@ def _results_table(found: Findings, name: str, pairs: pd.DataFrame, runs: pd.Dat
                 "Method": pair.method,
                 "Setting": setting or MISSING,
                 "Handed": pair.knows or None,
-                "Outcome": why_unsolved(pair) or "solved",
+                **_final_values(pair, measure),
+                "Outcome": _pair_outcome(pair),
                 "Passes": pair.cost,
                 "Spread": _spread(pair),
                 "Steps": pair.steps,
                 "Seconds": pair.seconds,
-                "Reached": pair.reached,
-                "Final f": None if stops_on_gap else pair.value,
+                "Reached": None if measure in (GAP, GRADIENT) else pair.reached,
+                "Final f": None if stops_on_gap or measure == TRAINING_LOSS else pair.value,
                 "Guarantees": guarantees,
                 "Remarks": _remarks(pair, shared_note) or None,
             }
@@ -157,7 +167,29 @@ def _results_table(found: Findings, name: str, pairs: pd.DataFrame, runs: pd.Dat
         f"The median passes until the relative {goal} is {number(found.target)}, cheapest first. "
         "Reached is the median of that measure at the end of the budget."
     )
+    if measure:
+        caption = f"Medians over seeds, in order of the {measure.words} at the end of the budget."
+        if "Reached" in frame:
+            caption += f" Reached is the relative {goal} there, on the training rows."
+        if "Passes" in frame:
+            caption += f" Passes are those to a relative {goal} of {number(found.target)}."
     return Table(f"{name}-results", "Results", caption, frame, pairs, pd.DataFrame(tones), found.colours)
+
+
+def _final_values(pair: TableRow, measure: Quantity | None) -> dict[str, str | None]:
+    """By heading: what the pair is ranked by at its end, if anything, and its held-out results."""
+    values = {}
+    if measure:
+        values[measure] = pair.end
+    for quantity in HELD_OUT:
+        values.setdefault(quantity, getattr(pair, quantity.column))
+    return {f"Final {each.words}": None if math.isnan(value) else each.text(value) for each, value in values.items()}
+
+
+def _pair_outcome(pair: TableRow) -> str:
+    if pair.solved:
+        return "solved"
+    return why_unscored(pair) or "finished"
 
 
 def _guarantees(claims: list[TableRow]) -> tuple[str | None, Tone]:
@@ -179,7 +211,7 @@ def _spread(pair: TableRow) -> str | None:
 def _outcome_tone(pair: TableRow) -> Tone:
     if pair.diverged or pair.error:
         return "bad"
-    if not pair.solved:
+    if why_unscored(pair):
         return "muted"
     return ""
 

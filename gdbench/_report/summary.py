@@ -8,7 +8,9 @@ from rich.cells import cell_len
 from gdbench._core.outcomes import failure_words
 from gdbench._report import headlines
 from gdbench._report.document import Card, Table
+from gdbench._report.ends import ACCURACY, HELD_OUT_LOSS, best_first
 from gdbench._report.findings import CRASH, Findings, findings, why_empty
+from gdbench._report.text import some
 from gdbench._report.verdicts import CLAIMS_NONE, verdict_table
 from gdbench._store.tables import Tables
 from gdbench.errors import printable
@@ -31,7 +33,9 @@ def as_text(tables: Tables) -> str:
     paragraphs = [
         _wrapped([found.scope, *alerts]),
         _text_table(headlines.ranking_table(found)),
-        _wrapped([*result, *_first_few(found.caveats)]),
+        _wrapped([*result, *_first_few(found.overfitting), *_first_few(found.caveats)]),
+        _wrapped(_held_out(found)),
+        _wrapped(_first_few(found.data_notes)),
         _text_table(_verdicts(found)),
         _wrapped([health]) + _wrapped(_failures(found), bullet="- "),
     ]
@@ -49,9 +53,12 @@ def as_html(tables: Tables) -> str:
         _html_lines([found.scope]),
         _html_lines([alert.text for alert in found.alerts], "strong"),
         _html_lines([_sentence(card) for card in headlines.cards(found)], "strong"),
+        _html_lines(_first_few(found.overfitting), "strong"),
         _html_lines(_failures(found)),
         _html_table(ranking),
         _html_lines([ranking.caption, *_first_few(found.caveats)], "small"),
+        _html_lines(_held_out(found)),
+        _html_lines(_first_few(found.data_notes), "small"),
         _html_table(_verdicts(found)),
     ]
     # These classes keep a notebook from typesetting a name that has dollar signs in it.
@@ -72,6 +79,24 @@ def _first_few(lines: list[str]) -> list[str]:
     if more <= 1:
         return lines
     return [*lines[:_MOST_LINES], f"... and {more:,} more, in the report."]
+
+
+def _held_out(found: Findings) -> list[str]:
+    """A line for each problem that has held-out rows. With one problem, the ranking already has these numbers."""
+    if len(found.problems) == 1:
+        return []
+    lines = []
+    for problem, pairs in found.pairs.dropna(subset="held_out").groupby("problem", sort=False):
+        has_accuracy = pairs["accuracy"].notna().any()
+        results = []
+        for pair in best_first(pairs).itertuples():
+            result = f"{pair.method} {HELD_OUT_LOSS.text(pair.held_out)}"
+            if has_accuracy:
+                result += f" ({ACCURACY.text(pair.accuracy)})"
+            results.append(result)
+        subject = "Held-out loss (and accuracy)" if has_accuracy else "Held-out loss"
+        lines.append(f"{subject} on {problem}: {some(results, _MOST_LINES)}.")
+    return _first_few(lines)
 
 
 def _failures(found: Findings) -> list[str]:

@@ -80,6 +80,8 @@ def verdict_table(found: Findings) -> Table:
         "once for each guarantee. Unresolved means that rounding or an estimated constant leaves it open; not "
         "applicable, that a hypothesis is missing."
     )
+    if found.tables.stored["must_stay"].any():
+        caption += " On a stochastic problem, the descent lemma is checked on each step's own batch or noise."
     return Table("verdicts", "Verdicts by method", caption, frame, tones=tones, colours=found.colours)
 
 
