@@ -58,8 +58,8 @@ class Run(NamedTuple):
     def of(row: TableRow, steps: History, measure: str) -> "Run":
         # Where the measure starts at zero, dividing by infinity keeps it there.
         if measure == "gap":
-            scale = steps["scale"][0] or np.inf
-            y = steps["progress"]
+            scale = steps["_scale"][0] or np.inf
+            y = steps["_progress"]
             bound = steps["gap_bound"]
         else:
             scale = steps["grad_norm"][0] or np.inf

@@ -65,10 +65,10 @@ _UNRECORDED = {"gap": GAP, "gradient": GRADIENT, "lowest": TRAINING_LOSS}
 _PAIR_COLUMNS = {GAP: "reached", GRADIENT: "reached", TRAINING_LOSS: "value"}
 
 
-def recorded(column: str) -> Quantity:
-    """A held-out column, or a monitor."""
+def recorded(column: str, has_held_out: bool) -> Quantity:
+    """A held-out column, or a monitor. On a problem with no held-out rows, a monitor may be named "accuracy"."""
     for quantity in HELD_OUT:
-        if quantity.column == column:
+        if has_held_out and quantity.column == column:
             return quantity
     return Quantity(column, column)
 
@@ -76,22 +76,23 @@ def recorded(column: str) -> Quantity:
 def ranked_by_end(runs: pd.DataFrame) -> dict[str, Quantity]:
     """For each problem that is ranked by where its runs end, what is compared there. `runs` is `chosen_runs`."""
     quantities = {}
+    with_held_out = set(runs.loc[runs["held_out"].notna(), "problem"])
     for run in runs[runs["by_end"]].drop_duplicates("problem").itertuples():
         if run.measure in ("gap", "gradient"):
             quantities[run.problem] = _UNRECORDED[run.solved_by]
         else:
-            quantities[run.problem] = recorded(run.measure)
+            quantities[run.problem] = recorded(run.measure, run.problem in with_held_out)
     return quantities
 
 
 def with_ends(pairs: pd.DataFrame, quantities: dict[str, Quantity]) -> pd.DataFrame:
-    """Adds `end` to `chosen_settings`: what the pair is ranked by. A pair whose median seed failed has no final values."""
+    """Adds `end` to `chosen_settings`: what the pair is ranked by. If its median seed failed, it has no last values."""
     end = pd.Series(np.nan, pairs.index)
     for problem, quantity in quantities.items():
         column = _PAIR_COLUMNS.get(quantity, "measured")
         end = end.mask(pairs["problem"] == problem, pairs[column])
-    finished = np.isfinite(pairs["value"])
-    held_out = {quantity.column: pairs[quantity.column].where(finished) for quantity in HELD_OUT}
+    has_result = np.isfinite(pairs["value"]) & pairs["held_out"].notna()
+    held_out = {quantity.column: pairs[quantity.column].where(has_result) for quantity in HELD_OUT}
     return pairs.assign(end=end.where(np.isfinite(pairs["shortfall"])), **held_out)
 
 

@@ -62,7 +62,7 @@ def why_unsolved(pair: TableRow) -> str:
 
 
 def why_unscored(pair: TableRow) -> str:
-    """Why a row of `Findings.pairs` is charged as a failure, or "". One that is ranked by its end need only have one."""
+    """Why a row of `Findings.pairs` is charged as a failure, or "". Under `by_end`, any finite end will do."""
     if pd.notna(pair.end):
         return ""
     if pair.by_end and pair.status in SOUND:

@@ -74,7 +74,7 @@ class ProblemFigures:
         eps = max(run.eps for run in self._runs)
         if self._measure != "gap":
             return eps
-        start = np.median([run.steps["scale"][0] for run in self._runs])
+        start = np.median([run.steps["_scale"][0] for run in self._runs])
         if start > 0:
             return max(eps**2, self._noise / start)
         return eps**2

@@ -17,7 +17,7 @@ from gdbench._report.theme import Spec, linear_axis, log_axis
 # The columns of a run's history that are neither a monitor nor a held-out result.
 _OTHER_COLUMNS = {
     *("run", "step", "passes", "value_evals", "grad_evals", "x1", "x2"),
-    *("value", "gap", "grad_norm", "gap_bound", "grad_bound", "scale", "progress"),
+    *("value", "gap", "grad_norm", "gap_bound", "grad_bound", "_scale", "_progress"),
     *HELD_OUT_COLUMNS.values(),
 }
 # Positive values that span more than this factor get a logarithmic axis.
@@ -28,7 +28,9 @@ def recorded_figures(found: Findings, problem: str, seeds: Seeds, points: int) -
     """A figure for each quantity that the problem's runs recorded."""
     runs = [run for method_runs in seeds.values() for run in method_runs]
     columns = {column for run in runs for column in run.steps} - _OTHER_COLUMNS
-    quantities = [*HELD_OUT, *map(recorded, sorted(columns))]
+    has_held_out = any(pd.notna(run.row.held_out) for run in runs)
+    held_out_first = [*(quantity.column for quantity in HELD_OUT), *sorted(columns)]
+    quantities = [recorded(column, has_held_out) for column in held_out_first]
     if found.ends.get(problem) == TRAINING_LOSS:
         quantities.append(TRAINING_LOSS)
 

@@ -230,7 +230,7 @@ def _parse_row(columns: list[str], cells: list[str], place: str) -> dict[str, st
         raise InputError(f"{place}: {texts['status']!r} is not a status.")
     numbers = {name: _parse_number(name, texts[name], place) for name in (*_COUNTS, *_FLOATS)}
     ends = {name: _parse_end(name, texts[name], place) for name in _ENDS}
-    row = {**texts, **numbers, **ends}
+    row: dict[str, str | float] = {**texts, **numbers, **ends}
     return {name: row[name] for name in _COLUMNS}
 
 

@@ -65,8 +65,8 @@ def curves_of(
 def histories(tables: Tables, runs: pd.DataFrame) -> Iterator[tuple[int, History]]:
     """Each run's number, and its columns of `steps`. A run that never started is left out.
 
-    Two columns are added. `scale` is the run's measure at its start, and `progress` is the measure relative to that,
-    or infinity where it is not finite.
+    Two columns are added, with an underscore to keep clear of monitors. `_scale` is the run's measure at its start,
+    and `_progress` is the measure relative to that, or infinity where it is not finite.
     """
     numbers = np.sort(runs["run"].to_numpy())
     chosen = scoring_runs(tables).take(numbers)
@@ -75,8 +75,8 @@ def histories(tables: Tables, runs: pd.DataFrame) -> Iterator[tuple[int, History
         columns = dict(curves.columns)
         start = Reading(columns["gap"][curves.starts], columns["grad_norm"][curves.starts])
         start_gap = GapKnowledge(batch.gap_error, batch.beta, batch.pl).least(start)
-        columns["scale"] = curves.repeated(np.where(batch.on_gap, start_gap, start.grad_norm))
-        columns["progress"] = scoring.measure_along(chosen, curves)
+        columns["_scale"] = curves.repeated(np.where(batch.on_gap, start_gap, start.grad_norm))
+        columns["_progress"] = scoring.measure_along(chosen, curves)
 
         ends = [*curves.starts[1:], None]
         for first, end in zip(curves.starts, ends, strict=True):

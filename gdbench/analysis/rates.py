@@ -126,7 +126,7 @@ def _observed_speeds(tables: Tables) -> pd.DataFrame:
 
 def _tail(history: History, level: float, power: int) -> _Tail:
     """Measures the second half of the way to `level`. The gap goes as the run's measure to this `power`."""
-    best = np.minimum.accumulate(history["progress"])
+    best = np.minimum.accumulate(history["_progress"])
     steps = history["step"]
     arrivals = np.flatnonzero(best <= level)
     end = len(best) - 1

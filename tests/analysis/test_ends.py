@@ -69,7 +69,8 @@ def test_noise_is_no_regression(case):
 def test_a_baseline_of_format_1_still_gates(tmp_path):
     path = tmp_path / "baseline.csv"
     path.write_text(
-        "# gdbench baseline, format 1. To allow one case another threshold, put it before the first comma of its line.\n"
+        "# gdbench baseline, format 1. To allow one case another threshold, put it before the first comma "
+        "of its line.\n"
         "threshold,problem,method,settings,seed,status,value_evals,grad_evals,cost,reached,budget,measure,tolerance,"
         "held,violated\n0.2,p,m,,0,budget,4,4,inf,0.001,4,gap,1e-08,,\n"
     )

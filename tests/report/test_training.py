@@ -27,7 +27,7 @@ def scored_on(measure, **ends):
 
 @pytest.fixture(scope="module")
 def minibatches():
-    monitors = {"norm": lambda x, data: jnp.sum(x**2)}
+    monitors = {"scale": lambda x, data: jnp.sum(x**2)}
     data = {"rows": 200, "features": 3, "noise": 1.0}
     problem = gb.families.logistic(data, l2=0.1, batch_size=20, held_out=0.2, monitors=monitors, name="p")
     methods = [gb.methods.gd(step=0.2), gb.from_optax(optax.sgd, name="grid", learning_rate=[0.01, 0.1, 1e4])]
@@ -46,6 +46,12 @@ def test_a_recorded_measure_is_given_as_it_is():
     assert "By how much? 0.5061 against 0.5064." in prose(scored_on("held_out", a=0.5061, b=0.5064))
     assert "By how much? -3 against -1." in prose(scored_on("bound", a=-1, b=-3))
     assert "has no result (not finite)" in prose(scored_on("held_out", a=0.5, b=np.nan))
+
+
+def test_a_monitor_named_accuracy_is_not_called_held_out():
+    found = scored_on("accuracy", a=0.9, b=0.95)
+    assert "held-out" not in prose(found).lower()
+    assert next(iter(blocks(found, Figure))) == "p-accuracy"
 
 
 def test_with_no_f_star_the_ratio_is_that_of_the_losses():
@@ -92,11 +98,11 @@ def test_held_out_results_and_data_notes_of_a_suite():
 def test_the_charts_of_a_stochastic_problem(minibatches):
     assert "up to 6 passes" in prose(minibatches)
     figures = blocks(minibatches, Figure)
-    expected = ["p-held-out accuracy", "p-evaluations", "p-steps", "p-held-out loss", "p-norm"]
+    expected = ["p-held-out accuracy", "p-evaluations", "p-steps", "p-held-out loss", "p-scale"]
     assert list(figures)[:5] == expected
     assert "p-contraction" not in figures
     assert "bound in expectation for the method" in figures["p-evaluations"].caption
-    assert (figures["p-norm"].data["lines"].eval("low <= y <= high")).all()
+    assert (figures["p-scale"].data["lines"].eval("low <= y <= high")).all()
 
 
 def test_they_are_drawn(browser, minibatches, tmp_path):
