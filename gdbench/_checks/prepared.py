@@ -24,7 +24,7 @@ from gdbench._tracing.fingerprint import fingerprint, program_fingerprint
 from gdbench._tracing.precision import DType, index_type, working
 from gdbench._tracing.program import Program, cached_in_process, in_groups, intermediates, operations
 from gdbench._tracing.traced import Traced, for_each
-from gdbench.errors import InputError
+from gdbench.errors import InputError, one_line
 
 T = TypeVar("T")
 Points = Float[np.ndarray, "points dim"]
@@ -155,7 +155,11 @@ class PreparedProblem:
         return self.objective.trace(every, self.objective.vector)
 
     def _number(self, name: str, function: Callable[..., Any], data: Any, x: jax.Array) -> jax.Array:
-        value = jnp.asarray(self.objective.call(function, data, x), self.dtype)
+        try:
+            value = jnp.asarray(self.objective.call(function, data, x), self.dtype)
+        except Exception as error:
+            remedy = "Give it the arguments of the loss, and write it with jax.numpy."
+            raise InputError(f"{name} cannot be traced by JAX ({one_line(error)}). {remedy}") from error
         if value.shape != ():
             raise InputError(f"{name} must return one number, and it returned an array of shape {value.shape}.")
         return value
@@ -275,6 +279,11 @@ class PreparedProblem:
             found = self._mapped("held out", self._held_out, points, runs)
             columns.update(zip(self.problem.held_out_columns, found, strict=True))
         return {name: column.astype(float) for name, column in columns.items()}
+
+    def warm_up(self, runs: int) -> None:
+        """Compiles what the recorder of that many runs will need, so that it can be done beside other compiling."""
+        _ = self.facts
+        self.evaluations(self.problem.start_at(0)[None], runs)
 
     @lazy
     def row_variance(self) -> float:

@@ -149,9 +149,7 @@ class Findings:
 
     @property
     def _budget_is_in_passes(self) -> bool:
-        """A budget in steps allows exactly one evaluation at each of them."""
-        stored = self.tables.stored
-        return bool((stored["allowance"] != stored["budget"] * stored["fraction"]).all())
+        return bool(self.tables.stored["by_passes"].all())
 
     @property
     def _budget(self) -> str:

@@ -297,12 +297,21 @@ class JobRunner:
         context = self._context
         with context.schedule.busy_with(self._job.title):
             if failure is None:
+                self._warm_up(batch)
                 batch = replace(batch, step_sizes=step_sizes(context.engine, batch))
                 result = workers.execute(batch, context.engine, context.call.executor)
             else:
                 result = BatchResult.not_started(len(batch.seeds), failure.status, failure.reason)
             probe = context.problems[batch.problem.name].result().probe
             return result._replace(checks=all_checks(context.engine, batch, result, labels.read, probe))
+
+    def _warm_up(self, batch: Batch) -> None:
+        """While the only job's training loop compiles, the other cores are idle."""
+        context = self._context
+        if context.alone and batch.problem.stochastic and context.call.executor is None:
+            prepared = self._job.prepared
+            begin = partial(context.schedule.jobs.submit, prepared.warm_up, len(batch.seeds))
+            context.engine.cache.get((prepared, "warm up"), begin)
 
     def _save(self, part: Part) -> None:
         counts_at_once = self._job.pair in self._context.approved.result()

@@ -61,6 +61,7 @@ def run_rows(
             f_star=prepared.declared.f_star,
             fraction=prepared.fraction,
             allowance=options.allowance(prepared.fraction),
+            by_passes=options.passes is not None,
             must_stay=batch.problem.stochastic,
             tuned=batch.method.tuned,
             versions=result.versions,

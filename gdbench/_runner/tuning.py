@@ -78,10 +78,8 @@ def merits(trials: Mapping[float, Sequence[StoredRun]], facts: Facts, target: fl
     every = [trial for seeds in trials.values() for trial in seeds]
     columns = {name: [getattr(trial.row, name) for trial in every] for name in scoring.COLUMNS}
     columns["passes"] = [trial.row.cost for trial in every]
-    is_convex = facts.has("convex") or facts.has("pl")
-    known = (facts.trusted("beta"), facts.trusted("pl"), is_convex, facts.f_star_uncertainty)
-    constants = scoring.Constants(*(np.full(len(every), each) for each in known))
     together = np.zeros(len(every), int)
+    constants = scoring.Constants.of([facts], together)
     runs = scoring.as_runs(columns, constants, problems=together, contests=together)
 
     def read(positions: np.ndarray) -> Iterator[scoring.Curves]:

@@ -20,10 +20,10 @@ _MOST_THREADS = 8
 
 
 def thread_count(executor: Executor | None) -> int:
-    """One more than there are cores, so that tracing in Python overlaps with compiling and running."""
+    """Two for each core, so that tracing overlaps with compiling and running, and equal batches end together."""
     if executor is not None:
         return _WAITING_THREADS
-    return min(cores() + 1, _MOST_THREADS)
+    return min(2 * cores(), _MOST_THREADS)
 
 
 def check_executor(executor: Executor | None) -> None:

@@ -51,6 +51,8 @@ class RunRow(NamedTuple):
     fraction: float = 1.0
     # The passes that it was entitled to.
     allowance: float | None = None
+    # Whether its budget was given in passes, and not in steps.
+    by_passes: bool = False
     # Whether it has to stay within a tolerance to meet it, as on a stochastic problem.
     must_stay: bool = False
     tuned: bool = False

@@ -6,12 +6,13 @@ from typing import Any
 
 from gdbench._checks.options import Options
 from gdbench._core.method import Claims
+from gdbench._core.outcomes import Status
 from gdbench._engine.engine import Engine
 from gdbench._runner.execute import carry_out
 from gdbench._runner.job import Call
 from gdbench._runner.resolve import as_method, at_textbook_step, named_methods
 from gdbench._store.store import Store
-from gdbench._verification.instances import STARTS, Instance, plan
+from gdbench._verification.instances import STARTS, Instance, on_minibatches, plan
 from gdbench._verification.verdict import Verification
 
 
@@ -38,11 +39,15 @@ def verify(method: Any, *, claims: Claims | None = None) -> Verification:
     stores = []
     instances: dict[str, Instance] = {}
     with closing(Engine()) as engine:
-        for steps, chosen in plan().items():
-            call = Call(Options(steps, 0.0, "gap", "float64"), STARTS)
-            stores.append(carry_out(engine, [instance.problem for instance in chosen], methods, call))
-            instances |= {instance.problem.name: instance for instance in chosen}
-    return Verification(_joined(stores), instances, _source_of(method, claims), remark)
+        for by_steps in (plan, on_minibatches):
+            for steps, chosen in by_steps().items():
+                call = Call(Options(steps, 0.0, "gap", "float64"), STARTS)
+                stores.append(carry_out(engine, [instance.problem for instance in chosen], methods, call))
+                instances |= {instance.problem.name: instance for instance in chosen}
+            verification = Verification(_joined(stores), instances, _source_of(method, claims), remark)
+            if (verification.runs["status"] != Status.SKIPPED).any():
+                break
+    return verification
 
 
 def _joined(stores: list[Store]) -> Store:

@@ -45,6 +45,8 @@ def _instance(family: str, starts: ArrayLike | None, **arguments: Any) -> Instan
     description = f"beta={problem.beta:.2g}"
     if "condition" in arguments:
         description = f"condition={arguments['condition']:g}, {description}"
+    if "batch_size" in arguments:
+        description = f"batch_size={arguments['batch_size']}, {description}"
     problem = dataclasses.replace(problem, name=f"{family}({description})")
     if starts is None:
         return Instance(problem, family, arguments, None)
@@ -126,6 +128,13 @@ def _distant() -> Instance:
     instance = _instance("huber_valley", None, scale=ORDINARY, x0=[1e7])
     renamed = dataclasses.replace(instance.problem, name="huber_valley(beta=3, x0=1e7)")
     return instance._replace(problem=renamed)
+
+
+def on_minibatches() -> dict[int, list[Instance]]:
+    """The plan for a method that needs minibatches."""
+    starts = 3 * np.random.default_rng(0).standard_normal((STARTS, 3))
+    data = {"rows": 48, "features": 3}
+    return {LONG_HORIZON: [_instance("logistic", starts.round(2), data=data, l2=0.1, batch_size=12)]}
 
 
 def plan() -> dict[int, list[Instance]]:

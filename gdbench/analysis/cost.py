@@ -126,7 +126,8 @@ def scored(tables: Tables, role: Role = Role.FINAL, alone: bool = False) -> pd.D
         value=runs["value"].mask(runs["by_end"], scores.value),
         to_choose_by=np.where(runs["by_end"], ends, scores.cost[:, 0]),
     )
-    return runs.assign(shortfall=_shortfalls(runs))
+    held_out = {name: np.where(np.isnan(ends), runs[name], ends) for name, ends in scores.held_out.items()}
+    return runs.assign(shortfall=_shortfalls(runs), **held_out)
 
 
 def _shortfalls(runs: pd.DataFrame) -> pd.Series:
@@ -281,10 +282,23 @@ def _medians(runs: pd.DataFrame, index: pd.MultiIndex) -> pd.DataFrame:
     seconds = seconds.where(runs["cost"] < np.inf, np.inf)
     seconds = seconds.where(runs["seconds"].notna())
     value = runs["value"].where(runs["status"].isin(SOUND), np.inf)
-    groups = runs.assign(seconds=seconds, value=value).groupby(PAIR)
+    groups = runs.assign(seconds=seconds, value=value, **_with_failures_worst(runs)).groupby(PAIR)
     columns = ["reached", "value", "seconds", "learning_rate", "held_out", "accuracy", "measured", "shortfall"]
     medians = groups[columns].median().reindex(index).fillna({"reached": np.inf, "shortfall": np.inf})
     return medians.assign(by_end=groups["by_end"].any().reindex(index, fill_value=False))
+
+
+def _with_failures_worst(runs: pd.DataFrame) -> dict[str, pd.Series]:
+    """The recorded measures, where a seed that failed counts as the worst if any other seed has a number."""
+    names = {"held_out": "held_out", "accuracy": "accuracy", "measured": runs["measure"]}
+    failed = ~runs["status"].isin(SOUND)
+    columns = {}
+    for column, measure in names.items():
+        is_accuracy = pd.Series(measure, runs.index).str.endswith("accuracy").to_numpy(bool)
+        sound_values = runs[column].mask(failed)
+        is_recorded = sound_values.groupby([runs["problem"], runs["method"]]).transform("count") > 0
+        columns[column] = sound_values.mask(failed & is_recorded, np.where(is_accuracy, 0, np.inf))
+    return columns
 
 
 def _outcome_counts(runs: pd.DataFrame, index: pd.MultiIndex) -> pd.DataFrame:

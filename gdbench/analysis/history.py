@@ -21,13 +21,16 @@ _ROWS_AT_ONCE = 1_000_000
 ULPS = 16
 
 
-def constants_of(problem: ProblemEntry) -> tuple[float, float, bool, float]:
-    """The fields of `scoring.Constants`, from a problem's entry in the manifest."""
-    estimated = frozenset(filter(problem.is_estimated, ("beta", "mu", "pl")))
-    pl = best_pl(problem.pl, problem.mu)
-    facts = Facts(problem.dim, beta=problem.beta, mu=problem.mu, pl=pl, estimated=estimated)
-    convex = facts.has("convex") or facts.has("pl")
-    return facts.trusted("beta"), facts.trusted("pl"), convex, problem.f_star_uncertainty
+def _facts_of(problem: ProblemEntry) -> Facts:
+    """From a problem's entry in the manifest."""
+    return Facts(
+        problem.dim,
+        beta=problem.beta,
+        mu=problem.mu,
+        pl=best_pl(problem.pl, problem.mu),
+        estimated=frozenset(filter(problem.is_estimated, ("beta", "mu", "pl"))),
+        f_star_uncertainty=problem.f_star_uncertainty,
+    )
 
 
 @cached
@@ -35,9 +38,7 @@ def scoring_runs(tables: Tables) -> scoring.Runs:
     """Every run, in order. A problem's final runs compete with each other, and a method's trials with each other."""
     stored = tables.stored
     problems = stored["problem_order"].to_numpy(int)
-    per_problem = [constants_of(problem) for problem in tables.manifest.problems.values()]
-    beta, pl, convex, uncertainty = np.reshape(per_problem, (-1, 4))[problems].T
-    constants = scoring.Constants(beta, pl, convex > 0, uncertainty)
+    constants = scoring.Constants.of([_facts_of(problem) for problem in tables.manifest.problems.values()], problems)
 
     # Each problem has one contest for its final runs, numbered 0, and one for each method's trials.
     contests_per_problem = len(tables.manifest.methods) + 1

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
+from gdbench._core.facts import Facts
 from gdbench._core.measures import (
     HELD_OUT_COLUMNS,
     GapKnowledge,
@@ -71,6 +72,8 @@ class Runs(NamedTuple):
         allowed: The budget, in passes.
         must_stay: It is on a stochastic problem.
         column: The recorded column that is its measure, or "" if that is the gap or the gradient.
+        problem: Numbers its problem.
+        unique: Its problem is strongly convex, and so has one minimiser.
     """
 
     sound: _RunMask
@@ -93,6 +96,8 @@ class Runs(NamedTuple):
     allowed: _PerRun
     must_stay: _RunMask
     column: Shaped[np.ndarray, " runs"]
+    problem: Int[np.ndarray, " runs"]
+    unique: _RunMask
 
     @property
     def by_end(self) -> _RunMask:
@@ -115,7 +120,19 @@ class Constants(NamedTuple):
     beta: _PerRun
     pl: _PerRun
     convex: _RunMask
+    strongly_convex: _RunMask
     f_star_uncertainty: _PerRun
+
+    @staticmethod
+    def of(problems: Sequence[Facts], runs: Int[np.ndarray, " runs"]) -> "Constants":
+        """`runs` has the place of each run's problem."""
+        table = []
+        for facts in problems:
+            is_convex = facts.has("convex") or facts.has("pl")
+            curvatures = (facts.trusted("beta"), facts.trusted("pl"))
+            table.append((*curvatures, is_convex, facts.has("strongly_convex"), facts.f_star_uncertainty))
+        beta, pl, convex, strongly_convex, uncertainty = np.reshape(table, (-1, 5))[runs].T
+        return Constants(beta, pl, convex > 0, strongly_convex > 0, uncertainty)
 
 
 class Curves(NamedTuple):
@@ -144,6 +161,7 @@ class Scores(NamedTuple):
         reached: The relative distance from the goal, at the end of the budget.
         value: f, at the end of the budget.
         measured: Its `column` there.
+        held_out: Each of the `HELD_OUT_COLUMNS` there, or NaN where the run's last row already says.
         tuning_shortfall: What tuning should make small there. It never looks at the held-out rows that are reported.
         at_floor: It is judged by its end, but has solved the problem to rounding, so only its cost sets it apart.
         over_budget: It got there with more passes than the budget.
@@ -156,6 +174,7 @@ class Scores(NamedTuple):
     reached: _PerRun
     value: _PerRun
     measured: _PerRun
+    held_out: dict[str, _PerRun]
     tuning_shortfall: _PerRun
     at_floor: _RunMask
     over_budget: _RunMask
@@ -167,6 +186,12 @@ def _least_of_group(values: _PerRun, groups: Int[np.ndarray, " runs"]) -> _PerRu
     least = np.full(groups.max(initial=0) + 1, np.inf)
     np.fmin.at(least, groups, values)
     return least[groups]
+
+
+def _nearest_of_problem(distances: _PerRun, problems: Int[np.ndarray, " runs"]) -> Int[np.ndarray, " runs"]:
+    """For each run, the position of the run on its problem that has the least distance."""
+    order = np.lexsort((distances, problems))
+    return order[np.searchsorted(problems[order], problems)]
 
 
 def as_runs(
@@ -221,6 +246,8 @@ def as_runs(
         allowed=allowed,
         must_stay=must_stay,
         column=np.where(np.isin(measure, ["gap", "gradient"]), "", measure),
+        problem=problems,
+        unique=constants.strongly_convex,
     )
 
 
@@ -311,6 +338,7 @@ def score(
     value = runs.value.copy()
     measured = np.full(len(value), np.nan)
     for_tuning = np.full(len(value), np.nan)
+    held_out = {name: np.full(len(value), np.nan) for name in HELD_OUT_COLUMNS}
 
     # Then the steps of the runs that may have met a tolerance sooner, or that went on past the budget.
     may_be_sooner = np.where(by_lowest[:, None], ends_near, runs.tolerance[:, None] != levels)
@@ -335,6 +363,8 @@ def score(
                 steps[rows[stayed], place] = curves.columns["step"][arrivals[stayed]]
         reached[rows] = np.where(overspent[rows], distance[last_in_budget], reached[rows])
         value[rows] = curves.columns["value"][last_in_budget]
+        for name in held_out.keys() & curves.columns.keys():
+            held_out[name][rows] = curves.columns[name][last_in_budget]
         for column in set(runs.column[rows]) - {""}:
             has_it = runs.column[rows] == column
             twin = HELD_OUT_COLUMNS.get(column, column)
@@ -348,6 +378,11 @@ def score(
     # A stranded run's small gradient says nothing of how near it came, though its height does.
     is_misleading = stranded & ~by_lowest
     is_within_noise = value - runs.minimum <= _NOISE_WIDTH * runs.gap_error
+    # Runs that stopped at a problem's only minimum differ there by where each happened to stop. Their cost decides.
+    at_minimum = (runs.column != "") & ~runs.must_stay & solved[:, -1] & runs.unique
+    nearest = _nearest_of_problem(np.where(at_minimum, reached, np.inf), runs.problem)
+    measured = np.where(at_minimum, measured[nearest], measured)
+    for_tuning = np.where(at_minimum, for_tuning[nearest], for_tuning)
     tuning_shortfall = np.where(runs.column == "", value, shortfall(for_tuning, runs.column))
     return Scores(
         cost=np.where(solved, cost, np.inf),
@@ -355,6 +390,7 @@ def score(
         reached=np.where(runs.sound & ~is_misleading, reached, np.inf),
         value=np.where(runs.sound, value, np.inf),
         measured=np.where(runs.sound, measured, np.nan),
+        held_out=held_out,
         tuning_shortfall=np.where(runs.sound & ~np.isnan(tuning_shortfall), tuning_shortfall, np.inf),
         at_floor=runs.must_stay & (runs.column == "") & solved[:, -1] & is_within_noise,
         over_budget=(met & ends_near & ~solved)[:, -1],

@@ -168,9 +168,10 @@ def test_ending_above_the_start_is_divergence():
     assert runs["status"].tolist() == ["budget", "diverged", "diverged"]
 
 
-def test_noise_makes_claims_inapplicable_and_leaves_the_audits():
+def test_noise_makes_rates_inapplicable_and_leaves_the_audits():
     results = gb.run(F.quadratic(**BOYD, noise=0.1), "gd", steps=50)
-    assert "exact gradients" in row(results, "descent_lemma")["reason"]
+    assert "exact gradients" in row(results, "distance_contraction")["reason"]
+    assert row(results, "descent_lemma")["verdict"] == "held"
     assert row(results, "smoothness")["verdict"] == "held"
     steps = results.steps
     assert steps["value"].to_numpy() == pytest.approx((steps["x1"] ** 2 + 10 * steps["x2"] ** 2) / 2)

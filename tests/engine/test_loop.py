@@ -101,7 +101,7 @@ def test_a_seed_gives_every_method_the_same_start_and_the_same_noise():
 def test_minibatch_gradients_average_to_the_true_one():
     X = np.arange(1.0, 9.0)
     problem = gb.Problem(lambda w, X: jnp.mean(X * w[0]), [0.0], data=X, batch_size=2)
-    moves = -np.diff(gb.run(problem, gb.methods.gd(1.0), steps=4000, tolerance=0).steps["x1"])
+    moves = -np.diff(gb.run(problem, gb.methods.gd(1.0), steps=4000, record_every=1).steps["x1"])
     assert moves.mean() == pytest.approx(4.5, abs=0.1)
     assert moves.var() == pytest.approx(X.var() / 2, rel=0.1)
 

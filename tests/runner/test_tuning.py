@@ -46,7 +46,7 @@ def test_where_seeds_change_nothing_it_runs_once_and_says_so():
 
 
 def trial(gaps, status=None, **columns):
-    part = run("p", "m", gaps, status, solved_by="gap", **columns)
+    part = run("p", "m", gaps, status, solved_by="gap", allowance=columns.get("budget", 1000), **columns)
     return StoredRun(part.rows()[0], part)
 
 

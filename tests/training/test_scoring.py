@@ -114,3 +114,35 @@ def test_a_higher_accuracy_is_better(source):
 def test_mistakes_are_named(attempt, words):
     with pytest.raises(gb.InputError, match=words):
         attempt()
+
+
+def test_runs_that_stop_at_the_only_minimum_tie_on_held_out_rows_and_their_cost_decides():
+    problem = shrinking([1.0, 1.0], beta=2, mu=2, f_star=0)
+    methods = [gb.methods.gd(0.05, name="slow"), gb.methods.gd(0.45, name="fast")]
+    results = gb.run(problem, methods, measure="held_out")
+    slow, fast = results.runs["held_out"]
+    assert slow < fast
+    assert gb.analysis.ranking(results)["method"].tolist() == ["fast", "slow"]
+
+
+def test_held_out_values_are_those_at_the_end_of_the_shared_budget():
+    def dear(x, state, f):
+        return x - 0.05 * (f.grad(x) + f.grad(x + 1e-9)), state
+
+    results = gb.run(shrinking([1.0, 1.0]), [gb.methods.gd(0.1), gb.Method(step=dear)], steps=10, measure="held_out")
+    after = [(4 * (1 - 0.8**steps) - 1) ** 2 for steps in (10, 5)]
+    assert gb.analysis.chosen_settings(results)["held_out"].tolist() == pytest.approx(after)
+
+
+def test_failed_seeds_count_in_the_held_out_median():
+    def explode_unless_near(x, state, f):
+        return jnp.where(x < 0, jnp.nan, x), state
+
+    problem = shrinking([1.0, 1.0], start=lambda seed: np.array([1.0 - 2 * seed]))
+    results = gb.run(problem, gb.Method(step=explode_unless_near), steps=2, seeds=3)
+    assert gb.analysis.chosen_settings(results)["held_out"].item() == np.inf
+
+
+def test_a_monitor_that_cannot_be_traced_is_named():
+    with pytest.raises(gb.InputError, match="size cannot be traced"):
+        gb.run(shrinking([1.0, 1.0], monitors={"size": lambda x: x[0]}), "gd")

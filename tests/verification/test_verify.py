@@ -16,7 +16,8 @@ def root(p):
 @pytest.mark.parametrize("name", gb.methods.BUILT_IN)
 def test_every_built_in_passes(name):
     verified(name).assert_ok()
-    assert verified(name).claims["tightness"].max() > 0.999
+    if gb.as_method(name).claims:
+        assert verified(name).claims["tightness"].max() > 0.999
 
 
 @pytest.mark.parametrize(
