@@ -158,6 +158,11 @@ def _joined(leaves: list[jax.Array]) -> Float[jax.Array, "*runs dim"]:
     return jnp.concatenate(leaves, axis=-1)
 
 
+def _all_finite(vectors: list[jax.Array]) -> jax.Array:
+    """0·x is NaN unless x is finite, and XLA is much faster at a product than at reducing booleans."""
+    return sum(vector @ jnp.zeros_like(vector) for vector in vectors) == 0
+
+
 def _begin(method: TracedMethod, inputs: Inputs, seed: Index, training: Training) -> Training:
     run = method.initialised(inputs.method_arrays, inputs.problem, inputs.most_turns, training.run._replace(seed=seed))
     return training._replace(run=run._replace(seed=None))
@@ -176,8 +181,7 @@ def _step(
     is_taken = training.going & ~(following.counts[2:].max() > most_rows)
     leaves = jax.tree.map(partial(jnp.where, is_taken), _leaves(method, following.x), training.run.x)
     counts = jnp.where(is_taken, following.counts, run.counts)
-    are_finite = [jnp.isfinite(each).all() for each in (counts, *leaves)]
-    going = is_taken & jnp.stack(are_finite).all()
+    going = is_taken & _all_finite([counts[:1], *leaves])
     run_after = training.run._replace(x=leaves, state=following.state, counts=counts)
     after = Training(run_after, going, training.steps + is_taken)
     if not checked:
