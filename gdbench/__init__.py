@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from gdbench._runner.resolve import as_method
     from gdbench._verification.api import verify
     from gdbench.methods.optax_adapter import from_optax
+    from gdbench.methods.optimistix_adapter import from_optimistix
+    from gdbench.methods.python_adapter import from_python
+    from gdbench.methods.scipy_adapter import from_scipy
+    from gdbench.methods.torch_adapter import from_torch
     from gdbench.results import Results, load
     from gdbench.suite import run_suite
 
@@ -33,6 +37,10 @@ __all__ = [
     "as_method",
     "families",
     "from_optax",
+    "from_optimistix",
+    "from_python",
+    "from_scipy",
+    "from_torch",
     "guarantees",
     "learning",
     "load",
@@ -54,6 +62,10 @@ _HOMES = {
     "about": "_core.constants",
     "as_method": "_runner.resolve",
     "from_optax": "methods.optax_adapter",
+    "from_optimistix": "methods.optimistix_adapter",
+    "from_python": "methods.python_adapter",
+    "from_scipy": "methods.scipy_adapter",
+    "from_torch": "methods.torch_adapter",
     "load": "results",
     "per_problem": "_core.method",
     "run": "_runner.api",

@@ -32,7 +32,7 @@ def problems() -> Sections:
 
 
 def methods() -> Sections:
-    from gdbench.methods import optax_catalogue
+    from gdbench.methods import optax_catalogue, scipy_adapter
 
     built_in = {name: _first_line(method) for name, method in BUILT_IN.items()}
     from_optax = {}
@@ -41,7 +41,16 @@ def methods() -> Sections:
             from_optax[name] = "tuned unless given a learning_rate"
         else:
             from_optax[name] = "not tuned"
-    return {"Built-in methods": built_in, "optax": from_optax, "optax, refused by name": optax_catalogue.REFUSED}
+    return {
+        "Built-in methods": built_in,
+        "optax": from_optax,
+        "optax, refused by name": optax_catalogue.REFUSED,
+        "SciPy": {f"scipy.{name}": "not tuned" for name in scipy_adapter.SOLVERS},
+        "With an extra installed": {
+            "torch.optim.NAME": "any PyTorch optimiser, such as torch.optim.Adam. Tuned unless given an lr",
+            "optimistix.NAME": "any optimistix minimiser, such as optimistix.BFGS",
+        },
+    }
 
 
 def claimants(guarantee: str) -> list[str]:

@@ -29,9 +29,11 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}. {hint}")
 
 
-def one_line(error: BaseException) -> str:
-    """An exception from a user's code, short enough for a table cell."""
+def one_line(error: BaseException | str) -> str:
+    """An exception or a message from a user's code, short enough for a table cell."""
     lines = str(error).strip().splitlines()
+    if isinstance(error, str):
+        return storable("".join(lines[:1])[:300])
     if not lines:
         return type(error).__name__
     return storable(f"{type(error).__name__}: {lines[0][:300]}")

@@ -6,7 +6,7 @@ the noise ξ is one on f + ξ·x, which has the beta of f. So the descent lemma 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -38,6 +38,18 @@ class StepNumbers(NamedTuple):
     xx: PerStep
     following_xx: PerStep
     tilt: PerStep
+
+    @staticmethod
+    def of(
+        value: Any, following_value: Any, x: Any, following_x: Any, g: Any, exact_g: Any, sums: Callable[[Any], Any]
+    ) -> "StepNumbers":
+        """From arrays of JAX or of NumPy. The values have no noise, and `sums` adds up each vector of a list."""
+        x, following_x, g, exact_g = (vector.astype(np.float64) for vector in (x, following_x, g, exact_g))
+        d = following_x - x
+        tilts = (g - exact_g) * d
+        terms = [g * g, g * d, d * d, x * x, following_x * following_x, tilts, abs(tilts)]
+        gg, gd, dd, xx, following_xx, tilt, tilt_size = sums(terms)
+        return StepNumbers(value, following_value + tilt, gg, gd, dd, xx, following_xx, tilt_size)
 
 
 class OwnSteps(Steps):

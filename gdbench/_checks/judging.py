@@ -55,6 +55,7 @@ class VerdictCounts:
         if guarantee.factor is not None and self.applies.any():
             self._factor = guarantee.factor(constants)
         self._constants = facts.constants(guarantee.needs)
+        self._step_size = np.broadcast_to(constants.step, (runs, 1))[:, 0]
         self._estimate = facts.estimate_among(self._constants)
         self.held = np.zeros(runs, np.int64)
         self.violated = np.zeros(runs, np.int64)
@@ -150,8 +151,11 @@ class VerdictCounts:
             return f"step {step} leads to an iterate or a value that is not finite"
         shared_digits = -np.log10(abs(left - right) / max(abs(left), abs(right)))
         digits = int(np.clip(3 + shared_digits, 6, 17))
+        statement = self.guarantee.statement
+        if "η" in statement:
+            statement += f" with η = {self._step_size[run]:.6g}"
         return (
-            f"at step {step}, {self.guarantee.statement} fails: the left side is {left:.{digits}g} and the right "
+            f"at step {step}, {statement} fails: the left side is {left:.{digits}g} and the right "
             f"side {right:.{digits}g}, where rounding explains at most {self._first.allowance[run]:.2g}"
         )
 

@@ -212,7 +212,8 @@ class Recorder:
         stops = self._stops
         if self._facts.stochastic:
             stops = stops._replace(reached=self._stopping.stayed(history) & ~stops.blown)
-        endings = self._stopping.endings(end, self._solutions, stops, self._promises.final_gap())
+        improved = self._stopping.improved(history)
+        endings = self._stopping.endings(end, self._solutions, stops, self._promises.final_gap(), improved)
         columns = {
             **endings._asdict(),
             "steps": self.steps,

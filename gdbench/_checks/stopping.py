@@ -16,7 +16,15 @@ from jaxtyping import Bool, Float, Int, Shaped
 from gdbench._checks.noise_floor import NoiseFloor
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import PreparedProblem
-from gdbench._core.measures import GapKnowledge, Reading, gap_progress, gradient_progress, lasting_arrivals
+from gdbench._core.measures import (
+    HELD_OUT_COLUMNS,
+    GapKnowledge,
+    Reading,
+    gap_progress,
+    gradient_progress,
+    lasting_arrivals,
+    shortfall,
+)
 from gdbench._core.outcomes import NOT_STAYED, STOPPED_BY_ROUNDING, STRANDED, Status
 from gdbench._core.point import PerStep, StepFlags
 from gdbench._core.steps import Columns
@@ -60,6 +68,12 @@ class _Case(NamedTuple):
     runs: RunFlags
     status: Status
     reason: str
+
+
+def _spans(run: Int[np.ndarray, " rows"]) -> tuple[Indices, Indices]:
+    """The first and the last row of each run."""
+    starts = np.flatnonzero(np.diff(run, prepend=-1))
+    return starts, np.append(starts[1:], len(run)) - 1
 
 
 class Stopping:
@@ -161,17 +175,28 @@ class Stopping:
     def stayed(self, history: Columns) -> RunFlags:
         """Marks the stochastic runs that were within the tolerance at every checkpoint of their last stretch."""
         run = history["run"].astype(int)
-        starts = np.flatnonzero(np.diff(run, prepend=-1))
+        starts, last_rows = _spans(run)
         stayed = np.zeros(len(self._seeds), bool)
         if not self._options.tolerance:
             return stayed
-        last_rows = np.append(starts[1:], len(run)) - 1
         self._assume_noise(run[starts], history["value"][last_rows])
         reading = Reading(history["value"][:, None] - self._f_star, history["grad_norm"][:, None])
         is_within = self._seems_reached(run, reading) & (self._progress(run, reading) <= self._options.target)
         arrivals = lasting_arrivals(is_within[:, 0], history["passes"], starts, last_rows)
         stayed[run[starts]] = arrivals >= 0
         return stayed
+
+    def improved(self, history: Columns) -> RunFlags:
+        """Marks the runs whose measure is a recorded column, and is better at their end than at their start."""
+        measure = self._options.measure or "gap"
+        improved = np.zeros(len(self._seeds), bool)
+        if measure in ("gap", "gradient"):
+            return improved
+        column = history.get(HELD_OUT_COLUMNS.get(measure, measure), history[measure])
+        amounts = shortfall(column, np.array(measure))
+        starts, ends = _spans(history["run"])
+        improved[history["run"][starts]] = amounts[ends] < amounts[starts]
+        return improved
 
     def _assume_noise(self, lanes: Indices, values: PerRun) -> None:
         """On a stochastic problem a few roundings stand in for the noise, which is dear and seldom matters."""
@@ -254,7 +279,12 @@ class Stopping:
         return bool(are_tiny and ahead @ behind <= 0)
 
     def endings(
-        self, end: Columns, solutions: Float[np.ndarray, "runs dim"], stops: Stops, gap_bound: PerRun
+        self,
+        end: Columns,
+        solutions: Float[np.ndarray, "runs dim"],
+        stops: Stops,
+        gap_bound: PerRun,
+        improved: RunFlags,
     ) -> Endings:
         """How each run ended.
 
@@ -264,6 +294,7 @@ class Stopping:
             stops: Whether each met the tolerance, or blew up.
             gap_bound: The gap that the run's claims promise there. It is NaN if they promise nothing, and infinite
                 between the steps that a bound covers.
+            improved: Marks the runs that did better by the user's own measure, and so may end above their start.
         """
         runs = len(solutions)
         lost = stops.blown & ~stops.reached
@@ -282,7 +313,7 @@ class Stopping:
             _Case(not_finite, Status.DIVERGED, "the iterate or its value is not finite"),
             _Case(lost & np.isnan(end["gg"]), Status.DIVERGED, "the loss has a NaN gradient where its value is finite"),
             _Case(lost, Status.DIVERGED, "the value blew up"),
-            _Case(self._rose(end, gap_bound, lost), Status.DIVERGED, "it ended above its start"),
+            _Case(self._rose(end, gap_bound, lost | improved), Status.DIVERGED, "it ended above its start"),
             _Case(stops.reached, Status.CONVERGED, ""),
             _Case(~short & self._facts.stochastic & bool(self._options.tolerance), Status.BUDGET, NOT_STAYED),
             _Case(short & self._is_at_rounding_floor(end, gap_error), Status.BUDGET, self._floor_reason()),
@@ -302,7 +333,7 @@ class Stopping:
         as_one_step = Reading(reading.gap[:, None], grad_norm[:, None])
         return self._progress(np.arange(len(reached)), as_one_step)[:, 0]
 
-    def _rose(self, end: Columns, gap_bound: PerRun, lost: RunFlags) -> RunFlags:
+    def _rose(self, end: Columns, gap_bound: PerRun, exempt: RunFlags) -> RunFlags:
         """Marks the runs that ended above their start, by more than noise and than their own bound allows."""
         start_value = self._start["value"][:, 0]
         rise = end["value"] - start_value
@@ -310,7 +341,7 @@ class Stopping:
         # A bound that is attained is met only to rounding, hence the factor 2.
         is_within_bound = end["value"] - self._f_star <= 2 * gap_bound
         allowed = (gap_bound == np.inf) | (bound_allows_a_rise & is_within_bound)
-        rose = (rise > 0) & ~allowed & ~lost
+        rose = (rise > 0) & ~allowed & ~exempt
         if self._facts.stochastic:
             return rose & (rise > _NOISE_WIDTH * self._value_noise)
         for seed in np.unique(self._seeds[rose]).tolist():

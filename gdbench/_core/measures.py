@@ -3,7 +3,7 @@
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 Values: TypeAlias = Float[np.ndarray, "*points"]
 
@@ -96,3 +96,8 @@ def lasting_arrivals(
     arrivals = np.maximum(last_outside[ends] + 1, starts)
     is_early_enough = cost[np.minimum(arrivals, ends)] <= (1 - STAYING_SHARE) * (1 + 1e-9) * cost[ends]
     return np.where(is_within[ends] & is_early_enough, arrivals, -1)
+
+
+def shortfall(values: Values, columns: Shaped[np.ndarray, "*#points"]) -> Values:
+    """A measure as something to make small: 1 − x for one whose name ends in "accuracy", and otherwise itself."""
+    return np.where(np.char.endswith(columns, "accuracy"), 1 - values, values)

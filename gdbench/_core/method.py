@@ -127,6 +127,14 @@ class Method:
         return grid({key: _resolved(key, value, problem, steps, read) for key, value in self.settings.items()})
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class HostMethod(Method):
+    """A method that JAX cannot trace. `step(x0, f, **settings)` yields its iterates, and `f` is a `HostOracle`.
+
+    If it ends by itself, any text that it returns is the run's reason.
+    """
+
+
 def _resolved(key: str, value: Any, problem: Problem, steps: int, read: set[str]) -> Any:
     if isinstance(value, list):
         return [_resolved(key, item, problem, steps, read) for item in value]

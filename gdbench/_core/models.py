@@ -8,7 +8,10 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 import jax
+import numpy as np
 
+from gdbench._core.sampling import is_array
+from gdbench._tracing.precision import is_key
 from gdbench.errors import InputError
 
 _REMEDY = "Use a layer that keeps no statistics, such as LayerNorm or GroupNorm, or keep the state out of x0."
@@ -19,9 +22,13 @@ def _cannot_update(name: str, what: str) -> InputError:
 
 
 class Model(Protocol):
-    """`parameters` is a pytree of its floating arrays. `has_own_keys` says whether it draws random numbers itself."""
+    """`parameters` is a pytree of its floating arrays, and `carried` one of all else but its random state.
+
+    `has_own_keys` says whether it draws random numbers itself.
+    """
 
     parameters: Any
+    carried: Any
     has_own_keys: bool
 
     def with_parameters(self, parameters: Any) -> Any: ...
@@ -45,10 +52,10 @@ class _Equinox:
         for path, leaf in jax.tree.leaves_with_path(model, is_leaf=is_state):
             if is_state(leaf):
                 raise _cannot_update(place + jax.tree_util.keystr(path), "the state of a layer such as BatchNorm")
-        self.parameters, self._rest = equinox.partition(model, equinox.is_inexact_array)
+        self.parameters, self.carried = equinox.partition(model, equinox.is_inexact_array)
 
     def with_parameters(self, parameters: Any) -> Any:
-        return self._equinox.combine(parameters, self._rest)
+        return self._equinox.combine(parameters, self.carried)
 
     def in_mode(self, model: Any, key: jax.Array | None) -> Any:
         return self._equinox.nn.inference_mode(model) if key is None else model
@@ -64,6 +71,7 @@ class _Nnx:
         for path, _ in nnx.to_flat_state(nnx.state(model, nnx.BatchStat)):
             raise _cannot_update(self._name(path), "a batch statistic")
         self._graph, self.parameters, self._keys, self._rest = nnx.split(nnx.clone(model), nnx.Param, nnx.RngKey, ...)
+        self.carried = nnx.filter_state(self._rest, nnx.Not(nnx.RngState))
         self.has_own_keys = bool(jax.tree.leaves(self._keys))
 
     def _name(self, path: tuple[Any, ...]) -> str:
@@ -134,6 +142,13 @@ class Models:
             if model is not None:
                 nodes[place] = model.with_parameters(nodes[place])
         return self._tree.unflatten(nodes)
+
+    def carried_arrays(self) -> dict[str, np.ndarray]:
+        """By name, the arrays that are no parameters."""
+        carried = self._tree.unflatten([None if model is None else model.carried for model in self._models])
+        leaves = jax.tree.leaves_with_path(carried)
+        arrays = [(path, leaf) for path, leaf in leaves if is_array(leaf) and not is_key(leaf)]
+        return {jax.tree_util.keystr(path): np.asarray(leaf) for path, leaf in arrays}
 
     def apply(self, function: Callable[[Any], Any], parameters: Any, sets_mode: bool, key: jax.Array | None) -> Any:
         """`function` of the models. With `sets_mode`, they train with the key, or are evaluated if there is none."""

@@ -45,6 +45,11 @@ def takes_key(function: Callable[..., Any], has_data: bool) -> bool:
     return "key" in names[1 + has_data :]
 
 
+def without_false_nan(value: Any, gradient: Any, xp: Any) -> Any:
+    """Autodiff gives norm(r)**2 a NaN gradient at its minimiser, and a method that goes there is not to blame."""
+    return xp.where(xp.isnan(gradient) & xp.isfinite(value), 0, gradient)
+
+
 class Loss(NamedTuple):
     """`value_and_grad` replaces autodiff when given. `random` says whether the loss needs a key at each step."""
 

@@ -1,7 +1,9 @@
 """A method's only view of a problem. Every evaluation made through it is counted, inside loops too."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +23,61 @@ class Skip(Exception):
     """The method needs something that the problem lacks. It becomes a `skipped` run."""
 
 
+def checked_rows(rows: Any, xp: Any) -> Any:
+    """The indices as a vector of `xp`, which is NumPy or its counterpart in JAX."""
+    rows = xp.atleast_1d(xp.asarray(rows))
+    if rows.ndim > 1 or not rows.size or not xp.issubdtype(rows.dtype, xp.integer):
+        raise TypeError("rows must be one index or a vector of them")
+    return rows
+
+
+class Knowledge(ABC):
+    """What any oracle tells of its problem without an evaluation. `_read` gains each constant that is asked for."""
+
+    _facts: Facts
+    _rows: int
+    _read: set[str]
+
+    @abstractmethod
+    def _value_of(self, constant: str) -> Any: ...
+
+    def has(self, hypothesis: str) -> bool:
+        """Whether the problem meets the hypothesis, such as "convex"."""
+        if hypothesis == "quadratic" and self._facts.quadratic:
+            self._read.add(hypothesis)
+        return self._facts.has(hypothesis)
+
+    def require(self, *hypotheses: str) -> None:
+        """Skips the run unless the problem meets the hypotheses."""
+        if reason := self._facts.lacks(hypotheses):
+            raise Skip(reason)
+
+    def _constant(self, name: str, hypothesis: str) -> Any:
+        self.require(hypothesis)
+        self._read.add(name)
+        return self._value_of(name)
+
+    @property
+    def beta(self) -> Any:
+        return self._constant("beta", "smooth")
+
+    @property
+    def mu(self) -> Any:
+        return self._constant("mu", "convex")
+
+    @property
+    def f_star(self) -> Any:
+        return self._constant("f_star", "minimum")
+
+    @property
+    def rows(self) -> int:
+        """How many rows the data has."""
+        self.require("minibatches")
+        return self._rows
+
+
 @dataclass(frozen=True)
-class Oracle:
+class Oracle(Knowledge):
     """What a method's `init` and `step` get as `f`. Points are flat vectors.
 
     Attributes:
@@ -50,14 +105,7 @@ class Oracle:
     _iterate: Vector
     _facts: Facts
     _constants: Mapping[str, Scalar]
-    # Gains the name of each constant that the method reads.
     _read: set[str] = field(default_factory=set)
-
-    @property
-    def rows(self) -> int:
-        """How many rows the data has."""
-        self.require("minibatches")
-        return self._rows
 
     @property
     def batch(self) -> Rows:
@@ -70,9 +118,7 @@ class Oracle:
         count = len(self._batch) or self._rows
         if rows is not None:
             self.require("minibatches")
-            rows = jnp.atleast_1d(jnp.asarray(rows))
-            if rows.ndim > 1 or not rows.size or not jnp.issubdtype(rows.dtype, jnp.integer):
-                raise TypeError("rows must be one index or a vector of them")
+            rows = checked_rows(rows, jnp)
             count = len(rows)
         value, gradient = self._observe(x, rows)
         return counted_value(value, count), counted_gradient(gradient, count)
@@ -117,30 +163,5 @@ class Oracle:
         """A random key for this seed and step."""
         return self._key()
 
-    def has(self, hypothesis: str) -> bool:
-        """Whether the problem meets the hypothesis, such as "convex"."""
-        if hypothesis == "quadratic" and self._facts.quadratic:
-            self._read.add(hypothesis)
-        return self._facts.has(hypothesis)
-
-    def require(self, *hypotheses: str) -> None:
-        """Skips the run unless the problem meets the hypotheses."""
-        if reason := self._facts.lacks(hypotheses):
-            raise Skip(reason)
-
-    def _constant(self, name: str, hypothesis: str) -> Scalar:
-        self.require(hypothesis)
-        self._read.add(name)
-        return self._constants[name]
-
-    @property
-    def beta(self) -> Scalar:
-        return self._constant("beta", "smooth")
-
-    @property
-    def mu(self) -> Scalar:
-        return self._constant("mu", "convex")
-
-    @property
-    def f_star(self) -> Scalar:
-        return self._constant("f_star", "minimum")
+    def _value_of(self, constant: str) -> Scalar:
+        return self._constants[constant]

@@ -142,6 +142,8 @@ class Problem:
             put("x_star", as_parameters("x_star", self.x_star))
             if Layout.of(self.x_star) != self.layout:
                 raise InputError("x_star must have the same structure and shapes as x0.")
+        if self.start is not None and self.layout.models is not None:
+            self.start_at(1)  # Refuses at once a start that changes more than the parameters.
         _check_data("data", self.data)
         self._check_sampling()
         self._check_held_out()
@@ -244,7 +246,18 @@ class Problem:
 
     def start_at(self, seed: int) -> np.ndarray:
         """The start for a seed, as a flat vector."""
-        return self.layout.flatten(self.x0 if self.start is None else self.start(seed), np).astype(float)
+        if self.start is None:
+            return self.layout.flatten(self.x0, np).astype(float)
+        start = self.start(seed)
+        if self.layout.models is not None:
+            arrays = Models(start).carried_arrays()
+            for name, of_x0 in self.layout.models.carried_arrays().items():
+                if not np.array_equal(arrays.get(name, of_x0), of_x0, equal_nan=True):
+                    raise InputError(
+                        f"start({seed}){name} differs from x0's, and it is no parameter, so every run would get x0's. "
+                        "Keep it the same for all seeds, or make a problem for each."
+                    )
+        return self.layout.flatten(start, np).astype(float)
 
     def objective(self, dtype: DType = "float64") -> Objective:
         loss = Loss(self.loss, self.value_and_grad, self.uses_key)

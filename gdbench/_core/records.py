@@ -126,13 +126,17 @@ class Outcome(NamedTuple):
 
 
 class BatchResult(NamedTuple):
-    """What was recorded of a batch, in which `run` counts from 0. `versions` names the libraries that computed it."""
+    """What was recorded of a batch, in which `run` counts from 0. `versions` names the libraries that computed it.
+
+    `read` has what a method that steps in Python was seen to read of the problem's constants and the seed.
+    """
 
     outcomes: list[Outcome]
     checks: list[CheckBlock]
     steps: Mapping[str, Shaped[np.ndarray, " rows"]] | None = None
     solutions: Float[np.ndarray, "runs dim"] | None = None
     versions: str = ""
+    read: frozenset[str] = frozenset()
 
     @staticmethod
     def not_started(runs: int, status: str, reason: str) -> "BatchResult":

@@ -28,6 +28,11 @@ def step_key(seed: Any, stream: Stream, k: Any) -> jax.Array:
     return jax.random.fold_in(jax.random.fold_in(jax.random.key(seed), int(stream)), k)
 
 
+def noise_draw(seed: Any, k: Any, gradient: jax.Array) -> jax.Array:
+    """The standard normal numbers that a problem with noise scales and adds to each gradient of step k."""
+    return jax.random.normal(step_key(seed, Stream.NOISE, k), gradient.shape, gradient.dtype)
+
+
 def is_array(node: Any) -> bool:
     """A sparse matrix counts as one array, though it may be a pytree."""
     return hasattr(node, "shape")

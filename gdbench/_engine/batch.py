@@ -4,6 +4,9 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+from jaxtyping import Float
+
 from gdbench._checks.options import Options
 from gdbench._core.guarantee import Guarantee
 from gdbench._core.method import Method, Settings
@@ -29,6 +32,7 @@ class Batch:
         seed_width: On a stochastic problem, that many of each of this many seeds go through it together.
         planned: How many runs of the call share that program.
         step_sizes: The η of each run's guarantees, unless that is 1/β.
+        is_trial: Whether its runs are for tuning.
         watch: Is traced on each point that the method evaluates.
     """
 
@@ -44,12 +48,17 @@ class Batch:
     settings: Sequence[Settings] = ()
     seeds: Sequence[int] = ()
     step_sizes: Sequence[float] | None = None
+    is_trial: bool = False
     watch: Callable[[Any], None] = _ignore
 
     @property
     def fixed(self) -> Settings:
         """The settings that are built into the program."""
         return {name: value for name, value in self.settings[0].items() if name not in self.traced}
+
+    def starts(self) -> Float[np.ndarray, "runs dim"]:
+        by_seed = {seed: self.problem.start_at(seed) for seed in set(self.seeds)}
+        return np.stack([by_seed[seed] for seed in self.seeds])
 
     def only(self, run: int) -> "Batch":
         return replace(self, settings=[self.settings[run]], seeds=[self.seeds[run]], width=1, seed_width=1)

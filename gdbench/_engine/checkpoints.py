@@ -1,7 +1,7 @@
 """The steps at which the recorder evaluates a stochastic problem on all of its data."""
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 from gdbench._checks.history import EVERY_STEP
 from gdbench._checks.options import Options
@@ -19,6 +19,8 @@ _SMOOTH = 50
 _NEGLIGIBLE_WORK = 1e7
 # The end of a run decides whether it stayed within the tolerance, so it gets up to this many more.
 _AT_THE_END = 8
+# A run that costs more than its allowance is recorded each time that its steps have grown by this factor.
+_RUNG = 1.05
 
 
 def checkpoints(prepared: PreparedProblem, options: Options) -> Int[np.ndarray, " checkpoints"]:
@@ -37,3 +39,19 @@ def checkpoints(prepared: PreparedProblem, options: Options) -> Int[np.ndarray, 
     evenly = np.linspace(0, horizon, count - at_the_end + 1)
     late = np.linspace((1 - STAYING_SHARE) * horizon, horizon, at_the_end, endpoint=False)
     return np.unique(np.concatenate([evenly.round(), np.floor(late)]).astype(np.int64))
+
+
+def ladder(options: Options) -> Int[np.ndarray, " rungs"]:
+    """Steps at which a run is recorded if it `overspends` there. A budget in passes needs none.
+
+    A ranking reads every run at the passes that the cheapest had, which may be at any step of a dearer one.
+    """
+    if options.passes is not None:
+        return np.empty(0, np.int64)
+    rungs = np.arange(np.log(options.steps) / np.log(_RUNG))
+    return np.unique(options.steps / _RUNG**rungs // 1).astype(np.int64)
+
+
+def overspends(evaluations: np.ndarray, k: np.ndarray, options: Options) -> Bool[np.ndarray, "..."]:
+    """Marks the points that cost more than one evaluation a step, from the last stretch of the allowance on."""
+    return (evaluations > k) & (evaluations >= (1 - STAYING_SHARE) * options.steps)

@@ -1,23 +1,30 @@
-"""Traces a batch's problem and method, and hands them to the driver that suits the problem."""
+"""Prepares a batch's problem and method, and hands them to the driver that suits them."""
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.recorder import Conduct, Recorder
+from gdbench._core.method import HostMethod
 from gdbench._core.outcomes import Status
 from gdbench._core.problem import Problem
 from gdbench._core.records import BatchResult
 from gdbench._core.steps import Columns, Rounding
 from gdbench._engine.batch import Batch, CutShort, identity
 from gdbench._engine.exact import ExactDriver
+from gdbench._engine.host.drivers import HostDriver, HostTrainer
+from gdbench._engine.host.method import TriedMethod
+from gdbench._engine.host.runs import Entangled, HostRuns
 from gdbench._engine.loop import Inputs
 from gdbench._engine.traced_method import RunState, TracedMethod, Tracing
-from gdbench._engine.training import TrainingDriver
+from gdbench._engine.training import CompiledTrainer, TrainingDriver
 from gdbench._support.keyed_cache import KeyedCache
 from gdbench._tracing.precision import DType
 from gdbench.errors import one_line
@@ -33,7 +40,7 @@ class Driver(Protocol):
     recorder: Recorder
     unfinished: np.ndarray
 
-    def drive(self, inputs: Inputs, start: RunState, check_cancelled: Callable[[], None]) -> None: ...
+    def drive(self, check_cancelled: Callable[[], None]) -> None: ...
 
     def result(self) -> BatchResult: ...
 
@@ -64,10 +71,20 @@ class Engine:
         key = (prepared.signature, method.init, method.step, claims, batch.traced, identity(batch.fixed), batch.watch)
         return self.cache.get(key, lambda: TracedMethod(prepared, method, tracing))
 
+    def tried_method(self, batch: Batch) -> TriedMethod:
+        prepared = self.prepared(batch.problem, batch.options.dtype)
+        key = (prepared, batch.method.step, batch.claims, batch.traced, identity(batch.fixed))
+        first_run = replace(batch, seeds=[0])
+        return self.cache.get(key, lambda: TriedMethod(prepared, first_run, self.cancelled))
+
+    def method(self, batch: Batch) -> TracedMethod | TriedMethod:
+        """What is known of the method before it runs. Raises `Skip` if the problem lacks what it needs."""
+        if isinstance(batch.method, HostMethod):
+            return self.tried_method(batch)
+        return self.traced_method(batch)
+
     def start(self, batch: Batch) -> RunState:
-        by_seed = {seed: batch.problem.start_at(seed) for seed in set(batch.seeds)}
-        starts = np.stack([by_seed[seed] for seed in batch.seeds])
-        return self.traced_method(batch).start(starts, batch.settings, batch.seeds)
+        return self.traced_method(batch).start(batch.starts(), batch.settings, batch.seeds)
 
     def inputs(self, batch: Batch, most_turns: int) -> Inputs:
         prepared = self.prepared(batch.problem, batch.options.dtype)
@@ -79,21 +96,34 @@ class Engine:
 
     def execute(self, batch: Batch) -> BatchResult:
         """A crash is a result too. The runs that it ends keep their curves."""
-        most_turns = FIRST_TURNS
-        while True:
-            try:
-                with np.errstate(all="ignore"):
-                    return self._attempt(batch, most_turns)
-            except CutShort:
-                most_turns *= 4
+        with np.errstate(all="ignore"):
+            if isinstance(batch.method, HostMethod):
+                return self._execute_on_host(batch)
+            most_turns = FIRST_TURNS
+            while True:
+                try:
+                    return self._attempt(batch, partial(self._compiled_driver, batch, most_turns))
+                except CutShort:
+                    most_turns *= 4
 
-    def _attempt(self, batch: Batch, most_turns: int) -> BatchResult:
+    def _execute_on_host(self, batch: Batch, apart: bool = False) -> BatchResult:
+        prepared = self.prepared(batch.problem, batch.options.dtype)
+        apart = apart or self.tried_method(batch).draws
+        with closing(HostRuns(prepared, batch, apart, self.cancelled)) as runs:
+            try:
+                result = self._attempt(batch, partial(self._host_driver, batch, runs))
+            except Entangled:
+                return self._execute_on_host(batch, apart=True)
+        outcomes = [run.explained(outcome) for run, outcome in zip(runs, result.outcomes, strict=True)]
+        return result._replace(outcomes=outcomes, read=runs.read)
+
+    def _attempt(self, batch: Batch, new_driver: Callable[[], Driver]) -> BatchResult:
         driver = None
         try:
-            driver = self._driver(batch)
-            driver.drive(self.inputs(batch, most_turns), self.start(batch), self.check_cancelled)
+            driver = new_driver()
+            driver.drive(self.check_cancelled)
             return driver.result()
-        except (CancelledError, CutShort):
+        except (CancelledError, CutShort, Entangled):
             raise
         except Exception as error:
             crash = one_line(error)
@@ -104,14 +134,23 @@ class Engine:
             result.outcomes[run] = result.outcomes[run]._replace(status=Status.ERROR, reason=crash)
         return result
 
-    def _driver(self, batch: Batch) -> Driver:
-        prepared = self.prepared(batch.problem, batch.options.dtype)
-        method = self.traced_method(batch)
+    def _conduct(self, batch: Batch) -> Conduct:
+        method = self.method(batch)
         rounding = Rounding(method.update_type, from_start=not batch.method.built_in)
-        conduct = Conduct(batch.claims, _claimed_settings(batch), rounding, method.random)
+        return Conduct(batch.claims, _claimed_settings(batch), rounding, method.random)
+
+    def _compiled_driver(self, batch: Batch, most_turns: int) -> Driver:
+        prepared = self.prepared(batch.problem, batch.options.dtype)
+        loop = (prepared, self.traced_method(batch), batch, self.inputs(batch, most_turns), self.start(batch))
         if batch.problem.stochastic:
-            return TrainingDriver(prepared, method, batch, conduct)
-        return ExactDriver(prepared, method, batch, conduct)
+            return TrainingDriver(prepared, partial(CompiledTrainer, *loop), batch, self._conduct(batch))
+        return ExactDriver(*loop, self._conduct(batch))
+
+    def _host_driver(self, batch: Batch, runs: HostRuns) -> Driver:
+        prepared = self.prepared(batch.problem, batch.options.dtype)
+        if batch.problem.stochastic:
+            return TrainingDriver(prepared, partial(HostTrainer, prepared, runs, batch), batch, self._conduct(batch))
+        return HostDriver(prepared, runs, batch, self._conduct(batch))
 
 
 def _claimed_settings(batch: Batch) -> Columns:

@@ -22,14 +22,24 @@ from gdbench._tracing.precision import working
 class ExactDriver:
     """`unfinished` marks the runs that have not stopped."""
 
-    def __init__(self, prepared: PreparedProblem, method: TracedMethod, batch: Batch, conduct: Conduct) -> None:
+    def __init__(
+        self,
+        prepared: PreparedProblem,
+        method: TracedMethod,
+        batch: Batch,
+        inputs: Inputs,
+        start: RunState,
+        conduct: Conduct,
+    ) -> None:
+        self._inputs = inputs
+        self._start = start
         self._prepared = prepared
         self._method = method
         self._batch = batch
         self.recorder = Recorder(prepared, batch.options, conduct, batch.seeds)
         self.unfinished = np.ones(len(batch.seeds), bool)
 
-    def drive(self, inputs: Inputs, start: RunState, check_cancelled: Callable[[], None]) -> None:
+    def drive(self, check_cancelled: Callable[[], None]) -> None:
         batch = self._batch
         options = batch.options
         length = sizes.chunk_length(self._prepared, batch.width)
@@ -38,9 +48,9 @@ class ExactDriver:
         work = batch.width * options.steps * self._prepared.arithmetic
         careful = batch.problem.value_and_grad is None and work > heuristics().worth_care
         repeats = options.steps * max(batch.planned / batch.width, 1)
-        chunk = partial(chunk_program(self._method, batch.width, shapes).compiled(repeats, careful), inputs)
+        chunk = partial(chunk_program(self._method, batch.width, shapes).compiled(repeats, careful), self._inputs)
 
-        tiles = Tiles(start, batch.width, self._method.in_unison, shapes)
+        tiles = Tiles(self._start, batch.width, self._method.in_unison, shapes)
         while tiles.live.size:
             check_cancelled()
             runs = tiles.moving

@@ -50,14 +50,14 @@ def chunk_length(prepared: PreparedProblem, width: int) -> int:
     return min(wanted, max(16 * usual // per_step, 2))
 
 
-def stride(prepared: PreparedProblem, runs: int, first: int) -> int:
-    """The steps to take next, when runs can stop.
+def stride(prepared: PreparedProblem, runs: int, first: int, update: float = 0) -> int:
+    """The steps to take next, when runs can stop. `update` is any work of the method's that does not grow with x.
 
     Over n more steps, chunks of length s cost n/s visits to the host and waste s/2 steps past the stop. The sum is
     least at s = √(2·n·visit/step). A run that has taken `first` steps is expected to take as many again, and 200.
     """
     tuned = heuristics()
-    step = runs * (prepared.arithmetic + 20 * prepared.problem.dim + tuned.judging)
+    step = runs * (prepared.arithmetic + 20 * prepared.problem.dim + update + tuned.judging)
     return max(round(math.sqrt(2 * tuned.chunk_overhead / step * (first + 200))), 4)
 
 

@@ -20,8 +20,10 @@ def step_sizes(engine: Engine, batch: Batch) -> list[float] | None:
     if batch.textbook or not batch.claims:
         return None
     first = batch.settings[0]
+    if first.get("scheduler") is not None:
+        return [math.nan] * len(batch.settings)
     # In a method that reads β, a learning rate may well be a multiple of 1/β.
-    reads_beta = "beta" in engine.traced_method(batch).read
+    reads_beta = "beta" in engine.method(batch).read
     names = ["step"]
     if not reads_beta:
         names += [batch.method.tune or "step", *RATE_NAMES]

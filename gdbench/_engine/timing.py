@@ -11,10 +11,12 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
+from gdbench._core.method import HostMethod
 from gdbench._engine.batch import Batch
 from gdbench._engine.engine import FIRST_TURNS, Engine
+from gdbench._engine.host.runs import bare_steps
 from gdbench._engine.loop import chunk_program
-from gdbench._engine.training import Trainer
+from gdbench._engine.training import CompiledTrainer
 from gdbench._tracing.precision import working
 
 _LONG_ENOUGH = 0.05
@@ -28,6 +30,8 @@ def bare_run(engine: Engine, batch: Batch, steps: int, is_known_to_end: bool = T
     Unless those steps are known to end, the method's own loops may be cut short.
     """
     batch = batch.only(0)
+    if isinstance(batch.method, HostMethod):
+        return _bare_host_run(engine, batch, steps)
     if batch.problem.stochastic:
         return _bare_training(engine, batch, steps)
     program = chunk_program(engine.traced_method(batch), width=1, buffer=None).compiled(careful=True)
@@ -53,16 +57,28 @@ def bare_run(engine: Engine, batch: Batch, steps: int, is_known_to_end: bool = T
 def _bare_training(engine: Engine, batch: Batch, steps: int) -> Callable[[], Vector]:
     """Drawing the rows is part of the run, so it is timed too."""
     prepared = engine.prepared(batch.problem, batch.options.dtype)
-    trainer = Trainer(prepared, engine.traced_method(batch), batch, checked=False)
     inputs = engine.inputs(batch, most_turns=np.iinfo(np.int64).max)
     start = engine.start(batch)
+    trainer = CompiledTrainer(prepared, engine.traced_method(batch), batch, inputs, start, checked=False)
 
     def run() -> Vector:
         x = start.x[0]
-        for pauses in trainer.pauses(inputs, start, lambda first: np.array([steps] if first < steps else [])):
+        for pauses in trainer.pauses(lambda first: np.array([steps] if first < steps else [])):
             x = pauses.iterates[0, -1]
         return x
 
+    return run
+
+
+def _bare_host_run(engine: Engine, batch: Batch, steps: int) -> Callable[[], Vector]:
+    prepared = engine.prepared(batch.problem, batch.options.dtype)
+
+    def run() -> Vector:
+        with np.errstate(all="ignore"):
+            (ended,) = bare_steps(prepared, batch, steps, engine.cancelled)
+        return ended.x
+
+    run()
     return run
 
 

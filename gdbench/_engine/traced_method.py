@@ -11,13 +11,15 @@ from jaxtyping import Float, Int
 
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.method import Method, Settings
+from gdbench._core.objective import without_false_nan
 from gdbench._core.oracle import Evaluation, Oracle, Rows, Vector
-from gdbench._core.sampling import Stream, step_key
+from gdbench._core.sampling import Stream, noise_draw, step_key
 from gdbench._support.lazy import lazy
 from gdbench._tracing.counting import Counted
 from gdbench._tracing.fingerprint import program_fingerprint
 from gdbench._tracing.flow import loop_sources, sources
 from gdbench._tracing.precision import DType, equations, index_type, is_key
+from gdbench._tracing.primitives import has_black_box
 from gdbench._tracing.program import Program
 from gdbench._tracing.traced import Traced, trace
 
@@ -76,11 +78,14 @@ class TracedMethod:
     Attributes:
         read: The constants that the method asked for.
         example: The shapes of one run's state.
+        state_size: How many numbers the method's own state has.
+        has_callback: Whether its step takes numbers from code that JAX cannot see.
         arrays: Those that `init` and `step` close over.
         random: Whether it uses its seed.
         in_unison: Whether runs side by side must be at the same step. Otherwise they would take both sides of a
             branch on k, however seldom one is meant.
         passes_per_step: What each step costs at least, or one evaluation if that depends on the step.
+        may_cost_more: Whether a step may cost more than one evaluation.
         update_type: The least precise float that flows into its iterate.
     """
 
@@ -114,6 +119,9 @@ class TracedMethod:
         if not prepared.problem.stochastic:
             self.example = self.example._replace(last_x=vector, last_grad=vector, counts=_counts(2))
         self.passes_per_step = self._step.least_rows / prepared.rows or prepared.fraction
+        self.may_cost_more = self.passes_per_step > prepared.fraction or not self._step.has_fixed_cost
+        self.state_size = sum(leaf.size for leaf in self.example.state)
+        self.has_callback = has_black_box(step.jaxpr)
         self.arrays = (init.arrays, step.arrays)
         # Most methods start from constants. The host fills those in, which saves up to a fifth of the compiling.
         self._first_numbers = self._init.constants()
@@ -233,8 +241,7 @@ class TracedMethod:
     def with_noise(self, arguments: ProblemArguments, seed: Index, k: Index, gradient: Vector) -> Vector:
         if not self.prepared.problem.noise:
             return gradient
-        draw = jax.random.normal(step_key(seed, Stream.NOISE, k), gradient.shape, gradient.dtype)
-        return gradient + arguments.constants["noise"] * draw
+        return gradient + arguments.constants["noise"] * noise_draw(seed, k, gradient)
 
     def _oracle(self, seed: Index, k: Index, arguments: ProblemArguments, x: Vector, here: Evaluation | None) -> Oracle:
         def observe(point: Vector, rows: Rows | None) -> Evaluation:
@@ -273,8 +280,7 @@ class TracedMethod:
         problem = self.prepared.problem
         value, gradient = self.prepared.objective.differentiable(arguments.arrays, point, problem.quadratic)
         if self._tracing.claims and problem.value_and_grad is None:
-            # Autodiff gives norm(r)**2 a NaN gradient at its minimiser, and the method is not to blame.
-            gradient = jnp.where(jnp.isnan(gradient) & jnp.isfinite(value), 0, gradient)
+            gradient = without_false_nan(value, gradient, jnp)
         return value, gradient
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -18,7 +18,7 @@ from gdbench._core.sampling import BatchStream
 from gdbench._core.steps import product_terms
 from gdbench._engine import sizes
 from gdbench._engine.batch import Batch, CutShort
-from gdbench._engine.checkpoints import checkpoints
+from gdbench._engine.checkpoints import checkpoints, ladder, overspends
 from gdbench._engine.loop import ChunkBuffer, Inputs
 from gdbench._engine.traced_method import RunState, TracedMethod
 from gdbench._engine.training_loop import Progress, Stretch, Tile, Training, buffer_shapes, training_program
@@ -39,12 +39,36 @@ class Pauses(NamedTuple):
     batches: Int[np.ndarray, "length seeds batch_size"]
 
 
-class Trainer:
+class Trainer(Protocol):
+    """Steps the runs of a batch. `seed_row` gives each run's place among the seeds of `Pauses.batches`."""
+
+    seed_row: Int[np.ndarray, " runs"]
+    may_cost_more: bool
+
+    def drop(self, runs: Int[np.ndarray, " runs"]) -> None:
+        """Stops these runs at the next chunk."""
+
+    def pauses(self, wanted: Callable[[int], np.ndarray]) -> Iterator[Pauses]:
+        """Runs until every run has stopped. `wanted(first)` gives the next steps to pause at, and none at the end."""
+
+
+class CompiledTrainer:
     """Holds a batch's runs as one tile, with a row for each seed. Copies fill the rest of it."""
 
-    def __init__(self, prepared: PreparedProblem, method: TracedMethod, batch: Batch, checked: bool) -> None:
+    def __init__(
+        self,
+        prepared: PreparedProblem,
+        method: TracedMethod,
+        batch: Batch,
+        inputs: Inputs,
+        start: RunState,
+        checked: bool,
+    ) -> None:
         self._prepared = prepared
+        self._inputs = inputs._replace(x_star=None)
+        self._start = start._replace(seed=None)
         self._method = method
+        self.may_cost_more = method.may_cost_more
         self._batch = batch
         seeds = list(dict.fromkeys(batch.seeds))
         members = [np.flatnonzero(np.equal(batch.seeds, seed)) for seed in seeds]
@@ -62,14 +86,12 @@ class Trainer:
         self._dropped = np.zeros(len(batch.seeds), bool)
 
     def drop(self, runs: Int[np.ndarray, " runs"]) -> None:
-        """Stops these runs at the next chunk."""
         self._dropped[runs] = True
 
-    def pauses(self, inputs: Inputs, start: RunState, wanted: Callable[[int], np.ndarray]) -> Iterator[Pauses]:
-        """Runs until every run has stopped. `wanted(first)` gives the next steps to pause at, and none at the end."""
+    def pauses(self, wanted: Callable[[int], np.ndarray]) -> Iterator[Pauses]:
         tile = self._tile
         problem = self._prepared.problem
-        tiled = jax.tree.map(lambda leaf: leaf[self._members], start._replace(seed=None))
+        tiled = jax.tree.map(lambda leaf: leaf[self._members], self._start)
         runs = Training(tiled, np.ones(self._members.shape, bool), np.zeros(self._members.shape, np.int64))
         shapes = buffer_shapes(self._method, tile)
         buffer = ChunkBuffer(*(np.zeros(like.shape, like.dtype) for like in shapes))
@@ -78,13 +100,13 @@ class Trainer:
         first = 0
         while runs.going.any() and (k := wanted(first)[: tile.pauses]).size:
             k = np.unique(np.minimum(k, first + tile.length))
-            batches = np.zeros((tile.length, tile.seeds, *inputs.problem.batch.shape), np.int32)
+            batches = np.zeros((tile.length, tile.seeds, self._prepared.batch_size), np.int32)
             for row, stream in enumerate(streams):
                 batches[: k[-1] - first, row] = stream.batches(first, k[-1] - first)
             padded = k.take(range(tile.pauses), mode="clip")
             stretch = Stretch(np.int64(first), padded, np.int64(len(k)), self._seeds, batches, most_rows)
             with working():
-                runs, buffer = self._program(inputs._replace(x_star=None), stretch, runs, buffer)
+                runs, buffer = self._program(self._inputs, stretch, runs, buffer)
             numbers = np.moveaxis(self._by_run(buffer.rows, len(k)), -1, 0)
             progress = Progress(*numbers[: len(Progress._fields)])
             yield Pauses(k, progress, numbers[len(progress) :], self._by_run(buffer.iterates, len(k)), batches)
@@ -105,24 +127,26 @@ class Checkpointer:
         self._recorder = recorder
         self._seeds = batch.seeds
         self._horizon = batch.options.steps
-        self._last_x = np.zeros((len(batch.seeds), prepared.problem.dim))
+        self.starts = batch.starts().astype(prepared.dtype)
+        self._last_x = self.starts.astype(float)
         self._last_grad = np.zeros_like(self._last_x)
 
-    def begin(self, starts: Float[np.ndarray, "runs dim"]) -> Int[np.ndarray, " stopped"]:
+    def begin(self) -> Int[np.ndarray, " stopped"]:
+        starts = self.starts
         values, gradients = map(np.array, zip(*map(self._prepared.at_start, self._seeds), strict=True))
-        self._last_x[:] = starts
         zeros = np.zeros((len(starts), 1))
         progress = Progress(zeros, zeros + 1, zeros, zeros, zeros)
-        return self._record(np.arange(len(starts)), progress, starts[:, None], values[:, None], gradients[:, None])
+        return self.record(np.arange(len(starts)), progress, starts[:, None], values[:, None], gradients[:, None])
 
     def absorb(self, runs: Int[np.ndarray, " runs"], progress: Progress, x: Iterates) -> Int[np.ndarray, " stopped"]:
         """Returns those of the runs that have stopped."""
         values, gradients = self._prepared.evaluations(x.reshape(-1, x.shape[-1]), len(self._seeds))
-        return self._record(runs, progress, x, values.reshape(x.shape[:2]), gradients.reshape(x.shape))
+        return self.record(runs, progress, x, values.reshape(x.shape[:2]), gradients.reshape(x.shape))
 
-    def _record(
+    def record(
         self, runs: np.ndarray, progress: Progress, x: Iterates, values: np.ndarray, gradients: Iterates
     ) -> Int[np.ndarray, " stopped"]:
+        """`absorb`, for points at which the true loss is known already."""
         path = np.concatenate([self._last_x[runs, None], x], axis=1)
         slopes = np.concatenate([self._last_grad[runs, None], gradients], axis=1)
         x_star = 0 if self._prepared.x_star is None else self._prepared.x_star
@@ -132,7 +156,7 @@ class Checkpointer:
         )
         k = progress.steps.astype(np.int64)
         ends = (k == self._horizon) | (progress.going == 0)
-        passes = progress.rows_read / self._prepared.rows
+        passes = progress.rows_read / self._prepared.rows if self._prepared.declared.stochastic else None
 
         def points(positions: np.ndarray, columns: np.ndarray) -> Float[np.ndarray, "chosen dim"]:
             return path[positions, columns].astype(x.dtype)
@@ -144,30 +168,34 @@ class Checkpointer:
 
 
 class TrainingDriver:
-    """`unfinished` marks the runs that have not stopped."""
+    """`trainer` is told whether every step is checked. `unfinished` marks the runs that have not stopped."""
 
-    def __init__(self, prepared: PreparedProblem, method: TracedMethod, batch: Batch, conduct: Conduct) -> None:
+    def __init__(
+        self, prepared: PreparedProblem, trainer: Callable[[bool], Trainer], batch: Batch, conduct: Conduct
+    ) -> None:
         self._prepared = prepared
         self._batch = batch
         self._conduct = conduct
         self._descent = None
         if descent_lemma in conduct.claims and not why_unchecked(prepared):
             self._descent = BatchDescent(prepared, conduct, batch.options.steps, len(batch.seeds))
-        self._trainer = Trainer(prepared, method, batch, checked=self._descent is not None)
+        self._trainer = trainer(self._descent is not None)
         self._checkpoints = checkpoints(prepared, batch.options)
+        self._ladder = ladder(batch.options) if self._trainer.may_cost_more else self._checkpoints[:0]
+        self._pauses = np.union1d(self._checkpoints, self._ladder)
         self.recorder = Recorder(prepared, batch.options, conduct, batch.seeds)
         self.unfinished = np.ones(len(batch.seeds), bool)
 
     def _next_pauses(self, first: int) -> Int[np.ndarray, " pauses"]:
         if self._descent is not None:
             return np.arange(first + 1, min(first + sizes.MOST_PAUSES, self._batch.options.steps) + 1)
-        return self._checkpoints[np.searchsorted(self._checkpoints, first, "right") :]
+        return self._pauses[np.searchsorted(self._pauses, first, "right") :]
 
-    def drive(self, inputs: Inputs, start: RunState, check_cancelled: Callable[[], None]) -> None:
+    def drive(self, check_cancelled: Callable[[], None]) -> None:
         checkpointer = Checkpointer(self._prepared, self.recorder, self._batch)
-        self._stop(checkpointer.begin(start.x))
-        previous = start.x
-        for pauses in self._trainer.pauses(inputs, start, self._next_pauses):
+        self._stop(checkpointer.begin())
+        previous = checkpointer.starts
+        for pauses in self._trainer.pauses(self._next_pauses):
             check_cancelled()
             if np.isnan(pauses.progress.value_evals[self.unfinished]).any():
                 raise CutShort
@@ -191,6 +219,12 @@ class TrainingDriver:
     def _worth_recording(self, pauses: Pauses) -> Int[np.ndarray, " columns"]:
         """The checkpoints until the last run has stopped, and the pause after that."""
         is_checkpoint = np.isin(pauses.k, self._checkpoints)
+        if self._ladder.size:
+            evaluations = pauses.progress.rows_read[self.unfinished] / (
+                self._prepared.batch_size or self._prepared.rows
+            )
+            is_dear = overspends(evaluations, pauses.k, self._batch.options).any(axis=0)
+            is_checkpoint |= is_dear & np.isin(pauses.k, self._ladder)
         all_stopped = ~pauses.progress.going[self.unfinished].any(axis=0)
         if all_stopped.any():
             end = all_stopped.argmax()

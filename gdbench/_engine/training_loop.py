@@ -160,7 +160,7 @@ def _joined(leaves: list[jax.Array]) -> Float[jax.Array, "*runs dim"]:
 
 def _all_finite(vectors: list[jax.Array]) -> jax.Array:
     """0·x is NaN unless x is finite, and XLA is much faster at a product than at reducing booleans."""
-    return sum(vector @ jnp.zeros_like(vector) for vector in vectors) == 0
+    return jnp.equal(sum(vector @ jnp.zeros_like(vector) for vector in vectors), 0)
 
 
 def _begin(method: TracedMethod, inputs: Inputs, seed: Index, training: Training) -> Training:
@@ -189,9 +189,5 @@ def _step(
 
     x = _joined(leaves)
     following_value, _ = method.on_batch(inputs.problem, seed, k, x)
-    old, new, g, exact_g = (vector.astype(np.float64) for vector in (run.x, x, gradient, exact_gradient))
-    d = new - old
-    tilts = (g - exact_g) * d
-    gg, gd, dd, xx, following_xx, tilt, tilt_size = sums([g * g, g * d, d * d, old * old, new * new, tilts, abs(tilts)])
-    numbers = StepNumbers(value, following_value + tilt, gg, gd, dd, xx, following_xx, tilt_size)  # type: ignore[arg-type]
+    numbers = StepNumbers.of(value, following_value, run.x, x, gradient, exact_gradient, sums)
     return after, jnp.stack(numbers, dtype=np.float64)

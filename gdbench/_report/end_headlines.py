@@ -54,7 +54,8 @@ def _margin_on_one(found: Findings, ours: pd.Series, theirs: pd.Series) -> tuple
     (quantity,) = found.ends.values()
     if np.isnan(theirs.end):
         return "No comparison", f"The next best, {theirs.method}, has no result ({why_unscored(theirs)})."
-    if np.isclose(ours.shortfall, theirs.shortfall, atol=0) and 0 < ours.cost < theirs.cost < np.inf:
+    end_level = (ours.at_floor and theirs.at_floor) or np.isclose(ours.shortfall, theirs.shortfall, atol=0)
+    if end_level and 0 < ours.cost < theirs.cost < np.inf:
         detail = f"than {theirs.method}, the next best, to reach {number(found.target)}. Both end level."
         return f"{number(theirs.cost / ours.cost)}× fewer passes", detail
     both = quantity.against(ours.end, theirs.end)
@@ -73,7 +74,7 @@ def _end_ratios(found: Findings, ours: pd.DataFrame, theirs: pd.DataFrame) -> pd
     ratios = {}
     for problem, quantity in found.ends.items():
         our_end, their_end = quantity.shortfalls(pd.Series([ours["end"][problem], theirs["end"][problem]]))
-        if our_end > 0 and their_end > 0:
+        if our_end > 0 and their_end > 0 and not (ours["at_floor"][problem] and theirs["at_floor"][problem]):
             ratios[problem] = their_end / our_end
     return pd.Series(ratios, dtype=float)
 

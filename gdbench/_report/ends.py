@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gdbench._core.measures import shortfall
 from gdbench._report.text import MISSING, number
 from gdbench.analysis.cost import PAIR
-from gdbench.analysis.scoring import shortfall
 
 # A held-out loss is clearly worse than another if it is higher by this share, and their seeds do not overlap.
 _CLEARLY = 0.1

@@ -34,6 +34,8 @@ WHY_UNSOLVED: dict[str, str] = {
     Status.ERROR: "crashed",
     NO_RUN: "missing",
 }
+# Runs whose costs differ by less than this factor have had the same budget, for a reader's purposes.
+_NOTABLY_MORE = 1.05
 _OBSTACLE_CAVEATS = {
     "over_budget": "Over budget, with more passes than a method that ran out of steps had",
     "rounded": "Stopped short of the tolerance by rounding",
@@ -232,6 +234,12 @@ class Findings:
         if len(without_f_star):
             problems = some(without_f_star["problem"], 2)
             lines.append(f"f* is not known on {problems}: the lowest value that any run found stands in.")
+        cut = runs[runs["by_end"] & (runs["passes"] > _NOTABLY_MORE * runs["allowed"])]
+        if len(cut):
+            lines.append(
+                f"Read at the passes that the cheapest run had, and not at the last step: {some(cut['method'], 2)}. "
+                "Give `passes` as the budget, so that tuning and schedules aim at the same end."
+            )
         if self.handed:
             constants = set(", ".join(self.pairs["knows"]).split(", ")) - {""}
             lines.append(f"{HANDED} Was handed constants of the problem ({', '.join(sorted(constants))}).")

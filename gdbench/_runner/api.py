@@ -45,7 +45,7 @@ def run(
 
     Args:
         problems: A `Problem` or an instance's name, or several.
-        methods: A name, a `Method`, or an optax transformation or factory, or several.
+        methods: Anything that `gb.as_method` takes, such as a name, an optax factory or a PyTorch class, or several.
         steps: The most steps that a run may take: 1,000, unless `passes` is given.
         passes: The most that a run may cost, in passes over the data.
         tolerance: A run stops when its measure falls to this. 0 never stops early.

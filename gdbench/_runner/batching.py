@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from gdbench._core.outcomes import Role
@@ -44,7 +43,7 @@ def batched(engine: Engine, group: SettingsGroup, shape: Shape) -> tuple[Batch, 
 
 def _by_seed(engine: Engine, batch: Batch, shape: Shape) -> tuple[Batch, list[list[int]]]:
     prepared = engine.prepared(batch.problem, batch.options.dtype)
-    state_size = sum(leaf.size for leaf in jax.tree.leaves(engine.traced_method(batch).example.state))
+    state_size = engine.method(batch).state_size
     points = shape.points
     if shape.role == Role.TUNING:
         points = min(points, tuning.LATER_ROUND)

@@ -20,7 +20,7 @@ _LIBRARIES = ("gdbench", "jax", "jaxlib", "optax", "numpy", "scipy", "pandas")
 _COMPUTING_LIBRARIES = ("jax", "jaxlib", "numpy", "scipy")
 # Likewise, families and methods show in their programs and constants.
 _COMPUTING_SOURCE = (
-    *("_tracing/*.py", "_core/*.py", "guarantees/*.py", "_checks/*.py", "_engine/*.py"),
+    *("_tracing/*.py", "_core/*.py", "guarantees/*.py", "_checks/*.py", "_engine/**/*.py"),
     *("_runner/rows.py", "analysis/scoring.py"),
 )
 _DOCSTRING = re.compile(rb'(\A|:\r?\n) *""".*?"""', re.DOTALL)

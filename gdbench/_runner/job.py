@@ -13,6 +13,7 @@ from gdbench._checks.curvature_probe import start_curvature
 from gdbench._checks.history import kept_rows
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import Signature
+from gdbench._core.host_oracle import SEED
 from gdbench._core.method import Method
 from gdbench._core.oracle import Skip
 from gdbench._core.outcomes import Role, Status
@@ -75,6 +76,10 @@ class RunContext:
     approved: Future[frozenset[Pair]] = field(default_factory=Future)
 
 
+class _SeedMatters(Exception):
+    """A method that was to run once, since it seemed to draw no random numbers, has drawn some."""
+
+
 class _Timed(NamedTuple):
     batch: Batch
     steps: int
@@ -91,7 +96,10 @@ class Job:
         self.engine = engine
         self.prepared = engine.prepared(problem, call.options.dtype)
         options = call.options.at_cost(self.prepared.fraction)
-        self.template = Batch(problem, method, *claims_of(method), options)
+        claimed = claims_of(method)
+        # No step size is the textbook's on a stochastic problem, so a claim is made at the method's own.
+        textbook = claimed.at_textbook_settings and not problem.stochastic
+        self.template = Batch(problem, method, claimed.guarantees, textbook, options)
         self.tuned = method.tune if method.tuned else None
         # The constants that its settings were worked out from.
         self.read: set[str] = set()
@@ -218,12 +226,18 @@ class JobRunner:
 
     def _trials(self, group: SettingsGroup, share: float) -> list[StoredRun]:
         seeds = self._seeds(group, tuning.trial_seeds(self._job.call.seeds))
-        return self._obtain(group, seeds, Role.TUNING, share, "")
+        try:
+            return self._obtain(group, seeds, Role.TUNING, share, "")
+        except _SeedMatters:
+            return self._trials(group._replace(random=True), share)
 
     def _finals(self, group: SettingsGroup, share: float, note: str = "") -> list[StoredRun]:
         call = self._job.call
         seeds = self._seeds(group, range(call.seeds))
-        runs = self._obtain(group, seeds, Role.FINAL, share, note)
+        try:
+            runs = self._obtain(group, seeds, Role.FINAL, share, note)
+        except _SeedMatters:
+            return self._finals(group._replace(random=True), share, note)
         if call.timing:
             points = [point for point in group.points for _ in seeds]
             for point, (row, _) in zip(points, runs, strict=True):
@@ -267,7 +281,7 @@ class JobRunner:
         shape = Shape(len(group.points), len(seeds), role, trial_seeds, context.alone)
         batch, places = batched(job.engine, group, shape)
         sharing = job.size.runs * context.signatures[job.prepared.signature]
-        group = group._replace(batch=replace(batch, planned=sharing))
+        group = group._replace(batch=replace(batch, planned=sharing, is_trial=role == Role.TUNING))
         batches = [[planned[place] for place in some] for some in places]
         found: dict[str, StoredRun] = {}
         for runs in context.schedule.batches.map(partial(self._batch, group, labels, self._reusable), batches):
@@ -285,6 +299,8 @@ class JobRunner:
             batch = replace(group.batch, settings=[run.point.settings for run in planned])
             batch = replace(batch, seeds=[run.seed for run in planned])
             result = self._compute(batch, group.failure, labels)
+            if SEED in result.read and not group.random:
+                raise _SeedMatters
             rows = run_rows(self._job.engine, batch, result, planned, labels)
             missing = {row.fingerprint: row for row in rows if row.fingerprint not in found}
             part = Part.build(list(missing.values()), result)
@@ -303,7 +319,9 @@ class JobRunner:
             else:
                 result = BatchResult.not_started(len(batch.seeds), failure.status, failure.reason)
             probe = context.problems[batch.problem.name].result().probe
-            return result._replace(checks=all_checks(context.engine, batch, result, labels.read, probe))
+            return result._replace(
+                checks=all_checks(context.engine, batch, result, labels.read | result.read - {SEED}, probe)
+            )
 
     def _warm_up(self, batch: Batch) -> None:
         """While the only job's training loop compiles, the other cores are idle."""

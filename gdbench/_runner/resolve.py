@@ -19,8 +19,9 @@ from gdbench._core.problem import Problem
 from gdbench._runner import naming
 from gdbench.errors import InputError, one_line, unknown
 from gdbench.guarantees import GUARANTEES
-from gdbench.methods import BUILT_IN
+from gdbench.methods import BUILT_IN, frameworks
 from gdbench.methods.descent import TEXTBOOK_STEP
+from gdbench.methods.settings import label_of
 
 
 def _bundled_folder() -> Path:
@@ -149,7 +150,7 @@ def _registered_problem(name: str, arguments: dict[str, Any]) -> Problem:
 
 
 def as_method(given: Any, base: Path = Path(), /, claims: Claims | None = None, **settings: Any) -> Method:
-    """A Method from itself, a registered name, a SPEC, an optax transformation, or a factory of either kind.
+    """A Method from itself, a registered name, a SPEC, an optimiser of any framework, or a factory.
 
     Args:
         given: Any of those. A SPEC is "file.py:object" or "module:object", and that code is run.
@@ -182,6 +183,9 @@ def _configured(given: Any, settings: Settings) -> Method:
         return dataclasses.replace(given, settings={**given.settings, **settings})
     if any(given is factory for factory in BUILT_IN.values()):
         return given(**settings)
+    foreign = frameworks.adapted(given, settings)
+    if foreign is not None:
+        return foreign
     if isinstance(given, str):
         return _optax_by_name(given, settings)
 
@@ -200,6 +204,7 @@ def _optax_by_name(name: str, settings: Settings) -> Method:
     if full_name is not None:
         return optax_catalogue.baseline(full_name, **settings)
     suggestion = optax_catalogue.full_name(f"optax.{name.lower()}")
+    suggestion = suggestion or frameworks.suggestion(name)
     if suggestion is not None:
         raise InputError(f"Unknown method {name!r}. Did you mean {suggestion!r}?")
     raise unknown("method", name, [*BUILT_IN, *optax_catalogue.all_names()])
@@ -209,8 +214,7 @@ def _from_factory(factory: Callable[..., Any], settings: Settings) -> Method:
     """Calls a factory to see what it makes. One that makes optax transformations is called again for each run."""
     from gdbench.methods import optax_adapter
 
-    function = getattr(factory, "func", factory)
-    label = getattr(function, "__name__", type(function).__name__)
+    label = label_of(factory)
     takes_nothing = inspect.isfunction(factory) and not inspect.signature(factory).parameters
     try:
         built = _call(factory, label, **settings)

@@ -39,7 +39,7 @@ def run_rows(
     claims = ", ".join(claim.name for claim in batch.claims)
     knows = ""
     if result.checks:
-        knows = ", ".join(name for name in _HANDED if name in labels.read)
+        knows = ", ".join(name for name in _HANDED if name in labels.read | result.read)
     rows = []
     for number, (run, outcome) in enumerate(zip(planned, result.outcomes, strict=True)):
         row = RunRow(

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from gdbench._core.outcomes import Status
 from gdbench._core.records import Outcome
 from gdbench._engine.batch import Batch, identity
 from gdbench._engine.engine import Engine
+from gdbench._engine.host_state import KEEPS_STATE, keeps_host_state
+from gdbench._engine.traced_method import TracedMethod
 from gdbench._runner.plan import GridPoint
 from gdbench._runner.reuse import Code
 from gdbench._tracing.fingerprint import fingerprint
@@ -65,7 +68,11 @@ def _grouped(template: Batch, points: Sequence[GridPoint], traceable: set[str]) 
 
 def _traced(engine: Engine, group: SettingsGroup) -> SettingsGroup:
     try:
-        method = engine.traced_method(group.batch)
+        method = engine.method(group.batch)
+        if isinstance(method, TracedMethod) and keeps_host_state(engine, group.batch):
+            return group._replace(failure=Outcome(Status.ERROR, KEEPS_STATE))
+    except CancelledError:
+        raise
     except Skip as skip:
         return group._replace(failure=Outcome(Status.SKIPPED, str(skip)))
     except Exception as error:
@@ -76,12 +83,12 @@ def _traced(engine: Engine, group: SettingsGroup) -> SettingsGroup:
 
 
 def code_of(engine: Engine, group: SettingsGroup) -> Code | None:
-    """None if its runs cannot be reused, since no program shows what a callback or a user's own guarantee does."""
+    """None if its runs cannot be reused, since no program shows what Python code, in any form, does."""
     if group.failure is not None:
         return None
     batch = group.batch
     prepared = engine.prepared(batch.problem, batch.options.dtype)
-    method = engine.traced_method(batch)
+    method = engine.method(batch)
     has_own_claims = any(GUARANTEES.get(claim.name) is not claim for claim in batch.claims)
     if prepared.opaque or not method.fingerprint or has_own_claims:
         return None

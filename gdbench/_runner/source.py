@@ -106,7 +106,9 @@ def _opened(value: Any) -> tuple[str, _Members]:
         return value.__name__, []
     if inspect.isclass(value):
         own = {} if _is_library(value) else vars(value)
-        return value.__qualname__, [(key, item) for key, item in own.items() if not _is_bookkeeping(key, item)]
+        members = [(key, item) for key, item in own.items() if not _is_bookkeeping(key, item)]
+        bases = [("", base) for base in value.__bases__ if own and not _is_library(base)]
+        return value.__qualname__, members + bases
     return _opened_object(value)
 
 

@@ -10,6 +10,7 @@ from jax.interpreters import ad, batching, partial_eval
 from jaxtyping import Bool, Int
 
 from gdbench._tracing.interpreter import CONTAINERS, Interpreter, Outcome, called_program, encloses
+from gdbench._tracing.precision import equations
 from gdbench._tracing.traced import Traced
 
 # The identity, marking a result as evaluated. Its `cost` is (values, gradients, rows read for the values, rows read for
@@ -56,6 +57,11 @@ def _certain_cost(jaxpr: Any) -> Int[np.ndarray, "4"]:
             inner = called_program(equation)
             total += equation.params.get("length", 1) * _certain_cost(getattr(inner, "jaxpr", inner))
     return total
+
+
+def _has_uncertain_cost(equation: Any) -> bool:
+    may_repeat_or_skip = equation.primitive.name in ("cond", "while")
+    return may_repeat_or_skip and encloses(equation, lambda inner: inner.primitive is _mark)
 
 
 def _is_counted(equation: Any) -> bool:
@@ -121,6 +127,11 @@ class Counted:
     def least_rows(self) -> int:
         """How many rows it reads at least. A value and a gradient share theirs."""
         return int(_certain_cost(self._jaxpr)[2:].max())
+
+    @property
+    def has_fixed_cost(self) -> bool:
+        """Whether none of its evaluations is in a branch or a `while` loop."""
+        return not any(map(_has_uncertain_cost, equations(self._jaxpr)))
 
     def constants(self) -> list[np.ndarray] | None:
         """The number that fills each result, if the program does nothing but spread numbers over arrays."""

@@ -25,6 +25,8 @@ class Heuristics:
         worth_own_thread: On minibatches, the runs of a seed get their own batch if one step is this much work.
         chunk_overhead: What the host spends on each chunk.
         judging: What the host spends on each step of a run.
+        host_step: What a step costs a method that runs in Python.
+        host_call: What it costs to call a compiled program from Python.
         wide_tile: The most runs in a tile.
         narrow_tile: The same where runs stop early, and the loss's size is within `narrow_sizes`.
         narrow_sizes: Smaller losses are all overhead, and larger ones no longer fit the processor's cache.
@@ -42,6 +44,8 @@ class Heuristics:
     worth_own_thread: float = 1.5e5
     chunk_overhead: float = 1e7
     judging: float = 3000
+    host_step: float = 5e5
+    host_call: float = 1e5
     wide_tile: int = 64
     narrow_tile: int = 64
     narrow_sizes: tuple[int, int] = (2_000, 500_000)

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from gdbench._core.measures import DEFAULT_TARGET
+from gdbench._core.measures import DEFAULT_TARGET, shortfall
 from gdbench._core.outcomes import SOUND, STATUSES, STOPPED_BY_ROUNDING, STRANDED, Role
 from gdbench._store.tables import Tables, cached
 from gdbench.analysis import scoring
@@ -123,18 +123,19 @@ def scored(tables: Tables, role: Role = Role.FINAL, alone: bool = False) -> pd.D
         over_budget=scores.over_budget,
         rounded=unsolved & rounded,
         measured=scores.measured,
+        at_floor=scores.at_floor,
         value=runs["value"].mask(runs["by_end"], scores.value),
         to_choose_by=np.where(runs["by_end"], ends, scores.cost[:, 0]),
     )
     held_out = {name: np.where(np.isnan(ends), runs[name], ends) for name, ends in scores.held_out.items()}
-    return runs.assign(shortfall=_shortfalls(runs), **held_out)
+    return runs.assign(shortfall=_shortfalls(runs, scores.at_floor), **held_out)
 
 
-def _shortfalls(runs: pd.DataFrame) -> pd.Series:
+def _shortfalls(runs: pd.DataFrame, at_floor: np.ndarray) -> pd.Series:
     """How far from ideal each run ends, as a positive number, so that the runs on a problem have ratios."""
     measures = runs["measure"].to_numpy(str)
     has_column = ~runs["measure"].isin(["gap", "gradient"])
-    amounts = runs["reached"].mask(has_column, scoring.shortfall(runs["measured"].to_numpy(), measures))
+    amounts = runs["reached"].mask(has_column, shortfall(runs["measured"].to_numpy(), measures))
     by_problem = amounts.where(np.isfinite(amounts)).groupby(runs["problem"])
     least = by_problem.transform("min")
     # The run that sets the lowest value is at no distance from it, and a measure may reach 0 or be negative. So these
@@ -143,7 +144,11 @@ def _shortfalls(runs: pd.DataFrame) -> pd.Series:
     margin = margin.where(margin > 0, _CLOSEST * (by_problem.transform("max") - least))
     margin = margin.where(margin > 0, 1.0)
     has_no_zero = (least <= 0) | (~has_column & (runs["solved_by"] == "lowest") & (least < margin))
-    return amounts.mask(has_no_zero, amounts - least + margin).fillna(np.inf)
+    amounts = amounts.mask(has_no_zero, amounts - least + margin).fillna(np.inf)
+    # Only luck sets apart the ends of runs at the floor of rounding, so their costs set their ratios.
+    floor = amounts.groupby(runs["problem"]).transform("min")
+    dearest = runs["cost"].where(at_floor).groupby(runs["problem"]).transform("max")
+    return amounts.mask(at_floor, floor * (runs["cost"] / dearest).where(runs["cost"] > 0, 1))
 
 
 def best_settings(runs: pd.DataFrame, within: list[str]) -> pd.DataFrame:
@@ -239,7 +244,8 @@ def chosen_settings(tables: Tables) -> pd.DataFrame:
     - `rounded`: rounding stopped it short of the target.
 
     `by_end` marks the pairs that are ranked by their `shortfall` at the end of the budget, and not by their cost.
-    `measured` is the measure there, if that is a recorded column.
+    `measured` is the measure there, if that is a recorded column. `at_floor` marks those that end at the minimum to
+    rounding.
 
     Args:
         tables: Results, from `gb.run` or `gb.load`.
@@ -285,7 +291,9 @@ def _medians(runs: pd.DataFrame, index: pd.MultiIndex) -> pd.DataFrame:
     groups = runs.assign(seconds=seconds, value=value, **_with_failures_worst(runs)).groupby(PAIR)
     columns = ["reached", "value", "seconds", "learning_rate", "held_out", "accuracy", "measured", "shortfall"]
     medians = groups[columns].median().reindex(index).fillna({"reached": np.inf, "shortfall": np.inf})
-    return medians.assign(by_end=groups["by_end"].any().reindex(index, fill_value=False))
+    by_end = groups["by_end"].any().reindex(index, fill_value=False)
+    at_floor = groups["at_floor"].mean().gt(0.5).reindex(index, fill_value=False)
+    return medians.assign(by_end=by_end, at_floor=at_floor)
 
 
 def _with_failures_worst(runs: pd.DataFrame) -> dict[str, pd.Series]:

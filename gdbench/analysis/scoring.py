@@ -29,11 +29,12 @@ from gdbench._core.measures import (
     gap_progress,
     gradient_progress,
     lasting_arrivals,
+    shortfall,
 )
 from gdbench._core.outcomes import SOUND, Status
 
 # The columns of the stored runs table that scoring reads.
-_TEXT_COLUMNS = ["status", "measure", "solved_by"]
+_TEXT_COLUMNS = ["status", "measure", "solved_by", "dtype"]
 _NUMBER_COLUMNS = [
     "tolerance",
     "allowance",
@@ -51,6 +52,8 @@ _NUMBER_COLUMNS = [
 COLUMNS = [*_TEXT_COLUMNS, *_NUMBER_COLUMNS]
 # A decrease within this many times the noise in f is no evidence of a minimum.
 _NOISE_WIDTH = 8
+# Where f* is 0, f shows no noise. A run is then at the floor once this share of the digits of x is right.
+_FLOOR_DIGITS = 0.75
 # A whole number of minibatches and their share of the data round differently.
 _ROUNDING = 1 + 1e-12
 
@@ -74,6 +77,7 @@ class Runs(NamedTuple):
         column: The recorded column that is its measure, or "" if that is the gap or the gradient.
         problem: Numbers its problem.
         unique: Its problem is strongly convex, and so has one minimiser.
+        eps: The machine epsilon of its precision.
     """
 
     sound: _RunMask
@@ -98,6 +102,7 @@ class Runs(NamedTuple):
     column: Shaped[np.ndarray, " runs"]
     problem: Int[np.ndarray, " runs"]
     unique: _RunMask
+    eps: _PerRun
 
     @property
     def by_end(self) -> _RunMask:
@@ -205,7 +210,7 @@ def as_runs(
     The budget in passes is what the least favoured run had: the fewest passes of any that ran out of steps, but at
     least its allowance. If none ran out, none was at a disadvantage, and there is no limit.
     """
-    status, measure, solved_by = (np.asarray(stored[name], str) for name in _TEXT_COLUMNS)
+    status, measure, solved_by, dtype = (np.asarray(stored[name], str) for name in _TEXT_COLUMNS)
     numbers = {name: np.asarray(stored[name], float) for name in _NUMBER_COLUMNS}
     sound = np.isin(status, SOUND)
     converged = status == Status.CONVERGED.value
@@ -248,6 +253,7 @@ def as_runs(
         column=np.where(np.isin(measure, ["gap", "gradient"]), "", measure),
         problem=problems,
         unique=constants.strongly_convex,
+        eps=np.where(dtype == "float32", np.finfo(np.float32).eps, np.finfo(float).eps),
     )
 
 
@@ -317,11 +323,6 @@ def _ends_near_minimum(runs: Runs, levels: Float[np.ndarray, " tolerances"]) -> 
     return by_gap[:, None] | (least_height[:, None] <= levels)
 
 
-def shortfall(values: _PerRun, columns: Shaped[np.ndarray, " runs"]) -> _PerRun:
-    """A measure as something to make small: 1 − x for one whose name ends in "accuracy", and otherwise itself."""
-    return np.where(np.char.endswith(columns, "accuracy"), 1 - values, values)
-
-
 def score(
     runs: Runs, tolerances: Sequence[float], read: Callable[[Int[np.ndarray, " chosen"]], Iterable[Curves]]
 ) -> Scores:
@@ -377,7 +378,8 @@ def score(
     stranded = (met[:, -1] | runs.converged) & ~ends_near[:, -1]
     # A stranded run's small gradient says nothing of how near it came, though its height does.
     is_misleading = stranded & ~by_lowest
-    is_within_noise = value - runs.minimum <= _NOISE_WIDTH * runs.gap_error
+    floor = runs.eps ** np.where(runs.solved_by == "gradient", _FLOOR_DIGITS, 2 * _FLOOR_DIGITS)
+    is_within_noise = (value - runs.minimum <= _NOISE_WIDTH * runs.gap_error) | (reached <= floor)
     # Runs that stopped at a problem's only minimum differ there by where each happened to stop. Their cost decides.
     at_minimum = (runs.column != "") & ~runs.must_stay & solved[:, -1] & runs.unique
     nearest = _nearest_of_problem(np.where(at_minimum, reached, np.inf), runs.problem)

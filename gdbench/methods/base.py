@@ -9,11 +9,19 @@ from jaxtyping import Array, Float
 
 from gdbench._core.method import Method
 from gdbench._support.validation import validated
+from gdbench.guarantees import accelerated
 
 P = ParamSpec("P")
 
 Vector = Float[Array, " dim"]
 Scalar = Float[Array, ""]
+
+# These theorems are about Nesterov's x_k, and both optax and PyTorch store the gradient point y_k.
+CLAIMS_ABOUT_X = {
+    accelerated.nesterov_potential.name,
+    accelerated.nesterov_rate.name,
+    accelerated.nesterov_contraction.name,
+}
 
 # Each built-in method by its name. `@built_in` fills it.
 BUILT_IN: dict[str, Callable[..., Method]] = {}

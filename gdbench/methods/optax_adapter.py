@@ -2,23 +2,25 @@
 
 import inspect
 import traceback
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
-from pydantic import Field
 
 from gdbench._core.method import RATE_NAMES, Claims, Method, Settings, grid, per_problem
-from gdbench._core.problem import Problem
-from gdbench._support.validation import checked
 from gdbench._tracing.precision import working
-from gdbench.errors import InputError, one_line, unknown
+from gdbench.errors import InputError, one_line
 from gdbench.methods.optax_steps import Adapter, Factory, has_state
-
-Parameters = Mapping[str, inspect.Parameter]
+from gdbench.methods.settings import (
+    checked_settings,
+    free_rate,
+    label_of,
+    not_tuned_note,
+    refuse_missing,
+    without_partial,
+)
 
 _LINE_SEARCH_STATES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 # States that say nothing of which optimiser they belong to, and states whose optimiser goes by another name.
@@ -67,9 +69,9 @@ def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, 
 def _from_factory(factory: Factory, name: str, claims: Claims | None, settings: Settings) -> Method:
     label = _factory_label(factory)
     parameters = inspect.signature(factory).parameters
-    settings = _checked_settings(settings, parameters, label)
+    settings = checked_settings(settings, parameters, label)
     bound = getattr(factory, "keywords", {})  # The arguments that a `functools.partial` has fixed.
-    rate = _free_rate(parameters, bound)
+    rate = free_rate(factory, parameters)
     takes_key = "key" in parameters and "key" not in settings and "seed" not in settings
 
     # Runs get their rate from tuning and their key from the seed. Until then, any values will do.
@@ -78,7 +80,7 @@ def _from_factory(factory: Factory, name: str, claims: Claims | None, settings: 
         stand_ins[rate] = 1.0
     if takes_key:
         stand_ins["key"] = jax.random.key(0)
-    _refuse_missing(stand_ins | settings, parameters, label)
+    refuse_missing(stand_ins | settings, parameters, label)
     transformation = _build_once(factory, label, stand_ins | settings)
 
     if _has_line_search(transformation) and rate and rate not in settings:
@@ -89,36 +91,20 @@ def _from_factory(factory: Factory, name: str, claims: Claims | None, settings: 
     note = None
     takes_rate = any(key in parameters for key in RATE_NAMES)
     if not (_is_from_optax(factory) or settings or bound or takes_rate):
-        note = _not_tuned_note
+        note = not_tuned_note
     adapter = Adapter(factory, takes_key)
     return Method(
         adapter.init, adapter.step, name=name, settings=settings, claims=claims, tune=rate, note=note, label=label
     )
 
 
-def _not_tuned_note(_: Problem) -> str:
-    return "not tuned, since it takes no learning_rate"
-
-
-def _free_rate(parameters: Parameters, bound: Settings) -> str | None:
-    """The name of the factory's learning rate, unless it has none or that is fixed already."""
-    for key in RATE_NAMES:
-        if key in parameters and key not in bound:
-            return key
-    return None
-
-
-def _without_partial(factory: Factory) -> Callable[..., Any]:
-    return getattr(factory, "func", factory)
-
-
 def _is_from_optax(factory: Factory) -> bool:
-    module = getattr(_without_partial(factory), "__module__", "")
+    module = getattr(without_partial(factory), "__module__", "")
     return module.startswith("optax.")
 
 
 def _factory_label(factory: Factory) -> str:
-    own_name = getattr(_without_partial(factory), "__name__", "optimizer").strip("<>")
+    own_name = label_of(factory)
     if not _is_from_optax(factory):
         return own_name
     # optax.nadam, for one, is a partial of adam, so the name that optax exports is the better one.
@@ -142,43 +128,6 @@ def _transformation_label(transformation: optax.GradientTransformation) -> str:
         if kind not in _NAMELESS_STATES:
             return _USUAL_NAMES.get(kind, kind)
     return "sgd"
-
-
-def _checked_settings(settings: Settings, parameters: Parameters, label: str) -> Settings:
-    """The settings as the factory takes them. An unknown one and an invalid learning rate are refused."""
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    accepted = dict(settings)
-    for key, given in settings.items():
-        if key not in parameters and not takes_any:
-            raise unknown(f"setting of {label}", key, parameters)
-        takes_tuple = key in parameters and isinstance(parameters[key].default, tuple)
-        if takes_tuple and isinstance(given, list):
-            accepted[key] = _as_tuples(given)
-        if key in RATE_NAMES:
-            _check_rates(key, given)
-    return accepted
-
-
-def _as_tuples(given: list[Any]) -> tuple[Any, ...] | list[tuple[Any, ...]]:
-    """A suite file has no tuples, so betas = [0.9, 0.99] is one value, and only a list of lists is a grid."""
-    if all(isinstance(item, list | tuple) for item in given):
-        return [tuple(item) for item in given]
-    return tuple(given)
-
-
-def _check_rates(key: str, given: Any) -> None:
-    for setting in grid({key: given}):
-        rate = setting[key]
-        if not (callable(rate) or isinstance(rate, per_problem | None)):
-            checked(key, rate, Annotated[float, Field(ge=0, strict=True)])
-
-
-def _refuse_missing(settings: Settings, parameters: Parameters, label: str) -> None:
-    for key, parameter in parameters.items():
-        is_variadic = parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
-        is_required = parameter.default is parameter.empty and not is_variadic
-        if is_required and key not in settings:
-            raise InputError(f"{label} needs a value for {key}: give it as a setting.")
 
 
 def _build_once(factory: Factory, label: str, settings: Settings) -> optax.GradientTransformation | None:

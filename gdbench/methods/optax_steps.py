@@ -10,21 +10,13 @@ import jax.numpy as jnp
 import optax
 
 from gdbench._core.method import Oracle, Settings
-from gdbench.guarantees import accelerated
-from gdbench.methods.base import Scalar, Vector
+from gdbench.methods.base import CLAIMS_ABOUT_X, Scalar, Vector
 
 Factory = Callable[..., optax.GradientTransformation]
 # The problem's own pytree of parameters, and the state of some transformation.
 Params = Any
 State = Any
 StateTypes = type | tuple[type, ...]
-
-# These theorems are about x_k, and optax stores the gradient point y_k.
-_CLAIMS_ABOUT_X = {
-    accelerated.nesterov_potential.name,
-    accelerated.nesterov_rate.name,
-    accelerated.nesterov_contraction.name,
-}
 
 
 class _Carried(NamedTuple):
@@ -52,7 +44,7 @@ class Adapter:
         if has_state(state, optax.LookaheadState):
             state = _first_lookahead_state(transformation, state, params, f)
             return _Carried(state, optax.LookaheadParams(x0, x0))
-        if has_state(state, optax.contrib.ScheduleFreeState) or f.claims & _CLAIMS_ABOUT_X:
+        if has_state(state, optax.contrib.ScheduleFreeState) or f.claims & CLAIMS_ABOUT_X:
             return _Carried(state, x0)
         return _Carried(state, None)
 

@@ -128,3 +128,11 @@ def test_state_that_cannot_be_updated_is_refused_by_name(model, name):
 def test_a_loss_that_cannot_do_without_its_key_is_told_so():
     with pytest.raises(gb.InputError, match="key=None"):
         gb.run(gb.Problem(lambda x, key: x @ jax.random.normal(key, 2), [0.0, 0.0]), "optax.sgd")
+
+
+def test_a_start_may_not_change_what_is_no_parameter():
+    def start(seed):
+        return eqx.tree_at(lambda model: model.order, Carrying(seed), jnp.roll(jnp.array([2, 0, 1]), seed))
+
+    with pytest.raises(gb.InputError, match=r"start\(1\).order differs from x0's"):
+        gb.run(gb.Problem(equinox_loss, Carrying(), data=DATA, start=start), optax.sgd(0.1), steps=1, seeds=2)

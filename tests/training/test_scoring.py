@@ -118,7 +118,7 @@ def test_mistakes_are_named(attempt, words):
 
 def test_runs_that_stop_at_the_only_minimum_tie_on_held_out_rows_and_their_cost_decides():
     problem = shrinking([1.0, 1.0], beta=2, mu=2, f_star=0)
-    methods = [gb.methods.gd(0.05, name="slow"), gb.methods.gd(0.45, name="fast")]
+    methods = [gb.methods.gd(0.05, name="slow"), gb.methods.gd(0.44, name="fast")]
     results = gb.run(problem, methods, measure="held_out")
     slow, fast = results.runs["held_out"]
     assert slow < fast
@@ -146,3 +146,50 @@ def test_failed_seeds_count_in_the_held_out_median():
 def test_a_monitor_that_cannot_be_traced_is_named():
     with pytest.raises(gb.InputError, match="size cannot be traced"):
         gb.run(shrinking([1.0, 1.0], monitors={"size": lambda x: x[0]}), "gd")
+
+
+@pytest.mark.parametrize("record_every", [None, 500])
+def test_a_dearer_method_is_read_near_the_shared_budget_however_few_the_checkpoints(record_every):
+    def dear(x, state, f):
+        return x - 0.002 * (f.grad(x) + f.grad(x + 1e-9) + f.grad(x - 1e-9)) / 3, state
+
+    problem = gb.Problem(mean_square, np.zeros(40), data=np.full(400_000, 4.0), batch_size=2, f_star=0)
+    results = gb.run(problem, [gb.methods.gd(0.0002), gb.Method(step=dear)], record_every=record_every)
+    reached = gb.analysis.chosen_settings(results)["reached"][1]
+    assert 0.996 ** (2 * 333) <= reached <= 0.996 ** (2 * 333 / 1.05)
+    assert gb.analysis.ranking(results)["method"][0] == "dear"
+    assert "and not at the last step: dear" in " ".join(str(results).split())
+
+
+@pytest.mark.parametrize("batch_size", [None, 2])
+@pytest.mark.parametrize(("held_out", "status"), [(6.0, "budget"), (4.0, "diverged")])
+def test_a_training_loss_may_rise_if_the_measure_improves(held_out, status, batch_size):
+    problem = gb.Problem(mean_square, [4.5], data=np.full(6, 4.0), held_out=np.full(2, held_out), batch_size=batch_size)
+    upward = gb.Method(step=lambda x, state, f: (x + 0.1 + 0 * f.grad(x), state))
+    assert gb.run(problem, upward, steps=10, measure="held_out").runs["status"].item() == status
+
+
+def test_of_runs_that_end_at_rounding_the_cheapest_wins_tuning_and_ranking():
+    X = np.random.default_rng(0).standard_normal((64, 4))
+    problem = gb.Problem(
+        lambda w, data: jnp.mean((data[0] @ w - data[1]) ** 2) / 2,
+        np.zeros(4),
+        data=(X, X @ np.array([0.3, -1.7, 2.9, 0.1])),
+        batch_size=16,
+        f_star=0,
+    )
+    results = gb.run(problem, ["optax.sgd", gb.methods.gd(0.15)], passes=300, seeds=3)
+    assert results.runs.query("role == 'final'")["learning_rate"].iloc[0] > 0.4
+    ranking = gb.analysis.ranking(results)
+    assert (ranking["method"][0], ranking["first"][0]) == ("optax.sgd", 1)
+    assert "fewer passes" in str(results)
+
+
+@pytest.mark.parametrize("claims", ["descent_lemma", "gd"])
+def test_on_minibatches_a_named_claim_is_made_at_the_methods_own_step(claims):
+    problem = F.logistic({"rows": 100, "features": 3}, batch_size=10)
+    right = gb.from_optax(optax.sgd, learning_rate=0.05, claims=claims, name="right")
+    short = gb.from_optax(lambda learning_rate: optax.sgd(learning_rate / 2), learning_rate=0.05, claims=claims)
+    checks = gb.run(problem, [right, short], steps=20).checks.query("guarantee == 'descent_lemma'")
+    assert checks["verdict"].tolist() == ["held", "violated"]
+    assert "η = 0.05" in checks["reason"].iloc[1]

@@ -1,0 +1,151 @@
+"""The loop that drives a PyTorch optimiser with gradients from JAX."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Protocol
+
+import numpy as np
+
+from gdbench._core.host_oracle import HostOracle, Vector
+from gdbench._core.method import Settings
+from gdbench._core.oracle import Skip
+from gdbench.methods.base import CLAIMS_ABOUT_X
+
+Shapes = Sequence[tuple[int, ...]]
+
+# What schedulers call the number of steps that are planned.
+_HORIZON_NAMES = ("T_max", "total_steps", "steps", "horizon")
+
+
+class Loss(Protocol):
+    def grad(self, x: Vector) -> Vector: ...
+
+    def value(self, x: Vector) -> Any: ...
+
+    def value_and_grad(self, x: Vector) -> tuple[Any, Vector]: ...
+
+
+class Optimisation:
+    """An optimiser on its own parameters, which have these shapes, and any scheduler.
+
+    Attributes:
+        with_closure: Whether `step` gets one.
+        point, gradient: Where the last step first took the gradient, and that gradient.
+    """
+
+    def __init__(
+        self, factory: Callable[..., Any], settings: Settings, x0: Vector, shapes: Shapes, horizon: int
+    ) -> None:
+        import torch
+
+        self._torch = torch
+        ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
+        self._leaves = [(slice(*span), shape) for span, shape in zip(pairwise(ends), shapes, strict=True)]
+        self._parameters = [torch.nn.Parameter(leaf) for leaf in self._as_tensors(x0.copy())]
+        settings = dict(settings)
+        make_scheduler = settings.pop("scheduler", None)
+        built = factory(self._parameters, **settings)
+        self._optimiser, self._scheduler = built if isinstance(built, tuple) else (built, None)
+        if not callable(getattr(self._optimiser, "step", None)):
+            raise TypeError(f"it must return an optimiser, and it returned {type(built).__name__}")
+        if make_scheduler is not None:
+            self._scheduler = make_scheduler(self._optimiser, **_horizon_argument(make_scheduler, horizon))
+        self._reads_loss = isinstance(self._scheduler, torch.optim.lr_scheduler.ReduceLROnPlateau)
+        self._has_modes = all(callable(getattr(self._optimiser, mode, None)) for mode in ("train", "eval"))
+        if self._has_modes:
+            self._optimiser.train()
+        closure = inspect.signature(self._optimiser.step).parameters.get("closure")
+        self.with_closure = closure is not None and closure.default is closure.empty
+        self.point = x0
+        self.gradient = np.zeros_like(x0)
+
+    def _as_tensors(self, vector: Vector) -> list[Any]:
+        return [self._torch.from_numpy(vector[span].reshape(shape)) for span, shape in self._leaves]
+
+    def _flat(self) -> Vector:
+        return np.concatenate([parameter.detach().numpy().ravel() for parameter in self._parameters])
+
+    def _set_gradient(self, gradient: Vector) -> None:
+        for parameter, leaf in zip(self._parameters, self._as_tensors(gradient.copy()), strict=True):
+            parameter.grad = leaf
+
+    def step(self, f: Loss) -> Vector:
+        """The next iterate. Gradients are set first, as by `backward()`, and a closure computes them anew."""
+        self.point = self._flat()
+        if self.with_closure or self._reads_loss:
+            value, self.gradient = f.value_and_grad(self.point)
+        else:
+            self.gradient = f.grad(self.point)
+        self._set_gradient(self.gradient)
+        if self.with_closure:
+            self._optimiser.step(self._closure(f, value))
+        else:
+            self._optimiser.step()
+        if self._reads_loss:
+            self._scheduler.step(float(value))
+        elif self._scheduler is not None:
+            self._scheduler.step()
+        return self._iterate()
+
+    def _closure(self, f: Loss, first_value: Any) -> Callable[[], Any]:
+        """Its first call is free if the parameters have not moved, since that evaluation has been paid for."""
+        is_first = True
+
+        def closure() -> Any:
+            nonlocal is_first
+            x = self._flat()
+            if is_first and np.array_equal(x, self.point):
+                value, gradient = first_value, self.gradient
+            else:
+                value, gradient = f.value_and_grad(x)
+            is_first = False
+            self._set_gradient(gradient)
+            return self._torch.from_numpy(np.array(value))
+
+        return closure
+
+    def _iterate(self) -> Vector:
+        """The parameters in `eval()` mode. Going there and back rounds them, so they are then put back as they were."""
+        if not self._has_modes:
+            return self._flat()
+        for_training = self._as_tensors(self._flat())
+        self._optimiser.eval()
+        iterate = self._flat()
+        self._optimiser.train()
+        for parameter, leaf in zip(self._parameters, for_training, strict=True):
+            parameter.data.copy_(leaf)
+        return iterate
+
+
+def _horizon_argument(make_scheduler: Callable[..., Any], horizon: int) -> Settings:
+    parameters = inspect.signature(make_scheduler).parameters
+    if getattr(make_scheduler, "keywords", {}).get("epochs"):  # OneCycleLR then works out its own.
+        return {}
+    for name in _HORIZON_NAMES:
+        if name in parameters and parameters[name].default in (inspect.Parameter.empty, None):
+            return {name: horizon}
+    return {}
+
+
+@dataclass(frozen=True)
+class Iterates:
+    """`needs_closure` is for an optimiser whose signature does not say so. With `only_matrices` it takes no others."""
+
+    factory: Callable[..., Any]
+    needs_closure: bool = False
+    only_matrices: str = ""
+
+    def __call__(self, x0: Vector, f: HostOracle, **settings: Any) -> Iterator[Vector]:
+        if self.only_matrices and any(len(shape) != 2 for shape in f.layout.shapes):
+            raise Skip(f"needs every parameter to be a matrix ({self.only_matrices})")
+        optimisation = Optimisation(self.factory, settings, x0, f.layout.shapes, f.horizon)
+        optimisation.with_closure |= self.needs_closure
+        reports_nesterovs_x = f.claims & CLAIMS_ABOUT_X and f.has("smooth")
+        while True:
+            iterate = optimisation.step(f)
+            if reports_nesterovs_x:
+                iterate = optimisation.point - optimisation.gradient / f.beta
+            yield iterate
