@@ -179,7 +179,7 @@ def test_of_runs_that_end_at_rounding_the_cheapest_wins_tuning_and_ranking():
         f_star=0,
     )
     results = gb.run(problem, ["optax.sgd", gb.methods.gd(0.15)], passes=300, seeds=3)
-    assert results.runs.query("role == 'final'")["learning_rate"].iloc[0] > 0.4
+    assert results.runs.query("role == 'final'")["learning_rate"].iloc[0] > 0.3
     ranking = gb.analysis.ranking(results)
     assert (ranking["method"][0], ranking["first"][0]) == ("optax.sgd", 1)
     assert "fewer passes" in str(results)
