@@ -15,6 +15,7 @@ import pandas as pd
 import gdbench as gb
 from benchmarks import handwritten, ours, workloads
 from benchmarks.workloads import WORKLOADS
+from gdbench._runner.resolve import as_problem
 
 ROOT = Path(__file__).parents[1]
 REPEATS = int(os.environ.get("REPEATS", 3))
@@ -106,6 +107,24 @@ def python_loop(name, _):
     return "a Python loop", *best_of(baseline, lambda: ours.run(workload, problems))
 
 
+def torch_sweep(_, folder):
+    """Tuning picks its rates as it goes, so the script is handed those that gdbench tried."""
+    problem = as_problem("logistic_breast_cancer")
+    X, y, l2, _ = problem.data
+    theirs, mine = [], []
+    for repeat in range(REPEATS):
+        mine.append(process("benchmarks.ours", "torch", folder / str(repeat)))
+        runs = gb.load(folder / "0").runs
+        starts = [problem.start_at(seed) for seed in runs["seed"]]
+        np.savez(
+            folder / "work.npz", X=X, y=y, l2=l2, f_star=problem.f_star, rates=runs["learning_rate"], starts=starts
+        )
+        theirs.append(process("benchmarks.pytorch", folder))
+    is_calm = (runs["status"] == "converged") | (runs["learning_rate"] < 0.1)
+    np.testing.assert_allclose(runs["value"][is_calm], np.load(folder / "values.npy")[is_calm], rtol=1e-6)
+    return "plain PyTorch", min(theirs), min(mine)
+
+
 def benchopt(name, folder):
     copy, workload = shutil.copytree(ROOT / "benchmarks" / "benchopt", folder / "benchmark"), WORKLOADS[name]
     theirs = process("benchopt", "run", copy, "--max-runs", workload.steps, "--no-plot", "--no-timeout")
@@ -141,6 +160,7 @@ CASES = {
     "epochs": training,
     "network": training,
     "transformer": training,
+    "torch": torch_sweep,
     "dense": compiled,
     "own_loss": compiled,
     "own_logistic": compiled,

@@ -22,6 +22,8 @@ PAGES = [*sorted(DOCS.glob("how-to/*.md")), *(DOCS / f"{name}.md" for name in NA
 @mock.patch.dict(families.FAMILIES)
 @mock.patch.dict(methods.BUILT_IN)
 def test_page(page, tmp_path, monkeypatch):
+    if "import torch" in page.read_text("utf-8"):
+        pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     # The real standard suite takes minutes.

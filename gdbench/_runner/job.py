@@ -14,7 +14,7 @@ from gdbench._checks.history import kept_rows
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import Signature
 from gdbench._core.host_oracle import SEED
-from gdbench._core.method import Method
+from gdbench._core.method import HostMethod, Method
 from gdbench._core.oracle import Skip
 from gdbench._core.outcomes import Role, Status
 from gdbench._core.problem import Problem
@@ -256,6 +256,8 @@ class JobRunner:
         code = None
         if self._context.transaction.folder is not None:
             code = code_of(job.engine, group)
+            if isinstance(job.template.method, HostMethod):
+                notes.append("it cannot be traced, so its saved runs are never reused")
         read = group.read | job.read
         return Labels(read, "; ".join(filter(None, notes)), str(code or ""), self._context.conditions)
 
