@@ -45,9 +45,7 @@ def train(work, out=None):
 
 if __name__ == "__main__":
     name, folder = sys.argv[1:]
-    if name == "torch":
-        gb.run("logistic_breast_cancer", "torch.optim.Adam", out=folder).assert_ok()
-    elif name in training.TRAININGS:
+    if name in training.TRAININGS:
         train(training.TRAININGS[name], folder).assert_ok()
     else:
         run(workloads.WORKLOADS[name], problems(workloads.WORKLOADS[name]), folder).assert_ok()

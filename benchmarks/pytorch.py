@@ -1,8 +1,5 @@
 """The tuning sweep that a good PyTorch user would write: Adam on a logistic loss, stopping at the tolerance."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import torch
 
@@ -23,9 +20,7 @@ def last_value(X, y, l2, f_star, rate, start):
         adam.step()
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    work = np.load(folder / "work.npz")
-    problem = (torch.tensor(work["X"]), torch.tensor(work["y"]), work["l2"].item(), work["f_star"].item())
-    runs = zip(work["rates"].tolist(), work["starts"], strict=True)
-    np.save(folder / "values.npy", [last_value(*problem, rate, start) for rate, start in runs])
+def sweep(problem, rates, seeds):
+    X, y, l2, _ = problem.data
+    loss = (torch.tensor(np.array(X @ np.eye(problem.dim))), torch.tensor(y), l2, float(problem.f_star))
+    return np.array([last_value(*loss, rate, problem.start_at(seed)) for rate, seed in zip(rates, seeds, strict=True)])

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -107,22 +108,21 @@ def python_loop(name, _):
     return "a Python loop", *best_of(baseline, lambda: ours.run(workload, problems))
 
 
-def torch_sweep(_, folder):
+def torch_sweep(*_):
     """Tuning picks its rates as it goes, so the script is handed those that gdbench tried."""
+    from benchmarks import pytorch
+
     problem = as_problem("logistic_breast_cancer")
-    X, y, l2, _ = problem.data
     theirs, mine = [], []
-    for repeat in range(REPEATS):
-        mine.append(process("benchmarks.ours", "torch", folder / str(repeat)))
-        runs = gb.load(folder / "0").runs
-        starts = [problem.start_at(seed) for seed in runs["seed"]]
-        np.savez(
-            folder / "work.npz", X=X, y=y, l2=l2, f_star=problem.f_star, rates=runs["learning_rate"], starts=starts
-        )
-        theirs.append(process("benchmarks.pytorch", folder))
+    for _ in range(REPEATS + 1):
+        seconds, results = timed(lambda: gb.run(problem, "torch.optim.Adam"))
+        mine.append(seconds)
+        runs = results.runs
+        seconds, values = timed(partial(pytorch.sweep, problem, runs["learning_rate"], runs["seed"]))
+        theirs.append(seconds)
     is_calm = (runs["status"] == "converged") | (runs["learning_rate"] < 0.1)
-    np.testing.assert_allclose(runs["value"][is_calm], np.load(folder / "values.npy")[is_calm], rtol=1e-6)
-    return "plain PyTorch", min(theirs), min(mine)
+    np.testing.assert_allclose(runs["value"][is_calm], values[is_calm], rtol=1e-6)
+    return "plain PyTorch", min(theirs[1:]), min(mine[1:])
 
 
 def benchopt(name, folder):

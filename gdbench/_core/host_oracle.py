@@ -1,7 +1,6 @@
 """The oracle of a method that runs in Python: NumPy in, NumPy out, and every evaluation counted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -42,8 +41,7 @@ class Observer(Protocol):
     def hessian_product(self, draw: Draw, x: Vector, direction: Vector) -> Vector: ...
 
 
-@dataclass
-class Cost:
+class Cost(NamedTuple):
     """The evaluations so far, and the rows that each kind has read."""
 
     values: int = 0
@@ -127,10 +125,13 @@ class HostOracle(Knowledge):
 
     def _charge(self, x: Vector, draw: Draw, values: int, gradients: int) -> None:
         rows = self._rows if draw.rows is None else len(draw.rows) or self._rows
-        self.cost.values += values
-        self.cost.gradients += gradients
-        self.cost.value_rows += values * rows
-        self.cost.gradient_rows += gradients * rows
+        old = self.cost
+        self.cost = Cost(
+            old.values + values,
+            old.gradients + gradients,
+            old.value_rows + values * rows,
+            old.gradient_rows + gradients * rows,
+        )
         self._admit(x, self.cost)
 
     def _observed(self, x: Any, rows: Any, values: int, gradients: int) -> Observation:

@@ -1,6 +1,7 @@
 """Finds a `Method` whose callback remembers earlier calls. All the runs of a call would share that memory."""
 
 import operator
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -23,7 +24,7 @@ def keeps_host_state(engine: Engine, batch: Batch) -> bool:
     prepared = engine.prepared(batch.problem, batch.options.dtype)
     if not method.has_callback or prepared.objective.has_callback:
         return False
-    batch = batch.only(0)
+    batch = replace(batch, seeds=[0]).only(0)
     inputs = engine.inputs(batch, FIRST_TURNS)
     context = (inputs.method_arrays, inputs.problem, inputs.most_turns)
 

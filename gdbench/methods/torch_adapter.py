@@ -7,6 +7,7 @@ import math
 import threading
 import warnings
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from gdbench.methods.settings import (
     refuse_missing,
     without_partial,
 )
-from gdbench.methods.torch_steps import Iterates, Optimisation, Shapes
+from gdbench.methods.torch_steps import InMuonGroups, Iterates, Optimisation, Shapes
 
 _NETWORK: Shapes = [(8, 4), (4,)]
 _MATRICES: Shapes = [(8, 4), (4, 4)]
@@ -139,16 +140,15 @@ def _tried(optimizer: Callable[..., Any], label: str, first: Settings, stand_ins
     # A `per_problem` rule has no value until there is a problem.
     settings = stand_ins | {key: value for key, value in first.items() if not isinstance(value, per_problem)}
     errors: list[Exception] = []
-    for shapes in (_NETWORK, _MATRICES):
-        for dtype in (np.float64, np.float32):
-            for needs_closure in (False, True):
-                iterates = Iterates(optimizer, needs_closure)
-                error = _failure(iterates, settings, shapes, dtype)
-                if error is None and shapes is _MATRICES:
-                    return dataclasses.replace(iterates, only_matrices=one_line(errors[0]))
-                if error is None:
-                    return iterates
-                errors.append(error)
+    ways = product((_NETWORK, _MATRICES), (optimizer, InMuonGroups(optimizer)), (np.float64, np.float32), (False, True))
+    for shapes, factory, dtype, needs_closure in ways:
+        iterates = Iterates(factory, needs_closure)
+        error = _failure(iterates, settings, shapes, dtype)
+        if error is None and shapes is _MATRICES:
+            return dataclasses.replace(iterates, only_matrices=one_line(errors[0]))
+        if error is None:
+            return iterates
+        errors.append(error)
     error = errors[1] if "closure" in str(errors[0]).lower() else errors[0]
     for need, signs in _NEEDS.items():
         if any(sign in str(error) for sign in signs):

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, Protocol
 
@@ -44,7 +45,9 @@ class Optimisation:
         self._torch = torch
         ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
         self._leaves = [(slice(*span), shape) for span, shape in zip(pairwise(ends), shapes, strict=True)]
-        self._parameters = [torch.nn.Parameter(leaf) for leaf in self._as_tensors(x0.copy())]
+        self._memory = x0.copy()
+        self._parameters = [torch.nn.Parameter(leaf) for leaf in self._as_tensors(self._memory)]
+        self._places = self._current_places()
         settings = dict(settings)
         make_scheduler = settings.pop("scheduler", None)
         built = factory(self._parameters, **settings)
@@ -59,31 +62,41 @@ class Optimisation:
             self._optimiser.train()
         closure = inspect.signature(self._optimiser.step).parameters.get("closure")
         self.with_closure = closure is not None and closure.default is closure.empty
+        self._step = _unprofiled_step(self._optimiser)
+        _settle_implementation(self._optimiser)
+        self._next_point = self._flat()
         self.point = x0
         self.gradient = np.zeros_like(x0)
 
     def _as_tensors(self, vector: Vector) -> list[Any]:
         return [self._torch.from_numpy(vector[span].reshape(shape)) for span, shape in self._leaves]
 
+    def _current_places(self) -> list[tuple[int, bool]]:
+        return [(parameter.data_ptr(), parameter.is_contiguous()) for parameter in self._parameters]
+
     def _flat(self) -> Vector:
+        """The parameters are views of one vector, unless the optimiser has given them other memory."""
+        if self._current_places() == self._places:
+            return self._memory.copy()
         return np.concatenate([parameter.detach().numpy().ravel() for parameter in self._parameters])
 
     def _set_gradient(self, gradient: Vector) -> None:
-        for parameter, leaf in zip(self._parameters, self._as_tensors(gradient.copy()), strict=True):
-            parameter.grad = leaf
+        fresh = gradient.copy()  # An optimiser may keep the last step's.
+        for parameter, (span, shape) in zip(self._parameters, self._leaves, strict=True):
+            parameter.grad = self._torch.from_numpy(fresh[span].reshape(shape))
 
     def step(self, f: Loss) -> Vector:
         """The next iterate. Gradients are set first, as by `backward()`, and a closure computes them anew."""
-        self.point = self._flat()
+        self.point = self._next_point
         if self.with_closure or self._reads_loss:
             value, self.gradient = f.value_and_grad(self.point)
         else:
             self.gradient = f.grad(self.point)
         self._set_gradient(self.gradient)
         if self.with_closure:
-            self._optimiser.step(self._closure(f, value))
+            self._step(self._closure(f, value))
         else:
-            self._optimiser.step()
+            self._step()
         if self._reads_loss:
             self._scheduler.step(float(value))
         elif self._scheduler is not None:
@@ -109,15 +122,58 @@ class Optimisation:
 
     def _iterate(self) -> Vector:
         """The parameters in `eval()` mode. Going there and back rounds them, so they are then put back as they were."""
+        self._next_point = self._flat()
         if not self._has_modes:
-            return self._flat()
-        for_training = self._as_tensors(self._flat())
+            return self._next_point
+        for_training = self._as_tensors(self._next_point)
         self._optimiser.eval()
         iterate = self._flat()
         self._optimiser.train()
         for parameter, leaf in zip(self._parameters, for_training, strict=True):
             parameter.data.copy_(leaf)
         return iterate
+
+
+def _unprofiled_step(optimiser: Any) -> Callable[..., Any]:
+    """`optimiser.step`. PyTorch wraps it for its profiler and for hooks, which can be a third of its time.
+
+    So the wrapper is left out if there is no hook, and nothing else has wrapped the step in turn.
+    """
+    from torch.optim import optimizer as module
+
+    step = optimiser.step
+    wrapper = module.Optimizer.profile_hook_step(step)
+    is_outermost = getattr(step, "__code__", None) is wrapper.__code__
+    hooks = []
+    for when in ("pre", "post"):
+        hooks.append(getattr(optimiser, f"_optimizer_step_{when}_hooks", True))
+        hooks.append(getattr(module, f"_global_optimizer_{when}_hooks", True))
+    if any(hooks) or not is_outermost or getattr(step, "__self__", None) is not optimiser:
+        return step
+    return partial(step.__wrapped__, optimiser)
+
+
+def _settle_implementation(optimiser: Any) -> None:
+    """PyTorch's own optimisers work out at each step that `foreach` is off on a CPU, unless they are told."""
+    if type(optimiser).__module__.startswith("torch.optim"):
+        for group in optimiser.param_groups:
+            if group.get("foreach", False) is None:
+                group["foreach"] = False
+
+
+@dataclass(frozen=True)
+class InMuonGroups:
+    """Builds an optimiser that wants its parameters in groups, marked with `use_muon` if they are matrices."""
+
+    factory: Callable[..., Any]
+
+    def __call__(self, parameters: list[Any], **settings: Any) -> Any:
+        groups = []
+        for is_matrix in (True, False):
+            members = [parameter for parameter in parameters if (parameter.ndim >= 2) == is_matrix]
+            if members:
+                groups.append({"params": members, "use_muon": is_matrix})
+        return self.factory(groups, **settings)
 
 
 def _horizon_argument(make_scheduler: Callable[..., Any], horizon: int) -> Settings:

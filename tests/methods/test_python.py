@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 import gdbench as gb
+from gdbench.guarantees.descent import descent_lemma
 
 F = gb.families
 BOWL = F.quadratic(eigenvalues=[1.0, 4.0, 10.0], rotate=False, x0=[1.0, 1.0, 1.0])
@@ -39,7 +40,7 @@ def in_place(x, f, step):
 @pytest.mark.parametrize("problem", [BOWL, ROWS, F.quadratic(dim=3, noise=0.1)], ids=["exact", "batches", "noise"])
 def test_a_generator_has_the_rows_and_verdicts_of_the_built_in_method(loop, problem):
     options = {"steps": 60, "seeds": 2, "record_every": 1}
-    mine = gb.run(problem, gb.from_python(loop, step=[0.02, 0.05], claims=gb.guarantees.descent_lemma), **options)
+    mine = gb.run(problem, gb.from_python(loop, step=[0.02, 0.05], claims=descent_lemma), **options)
     theirs = gb.run(problem, gb.methods.gd([0.02, 0.05]), **options)
     columns = ["step", "value", "grad_norm", "value_evals", "grad_evals", "passes"]
     pd.testing.assert_frame_equal(mine.steps[columns], theirs.steps[columns], rtol=1e-10)

@@ -41,7 +41,7 @@ def test_scipy_has_its_own_iterates_and_counts(solver):
     results = gb.run(PROBLEM, gb.from_scipy(solver, **limit))
     run = results.runs.iloc[0]
     assert results.solution(0) == pytest.approx(theirs.x, rel=1e-6)
-    assert (run["value_evals"], run["grad_evals"]) == (theirs.nfev, theirs.njev + calls["products"])
+    assert (run["value_evals"], run["grad_evals"]) == (theirs.nfev, theirs.get("njev", theirs.nfev) + calls["products"])
     assert (run["status"], "SciPy says" in run["reason"]) == ("budget", True)
 
 

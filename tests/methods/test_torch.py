@@ -55,11 +55,12 @@ def test_every_optimiser_has_the_iterates_of_a_plain_loop(kind, dtype):
         with pytest.raises(gb.InputError, match="needs sparse gradients"):
             gb.from_torch(kind)
         return
-    steps = 1 if kind is torch.optim.LBFGS else 8
-    expected = plain_loop(functools.partial(kind, lr=0.01), steps, getattr(torch, dtype))
+    # Dozens of quasi-Newton iterations would magnify the rounding of the two frameworks' gradients.
+    steps, settings = (2, {"lr": 0.5, "max_iter": 2}) if kind is torch.optim.LBFGS else (8, {"lr": 0.01})
+    expected = plain_loop(functools.partial(kind, **settings), steps, getattr(torch, dtype))
     # Muon orthogonalises in bfloat16, whose rounding a last digit can tip.
     tolerance = {"float64": 1e-10, "float32": 1e-3 if kind.__name__ == "Muon" else 1e-4}[dtype]
-    assert solution(gb.from_torch(kind, lr=0.01), steps, dtype=dtype) == pytest.approx(expected, abs=tolerance)
+    assert solution(gb.from_torch(kind, **settings), steps, dtype=dtype) == pytest.approx(expected, abs=tolerance)
 
 
 def test_a_line_search_is_not_tuned_and_pays_for_each_closure():
@@ -170,3 +171,24 @@ def test_mistakes_are_named(attempt, words):
 def test_sgd_is_gradient_descent_unless_its_step_is_off(share, passes):
     method = gb.from_torch(torch.optim.SGD, lr=gb.per_problem(lambda p: share / p.beta), claims="gd")
     assert gb.verify(method).ok == passes
+
+
+def test_hooks_and_parameters_with_new_memory_are_honoured():
+    def hooked(params):
+        def halve(*_):
+            for p in params:
+                p.data = p.data / 2
+
+        optimiser = torch.optim.SGD(params, lr=0.1)
+        optimiser.register_step_post_hook(halve)
+        return optimiser
+
+    assert solution(hooked, 3) == pytest.approx(plain_loop(hooked, 3), abs=1e-12)
+
+
+def test_an_optimiser_that_wants_muon_groups_gets_them():
+    def only_matrices_move(params):
+        return torch.optim.SGD([group | {"lr": 0.5 * group["use_muon"]} for group in params])
+
+    problem = gb.Problem(lambda x: jnp.sum(x["w"] ** 2) + x["b"] ** 2, {"b": 1.0, "w": np.ones((1, 2))})
+    assert solution(only_matrices_move, 1, problem).tolist() == [1, 0, 0]

@@ -1,5 +1,6 @@
 """Steps a batch of Python runs, and feeds the recorder what the compiled loops would."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -63,20 +64,25 @@ class HostDriver:
         horizon = self._batch.options.steps
         for column in range(chunk.values.shape[1]):
             k = first + column
-            for number, observation in zip(going, self._runs.observed(going), strict=True):
-                run = self._runs[number]
+            runs = [self._runs[number] for number in going]
+            observations = self._runs.observed(going)
+            cells = ([places[number] for number in going], column)
+            chunk.x[cells] = [run.x for run in runs]
+            chunk.values[cells] = [observation.value for observation in observations]
+            chunk.gradients[cells] = [observation.gradient for observation in observations]
+            progress = []
+            for run, observation in zip(runs, observations, strict=True):
                 cost = run.cost
-                place = (places[number], column)
-                chunk.x[place] = run.x
-                chunk.values[place] = observation.value
-                chunk.gradients[place] = observation.gradient
-                if k < horizon and np.isfinite(observation.value):
+                if k < horizon and math.isfinite(observation.value):
                     run.oracle.begin_step(k, None)
                     run.advance()
                 else:
                     run.going = False
-                chunk.progress[place] = Progress(k, run.going, cost.values, cost.gradients, cost.rows)
-            going = [number for number in going if self._runs[number].going]
+                progress.append(Progress(k, run.going, cost.values, cost.gradients, cost.rows))
+            chunk.progress[cells] = progress
+            going = [number for number, run in zip(going, runs, strict=True) if run.going]
+            if not going:
+                break
 
     def result(self) -> BatchResult:
         return self.recorder.result()

@@ -112,7 +112,7 @@ class HostRun:
         else:
             self.going = True
             self.steps += 1
-            self.cost = Cost(**vars(self.oracle.cost))
+            self.cost = self.oracle.cost
             self._watch(self.x)
 
     def _checked(self, iterate: Any) -> Vector:
