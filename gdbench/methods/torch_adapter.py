@@ -140,7 +140,8 @@ def _tried(optimizer: Callable[..., Any], label: str, first: Settings, stand_ins
     # A `per_problem` rule has no value until there is a problem.
     settings = stand_ins | {key: value for key, value in first.items() if not isinstance(value, per_problem)}
     errors: list[Exception] = []
-    ways = product((_NETWORK, _MATRICES), (optimizer, InMuonGroups(optimizer)), (np.float64, np.float32), (False, True))
+    factories: list[Callable[..., Any]] = [optimizer, InMuonGroups(optimizer)]
+    ways = product((_NETWORK, _MATRICES), factories, (np.float64, np.float32), (False, True))
     for shapes, factory, dtype, needs_closure in ways:
         iterates = Iterates(factory, needs_closure)
         error = _failure(iterates, settings, shapes, dtype)
