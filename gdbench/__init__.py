@@ -1,4 +1,4 @@
-"""Benchmark first-order optimisers in JAX, and check every step against the theory."""
+"""Benchmark first-order optimisers, and check every step against the theory."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from gdbench._core.problem import Problem
     from gdbench._runner.api import run
     from gdbench._runner.resolve import as_method
-    from gdbench._verification.api import verify
+    from gdbench._verification.api import replay, verify
     from gdbench.methods.optax_adapter import from_optax
     from gdbench.methods.optimistix_adapter import from_optimistix
     from gdbench.methods.python_adapter import from_python
@@ -46,6 +46,7 @@ __all__ = [
     "load",
     "methods",
     "per_problem",
+    "replay",
     "run",
     "run_suite",
     "verify",
@@ -68,6 +69,7 @@ _HOMES = {
     "from_torch": "methods.torch_adapter",
     "load": "results",
     "per_problem": "_core.method",
+    "replay": "_verification.api",
     "run": "_runner.api",
     "run_suite": "suite",
     "verify": "_verification.api",

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from gdbench._core.guarantee import Guarantee
 from gdbench._runner.resolve import as_call, claims_of, instances
+from gdbench._verification.laws import LAWS
 from gdbench.families import FAMILIES
 from gdbench.guarantees import GUARANTEES
 from gdbench.methods import BUILT_IN
@@ -72,7 +73,13 @@ def guarantees() -> Sections:
             audits[name] = description
         else:
             claims[name] = f"{description} Claimed by {', '.join(claimants(name))}."
-    return {"Guarantees": claims, "Audits of declared constants": audits}
+    return {"Guarantees": claims, "Audits of declared constants": audits, **_laws()}
+
+
+def _laws() -> Sections:
+    universal = {name: law.statement for name, law in LAWS.items() if law.is_universal}
+    claimable = {name: law.statement for name, law in LAWS.items() if not law.is_universal}
+    return {"Laws of every optimiser": universal, "Laws that a method may claim": claimable}
 
 
 def suites() -> Sections:
@@ -112,6 +119,9 @@ def guarantee_page() -> str:
         "## Audits of declared constants",
         "\n".join(audits),
     ]
+    for title, laws in _laws().items():
+        rows = [_table_row([f"`{name}`", statement]) for name, statement in laws.items()]
+        blocks += [f"## {title}", "\n".join([*_table_head(["name", "statement"]), *rows])]
     return "\n\n".join(blocks)
 
 

@@ -158,10 +158,13 @@ def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], export: Expor
 @app.command()
 def verify(
     method: Annotated[str, typer.Argument(metavar="SPEC", help=f"The method: {_SPEC}.")],
-    claims: Annotated[str | None, typer.Option(metavar="NAME", help="A built-in method or a guarantee.")] = None,
+    claims: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A built-in method, a guarantee or a law. Repeat for more.")
+    ] = None,
+    like: Annotated[str | None, typer.Option(metavar="SPEC", help="A method whose every step it must take.")] = None,
 ) -> None:
-    """Run a method where its claims are hardest to meet."""
-    results = gb.verify(method, claims=claims)
+    """Hold a method to the laws of every optimiser, to its claims, and to a reference."""
+    results = gb.verify(method, claims=claims or None, like=like)
     _say(results)
     raise typer.Exit(0 if results.ok else 1)
 

@@ -26,13 +26,14 @@ class Conduct(NamedTuple):
     """What the recorder is told of a method.
 
     `settings` has each run's numeric settings, or nothing if the claims are made at their textbook ones. `random`
-    says whether its steps depend on the seed.
+    says whether its steps depend on the seed, and `looks_ahead` whether each uses a gradient from the step before.
     """
 
     claims: Sequence[Guarantee]
     settings: Columns
     rounding: Rounding
     random: bool = False
+    looks_ahead: bool = False
 
 
 class Recording(NamedTuple):

@@ -26,6 +26,10 @@ RESOLUTION = 0.01
 _LEAST_ALLOWANCE = 1e-300
 
 
+# The laws that only some optimisers obey. A method claims one by name, and `gb.verify` then holds it to that.
+CLAIMABLE_LAWS = ("scale_invariant", "layout_invariant", "steady_step")
+
+
 class Inequality(NamedTuple):
     """The statement `left` ≤ `right`, at each recorded step.
 

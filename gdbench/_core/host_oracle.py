@@ -19,6 +19,10 @@ Rows = Int[np.ndarray, " rows"]
 SEED = "seed"
 
 
+def is_real(array: np.ndarray) -> bool:
+    return array.dtype.kind in "fiu" or array.dtype.name == "bfloat16"
+
+
 class Observation(NamedTuple):
     """`gradient` is what the method sees, which is `exact_gradient` with any noise."""
 
@@ -94,10 +98,13 @@ class HostOracle(Knowledge):
         self._batch: Rows | None = None
         self._rng: np.random.Generator | None = None
         self._last: tuple[bytes, Observation] | None = None
+        self._gradients_before = 0
+        self._ends_on_gradient = False
 
     def begin_step(self, k: int, batch: Rows | None) -> None:
         self.k = k
         self._batch = batch
+        self._gradients_before = self.cost.gradients
         if self._facts.stochastic:
             self._last = None
 
@@ -112,12 +119,17 @@ class HostOracle(Knowledge):
             return self._last[1]
         return None
 
+    def has_only_gradient_at(self, x: Vector) -> bool:
+        """Whether this step has taken one gradient, and that at x."""
+        has_one = self.cost.gradients == self._gradients_before + 1
+        return has_one and self._ends_on_gradient and self.recall(x) is not None
+
     def remember(self, x: Vector, observation: Observation) -> None:
         self._last = (x.tobytes(), observation)
 
     def _point(self, x: Any) -> Vector:
         point = np.asarray(x)
-        if point.shape != (self.layout.dim,) or point.dtype.kind not in "fiu":
+        if point.shape != (self.layout.dim,) or not is_real(point):
             raise TypeError(
                 f"f takes a real vector of shape ({self.layout.dim},), and got {point.dtype} of shape {point.shape}"
             )
@@ -125,6 +137,7 @@ class HostOracle(Knowledge):
 
     def _charge(self, x: Vector, draw: Draw, values: int, gradients: int) -> None:
         rows = self._rows if draw.rows is None else len(draw.rows) or self._rows
+        self._ends_on_gradient = bool(gradients)
         old = self.cost
         self.cost = Cost(
             old.values + values,

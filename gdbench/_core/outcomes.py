@@ -28,11 +28,12 @@ class Verdict(StrEnum):
 
 
 class CheckKind(StrEnum):
-    """A claim of the method, an audit of the problem's constants, or a well-known guarantee that was not claimed."""
+    """A method's claim, an audit of constants, a well-known guarantee that was not claimed, or a law that binds all."""
 
     CLAIM = auto()
     AUDIT = auto()
     UNCLAIMED = auto()
+    LAW = auto()
 
 
 STATUSES = [status.value for status in Status]

@@ -32,6 +32,7 @@ class Batch:
         seed_width: On a stochastic problem, that many of each of this many seeds go through it together.
         planned: How many runs of the call share that program.
         step_sizes: The η of each run's guarantees, unless that is 1/β.
+        horizon: The steps that a Python method is told to plan for, if those are fewer than it may take.
         is_trial: Whether its runs are for tuning.
         watch: Is traced on each point that the method evaluates.
     """
@@ -48,6 +49,7 @@ class Batch:
     settings: Sequence[Settings] = ()
     seeds: Sequence[int] = ()
     step_sizes: Sequence[float] | None = None
+    horizon: int | None = None
     is_trial: bool = False
     watch: Callable[[Any], None] = _ignore
 

@@ -19,6 +19,9 @@ _SMOOTH = 50
 _NEGLIGIBLE_WORK = 1e7
 # The end of a run decides whether it stayed within the tolerance, so it gets up to this many more.
 _AT_THE_END = 8
+# A run that arrives within this share of its steps is compared by its cost, so where checkpoints are cheap a third of
+# them are there, evenly spaced in the logarithm.
+_EARLY = 1 / 8
 # A run that costs more than its allowance is recorded each time that its steps have grown by this factor.
 _RUNG = 1.05
 
@@ -36,9 +39,11 @@ def checkpoints(prepared: PreparedProblem, options: Options) -> Int[np.ndarray, 
     if count >= horizon:
         return np.arange(horizon + 1)
     at_the_end = min(_AT_THE_END, count // 4)
-    evenly = np.linspace(0, horizon, count - at_the_end + 1)
+    at_the_start = count // 3 if count >= _SMOOTH else 0
+    early = np.geomspace(max(horizon * _EARLY / count, 1), horizon * _EARLY + 1, at_the_start)
+    evenly = np.linspace(0, horizon, count - at_the_end - at_the_start + 1)
     late = np.linspace((1 - STAYING_SHARE) * horizon, horizon, at_the_end, endpoint=False)
-    return np.unique(np.concatenate([evenly.round(), np.floor(late)]).astype(np.int64))
+    return np.unique(np.concatenate([early.round(), evenly.round(), np.floor(late)]).astype(np.int64))
 
 
 def ladder(options: Options) -> Int[np.ndarray, " rungs"]:

@@ -137,7 +137,8 @@ class Engine:
     def _conduct(self, batch: Batch) -> Conduct:
         method = self.method(batch)
         rounding = Rounding(method.update_type, from_start=not batch.method.built_in)
-        return Conduct(batch.claims, _claimed_settings(batch), rounding, method.random)
+        looks_ahead = isinstance(method, TriedMethod) and method.looks_ahead
+        return Conduct(batch.claims, _claimed_settings(batch), rounding, method.random, looks_ahead)
 
     def _compiled_driver(self, batch: Batch, most_turns: int) -> Driver:
         prepared = self.prepared(batch.problem, batch.options.dtype)

@@ -75,7 +75,7 @@ def _bare_host_run(engine: Engine, batch: Batch, steps: int) -> Callable[[], Vec
 
     def run() -> Vector:
         with np.errstate(all="ignore"):
-            (ended,) = bare_steps(prepared, batch, steps, engine.cancelled)
+            (ended,) = bare_steps(prepared, batch, lambda run: run.steps < steps, engine.cancelled)
         return ended.x
 
     run()

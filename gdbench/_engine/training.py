@@ -177,7 +177,10 @@ class TrainingDriver:
         self._batch = batch
         self._conduct = conduct
         self._descent = None
-        if descent_lemma in conduct.claims and not why_unchecked(prepared):
+        self._why_unchecked = why_unchecked(prepared)
+        if conduct.looks_ahead:
+            self._why_unchecked = "needs each step to take its own gradient, and not one from the batch before"
+        if descent_lemma in conduct.claims and not self._why_unchecked:
             self._descent = BatchDescent(prepared, conduct, batch.options.steps, len(batch.seeds))
         self._trainer = trainer(self._descent is not None)
         self._checkpoints = checkpoints(prepared, batch.options)
@@ -254,7 +257,7 @@ class TrainingDriver:
             if block.guarantee != descent_lemma.name or descent_lemma not in self._conduct.claims:
                 checks.append(block)
             elif self._descent is None:
-                checks.append(replace(block, verdict=Verdict.NOT_APPLICABLE, reason=why_unchecked(self._prepared)))
+                checks.append(replace(block, verdict=Verdict.NOT_APPLICABLE, reason=self._why_unchecked))
             else:
                 checks += self._descent.blocks()
         steps = dict(result.steps or {})

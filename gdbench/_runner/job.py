@@ -248,16 +248,19 @@ class JobRunner:
 
     def _labels(self, group: SettingsGroup, note: str) -> Labels:
         job = self._job
+        method = job.template.method
         notes = [note]
         if job.call.seeds > 1 and not group.random and group.failure is None:
             notes.append("run once, since seeds change nothing here")
-        if job.template.method.note is not None:
-            notes.append(job.template.method.note(job.template.problem))
+        if method.note is not None:
+            notes.append(method.note(job.template.problem))
+        if job.template.textbook and any(isinstance(value, int | float) for value in method.settings.values()):
+            notes.append("claims that are given by name are made at their textbook settings, and not at the method's")
         code = None
         if self._context.transaction.folder is not None:
             code = code_of(job.engine, group)
-            if isinstance(job.template.method, HostMethod):
-                notes.append("it cannot be traced, so its saved runs are never reused")
+            if isinstance(method, HostMethod):
+                notes.append("the saved runs of a method that steps in Python are never reused")
         read = group.read | job.read
         return Labels(read, "; ".join(filter(None, notes)), str(code or ""), self._context.conditions)
 

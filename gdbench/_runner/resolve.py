@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gdbench import families
-from gdbench._core.guarantee import Guarantee
+from gdbench._core.guarantee import CLAIMABLE_LAWS, Guarantee
 from gdbench._core.method import Claims, Method, Settings
 from gdbench._core.problem import Problem
 from gdbench._runner import naming
@@ -244,10 +244,11 @@ def claims_of(method: Method) -> Claimed:
     """Looks up a method's claims. An unknown name is refused."""
     assert isinstance(method.claims, tuple)
     by_name: dict[str, Guarantee] = {}
-    for claim in method.claims:
+    claims = [claim for claim in method.claims if claim not in CLAIMABLE_LAWS]
+    for claim in claims:
         for guarantee in _guarantees_in(claim):
             by_name[guarantee.name] = guarantee
-    has_named_claim = any(isinstance(claim, str) for claim in method.claims)
+    has_named_claim = any(isinstance(claim, str) for claim in claims)
     return Claimed(tuple(by_name.values()), at_textbook_settings=has_named_claim)
 
 
@@ -259,7 +260,7 @@ def _guarantees_in(claim: str | Guarantee) -> tuple[Guarantee, ...]:
     claimable = [name for name, guarantee in GUARANTEES.items() if not guarantee.is_audit]
     if claim in claimable:
         return (GUARANTEES[claim],)
-    raise unknown("claim", claim, [*BUILT_IN, *claimable])
+    raise unknown("claim", claim, [*BUILT_IN, *claimable, *CLAIMABLE_LAWS])
 
 
 def listed(given: Any) -> list[Any]:
@@ -294,7 +295,7 @@ def named_methods(methods: Sequence[Method]) -> list[Method]:
     """Refuses a name given twice. Unnamed methods that share a label are named by what tells them apart."""
     named = []
     for method, name in zip(methods, naming.names(methods), strict=True):
-        if method.tuned and method.claims:  # A claim is made at the textbook step, so there is nothing to tune.
+        if method.tuned and claims_of(method).guarantees:  # They are made at the textbook step, so nothing is tuned.
             method = at_textbook_step(method)
         named.append(dataclasses.replace(method, name=name))
     return named

@@ -12,8 +12,7 @@ from gdbench._core.outcomes import Status
 from gdbench._core.records import Outcome
 from gdbench._engine.batch import Batch, identity
 from gdbench._engine.engine import Engine
-from gdbench._engine.host_state import KEEPS_STATE, keeps_host_state
-from gdbench._engine.traced_method import TracedMethod
+from gdbench._engine.host.method import TriedMethod
 from gdbench._runner.plan import GridPoint
 from gdbench._runner.reuse import Code
 from gdbench._tracing.fingerprint import fingerprint
@@ -69,8 +68,6 @@ def _grouped(template: Batch, points: Sequence[GridPoint], traceable: set[str]) 
 def _traced(engine: Engine, group: SettingsGroup) -> SettingsGroup:
     try:
         method = engine.method(group.batch)
-        if isinstance(method, TracedMethod) and keeps_host_state(engine, group.batch):
-            return group._replace(failure=Outcome(Status.ERROR, KEEPS_STATE))
     except CancelledError:
         raise
     except Skip as skip:
@@ -79,6 +76,8 @@ def _traced(engine: Engine, group: SettingsGroup) -> SettingsGroup:
         return group._replace(failure=Outcome(Status.ERROR, one_line(error)))
     random = method.random or group.batch.problem.start is not None
     batch = replace(group.batch, options=group.batch.options.at_cost(method.passes_per_step))
+    if isinstance(method, TriedMethod):
+        batch = replace(batch, horizon=batch.options.at_cost(method.usual_passes).steps)
     return group._replace(batch=batch, random=random, read=frozenset(method.read))
 
 

@@ -9,6 +9,7 @@ from gdbench._core.outcomes import Status
 from gdbench._core.records import BatchResult
 from gdbench._engine.batch import Batch
 from gdbench._engine.engine import Engine
+from gdbench._engine.host_state import executed_unless_stateful
 from gdbench._runner.environment import versions
 from gdbench._support.machine import cores
 from gdbench._tracing.user_settings import UserSettings
@@ -47,7 +48,7 @@ def packed(batch: Batch) -> bytes:
 
 
 def _execute_here(batch: Batch, engine: Engine) -> BatchResult:
-    return engine.execute(batch)._replace(versions=versions())
+    return executed_unless_stateful(engine, batch)._replace(versions=versions())
 
 
 def _execute_packed(payload: bytes) -> BatchResult:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, partial_eval
+from jax.interpreters import ad, batching, mlir, partial_eval
 from jaxtyping import Bool, Int
 
 from gdbench._tracing.interpreter import CONTAINERS, Interpreter, Outcome, called_program, encloses
@@ -29,6 +29,8 @@ def _batched_mark(operands: Any, axes: Any, cost: tuple[int, ...]) -> tuple[Any,
     return _mark.bind(result, cost=total), axis
 
 
+_mark.def_impl(lambda result, **_: result)
+mlir.register_lowering(_mark, lambda _context, result, **_: [result])
 _mark.def_abstract_eval(lambda result, **_: result)
 ad.deflinear2(_mark, _transposed_mark)
 batching.primitive_batchers[_mark] = _batched_mark

@@ -1,29 +1,44 @@
-"""`gb.verify`: runs one method where its claims are hardest to meet."""
+"""`gb.verify`: holds one method to the laws of every optimiser, to its claims, and to a reference."""
 
+from concurrent.futures import Future
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from gdbench._checks.options import Options
-from gdbench._core.method import Claims
-from gdbench._core.outcomes import Status
+from gdbench._core.method import Claims, HostMethod, Method, grid
+from gdbench._core.oracle import Skip
+from gdbench._core.outcomes import Status, Verdict
 from gdbench._engine.engine import Engine
 from gdbench._runner.execute import carry_out
 from gdbench._runner.job import Call
-from gdbench._runner.resolve import as_method, at_textbook_step, named_methods
+from gdbench._runner.resolve import as_method, at_textbook_step, claims_of, named_methods
+from gdbench._runner.schedule import Schedule
 from gdbench._store.store import Store
-from gdbench._verification.instances import STARTS, Instance, on_minibatches, plan
-from gdbench._verification.verdict import Verification
+from gdbench._support.blas import one_blas_thread
+from gdbench._verification.instances import Instance, Scope, Stage, on_minibatches, plan
+from gdbench._verification.laws import LAWS, Finding
+from gdbench._verification.likeness import Comparison, Likeness, Replay
+from gdbench._verification.subjects import subject_of
+from gdbench._verification.subjects.base import Subject
+from gdbench._verification.verdict import PRECEDENCE, Evidence, Verification
+from gdbench.errors import InputError, unknown
+
+_THREADS = 2
 
 
-def verify(method: Any, *, claims: Claims | None = None) -> Verification:
-    """Checks a method's claims on worst-case instances at three scales.
+def verify(method: Any, *, claims: Claims | None = None, like: Any = None) -> Verification:
+    """Checks the laws that every optimiser obeys, any claims on worst-case instances, and any likeness.
 
-    It passes if every claim held somewhere, none was violated, and nothing crashed.
+    It passes if no law is broken, every claim held somewhere and none was violated, and nothing crashed.
 
     Args:
-        method: Anything that `gb.run` takes as a method. One with no learning rate runs at 1/β.
-        claims: Replaces the method's own: a built-in method's name, a guarantee or its name, or a list of these.
+        method: Anything that `gb.run` takes as a method. One with no learning rate meets its theorems at 1/β.
+        claims: Replaces the method's own: a built-in method's name, a guarantee or its name, "scale_invariant",
+            "layout_invariant" or "steady_step", or a list of these.
+        like: Another method, whose every step this one must take.
 
     >>> import gdbench as gb
     >>> too_short = gb.methods.gd(gb.per_problem(lambda p: 0.999 / p.beta))
@@ -31,36 +46,103 @@ def verify(method: Any, *, claims: Claims | None = None) -> Verification:
     False
     """
     resolved = as_method(method, claims=claims)
-    remark = ""
-    if resolved.tuned:
-        remark = f"It was given no {resolved.tune}, and ran at 1/beta."
-        resolved = at_textbook_step(resolved)
-    methods = named_methods([resolved])
+    guarantees = claims_of(resolved).guarantees
+    compared = None if like is None else _compared(resolved, as_method(like))
+    scope = Scope(bool(guarantees), resolved.tuned, isinstance(resolved, HostMethod))
+    with closing(Engine()) as engine, one_blas_thread(), Schedule(_THREADS, engine.cancelled) as schedule:
+        trials = [schedule.jobs.submit(_try_laws, schedule, each) for each in _grid_points(resolved)]
+        likeness = None if compared is None else schedule.jobs.submit(_likeness, *compared)
+        store, instances = _run_instances(engine, resolved, scope)
+        findings = _worst_findings([trial.result() for trial in trials])
+        sources = (_source_of("method", method, claims), _source_of("like", like, None))
+        evidence = Evidence(instances, findings, None if likeness is None else likeness.result(), sources)
+    return Verification(store, resolved, evidence)
+
+
+def replay(method: Any, like: Any, task: str) -> Replay:
+    """Repeats one task on which `gb.verify(method, like=like)` compared two methods.
+
+    Args:
+        method: The method that was verified.
+        like: Its reference.
+        task: As a failure names it.
+
+    >>> import gdbench as gb
+    >>> ours, theirs, gradients = gb.replay(gb.methods.gd(0.1), gb.methods.gd(0.2), "ordinary gradients")
+    >>> [round(float((x[0]["scalar"] - x[1]["scalar"]) / gradients[0]["scalar"]), 9) for x in (ours, theirs)]
+    [0.1, 0.2]
+    """
+    try:
+        with np.errstate(all="ignore"):
+            comparison = Comparison(*_compared(as_method(method), as_method(like)))
+            if task not in comparison.tasks:
+                raise unknown("task", task, comparison.tasks)
+            return comparison.replay(task)
+    except Skip as skip:
+        raise InputError(f"One of the two cannot run on {task}: it {skip}.") from None
+
+
+def _grid_points(method: Method) -> list[Method]:
+    return [replace(method, settings=settings) for settings in grid(method.settings)]
+
+
+def _compared(*methods: Method) -> list[Subject]:
+    subjects = []
+    for method in methods:
+        if len(grid(method.settings)) > 1:
+            raise InputError(f"`like` compares two single methods, and {method.name or method.label} has a grid.")
+        subjects.append(subject_of(method, frozenset(claim.name for claim in claims_of(method).guarantees)))
+    return subjects
+
+
+def _likeness(ours: Subject, theirs: Subject) -> Likeness:
+    try:
+        with np.errstate(all="ignore"):
+            return Comparison(ours, theirs).likeness()
+    except Skip as skip:
+        return Likeness(Finding(Verdict.NOT_APPLICABLE, f"one of the two {skip}"))
+
+
+def _try_laws(schedule: Schedule, method: Method) -> dict[str, Finding]:
+    """The first law finds the pace at which the others are tried, side by side."""
+    subject = subject_of(method)
+    first, *others = LAWS.values()
+    findings = {first.name: first.tried_on(subject)}
+    running: dict[str, Future[Finding]] = {law.name: schedule.batches.submit(law.tried_on, subject) for law in others}
+    return findings | {name: future.result() for name, future in running.items()}
+
+
+def _worst_findings(trials: list[dict[str, Finding]]) -> dict[str, Finding]:
+    def place(finding: Finding) -> int:
+        return PRECEDENCE.index(finding.verdict)
+
+    return {name: min((trial[name] for trial in trials), key=place) for name in LAWS}
+
+
+def _run_instances(engine: Engine, method: Method, scope: Scope) -> tuple[Store, dict[str, Instance]]:
+    methods = named_methods([at_textbook_step(method) if method.tuned else method])
     stores = []
     instances: dict[str, Instance] = {}
-    with closing(Engine()) as engine:
-        for by_steps in (plan, on_minibatches):
-            for steps, chosen in by_steps().items():
-                call = Call(Options(steps, 0.0, "gap", "float64"), STARTS)
-                stores.append(carry_out(engine, [instance.problem for instance in chosen], methods, call))
-                instances |= {instance.problem.name: instance for instance in chosen}
-            verification = Verification(_joined(stores), instances, _source_of(method, claims), remark)
-            if (verification.runs["status"] != Status.SKIPPED).any():
-                break
-    return verification
 
+    def run(stages: list[Stage]) -> None:
+        for stage in stages:
+            call = Call(Options(stage.steps, 0.0, "gap", stage.dtype), stage.starts)
+            stores.append(carry_out(engine, [instance.problem for instance in stage.instances], methods, call))
+            instances.update((instance.problem.name, instance) for instance in stage.instances)
 
-def _joined(stores: list[Store]) -> Store:
+    run(plan(scope))
+    if all(row.status == Status.SKIPPED for store in stores for part in store.selection for row in part.rows()):
+        run(on_minibatches())
     problems = {name: entry for store in stores for name, entry in store.manifest.problems.items()}
     selection = {part: runs for store in stores for part, runs in store.selection.items()}
-    return Store(replace(stores[0].manifest, problems=problems), selection)
+    return Store(replace(stores[0].manifest, problems=problems), selection), instances
 
 
-def _source_of(method: Any, claims: Claims | None) -> str:
-    """A line of Python that defines `method`."""
-    given = repr(method) if isinstance(method, str) else "method"
-    if isinstance(claims, str):
-        return f"method = gb.as_method({given}, claims={claims!r})"
+def _source_of(variable: str, method: Any, claims: Claims | None) -> str:
+    """A line of Python that defines the variable."""
+    given = repr(method) if isinstance(method, str) else variable
+    if isinstance(claims, str) or (isinstance(claims, list) and all(isinstance(claim, str) for claim in claims)):
+        return f"{variable} = gb.as_method({given}, claims={claims!r})"
     if isinstance(method, str):
-        return f"method = {given}"
-    return "# `method` is the one that was verified."
+        return f"{variable} = {given}"
+    return f"# `{variable}` is the one that was given to gb.verify."

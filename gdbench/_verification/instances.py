@@ -1,4 +1,4 @@
-"""Where claims are hardest to meet: a few functions at three scales, each from many worst-case starts."""
+"""Where claims are hardest to meet: a few functions at three scales from many worst-case starts, and wider ones."""
 
 import dataclasses
 import math
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from gdbench import families
 from gdbench._core.problem import Problem
+from gdbench._tracing.precision import DType
 
 STARTS = 32
 # A bound at step N is attained from a start made for that N, and some methods must be told N in advance.
@@ -21,22 +22,57 @@ ORDINARY = 3.0
 TINY = 1.1e-12
 HUGE = 9e11
 _DIM = 9
+# Trees of a few hundred parameters and float32 run this long, from a few random starts.
+_WIDE_HORIZON = 64
+_FEW_STARTS = 4
+_SHAPES = [(), (137,), (9, 14), (2, 3, 6)]
+# In float32 the squares of these gradients underflow, or overflow, though the gradients and f do not.
+_FLOAT32_SCALES = (ORDINARY, 1.1e-25, 9e22)
+# Silver steps have a bound at each of these. The second is past the k at which k² overflows an int32.
+_LATE_HORIZONS = (2**10 - 1, 2**16 - 1)
+
+
+class Scope(NamedTuple):
+    """What decides how much is run. Without guarantees the instances mostly inform, and Python's steps are dear."""
+
+    has_guarantees: bool
+    lacks_rate: bool
+    steps_in_python: bool
 
 
 class Instance(NamedTuple):
-    """A problem, and the family and arguments that built it. With `starts`, a run starts at `starts[seed]`."""
+    """A problem, and the family and arguments that built it.
+
+    With `starts`, a run starts at `starts[seed]`. With `shapes`, its parameters are a list of such arrays.
+    """
 
     problem: Problem
     family: str
     arguments: dict[str, Any]
     starts: Float[np.ndarray, "seeds dim"] | None
+    shapes: list[tuple[int, ...]] | None = None
 
     def source(self, seed: int) -> str:
-        """Python that builds the problem with this seed's start."""
+        """Python that builds the problem, with this seed's start unless the family draws that."""
         words = [f"{key}={value!r}" for key, value in self.arguments.items()]
         if self.starts is not None:
             words.append(f"x0={self.starts[seed].tolist()}")
-        return f"gb.families.{self.family}({', '.join(words)})"
+        flat = f"gb.families.{self.family}({', '.join(words)})"
+        return flat if self.shapes is None else f"gb.families.in_leaves({flat}, {self.shapes})"
+
+    def named(self, detail: str) -> "Instance":
+        name = f"{self.problem.name.removesuffix(')')}, {detail})"
+        return self._replace(problem=dataclasses.replace(self.problem, name=name))
+
+    def in_leaves(self, shapes: list[tuple[int, ...]]) -> "Instance":
+        return self._replace(problem=families.in_leaves(self.problem, shapes), shapes=shapes)
+
+
+class Stage(NamedTuple):
+    steps: int
+    instances: list[Instance]
+    starts: int = STARTS
+    dtype: DType = "float64"
 
 
 def _instance(family: str, starts: ArrayLike | None, **arguments: Any) -> Instance:
@@ -81,14 +117,17 @@ def ogm_theta(steps: int) -> float:
     return theta
 
 
+def _silver_start(doublings: int) -> float:
+    return 2 * (1 + math.sqrt(2)) ** doublings - 1
+
+
 def _huber_starts() -> list[float]:
     """The starts from which gradient descent, OGM and silver steps attain their bounds, and a few others."""
     starts: set[float] = set()
     for n in (*SHORT_HORIZONS, LONG_HORIZON):
         starts |= {2 * n + 1, n + 1}  # Gradient descent's, for the gap and for the gradient.
         starts.add(ogm_theta(n) ** 2)
-    for doublings in (1, 2, 3, 4, 6, 8):
-        starts.add(2 * (1 + math.sqrt(2)) ** doublings - 1)
+    starts.update(map(_silver_start, (1, 2, 3, 4, 6, 8)))
     starts |= {0.5, 1e2, 1e3, 1e5, 1e7}
     return sorted(starts)
 
@@ -125,25 +164,51 @@ def _curved() -> Instance:
 
 def _distant() -> Instance:
     """A start so far out that momentum builds for thousands of steps, and shows a step that is 0.1% too long."""
-    instance = _instance("huber_valley", None, scale=ORDINARY, x0=[1e7])
-    renamed = dataclasses.replace(instance.problem, name="huber_valley(beta=3, x0=1e7)")
-    return instance._replace(problem=renamed)
+    return _instance("huber_valley", None, scale=ORDINARY, x0=[1e7]).named("x0=1e7")
 
 
-def on_minibatches() -> dict[int, list[Instance]]:
+def _trees(scale: float, dtype: DType) -> list[Instance]:
+    """With a condition number of 1, any error in any coordinate breaks a bound."""
+    dim = sum(map(math.prod, _SHAPES))
+    trees = []
+    for condition in (1.0, 10.0):
+        arguments = {"dim": dim, "condition": condition, "scale": scale, "rotate": False}
+        trees.append(_instance("quadratic", None, **arguments).named(f"a tree in {dtype}").in_leaves(_SHAPES))
+    return trees
+
+
+def _late(steps: int, arrivals: list[float]) -> Stage:
+    """Gradient descent reaches the curved part of the Huber function at these steps, and a wrong step shows there."""
+    distances = [*arrivals, _silver_start(steps.bit_length())]
+    instance = _instance("huber_valley", np.outer(distances, np.ones(5)), scale=ORDINARY, dim=5)
+    return Stage(steps, [instance.named(f"a tree for {steps} steps").in_leaves([(), (2, 2)])], len(distances))
+
+
+def _wider() -> list[Stage]:
+    in_float32 = [instance for scale in _FLOAT32_SCALES for instance in _trees(scale, "float32")]
+    soon, late = _LATE_HORIZONS
+    return [
+        Stage(_WIDE_HORIZON, _trees(ORDINARY, "float64"), _FEW_STARTS),
+        Stage(_WIDE_HORIZON, in_float32, _FEW_STARTS, "float32"),
+        _late(soon, [*(np.arange(300, soon, 100) + 0.5).tolist(), 2 * soon + 1]),
+        _late(late, [late - 100.5]),
+    ]
+
+
+def on_minibatches() -> list[Stage]:
     """The plan for a method that needs minibatches."""
     starts = 3 * np.random.default_rng(0).standard_normal((STARTS, 3))
     data = {"rows": 48, "features": 3}
-    return {LONG_HORIZON: [_instance("logistic", starts.round(2), data=data, l2=0.1, batch_size=12)]}
+    return [Stage(LONG_HORIZON, [_instance("logistic", starts.round(2), data=data, l2=0.1, batch_size=12)])]
 
 
-def plan() -> dict[int, list[Instance]]:
-    """The instances to run for each number of steps."""
+def plan(scope: Scope) -> list[Stage]:
     ordinary = _at_scale(ORDINARY)
-    by_steps = {
-        LONG_HORIZON: [*ordinary, *_at_scale(TINY), *_at_scale(HUGE), _curved()],
-        MARATHON: [_distant()],
-    }
-    for steps in SHORT_HORIZONS:
-        by_steps[steps] = ordinary
-    return by_steps
+    long = [*ordinary, _curved()]
+    # A rate of 1/β is absurd at the other scales, unless a theorem asks for it.
+    if scope.has_guarantees or not scope.lacks_rate:
+        long += [*_at_scale(TINY), *_at_scale(HUGE)]
+    is_brief = scope.steps_in_python and not scope.has_guarantees
+    stages = [Stage(LONG_HORIZON, long, _FEW_STARTS if is_brief else STARTS), Stage(MARATHON, [_distant()])]
+    stages += [Stage(steps, ordinary) for steps in SHORT_HORIZONS]
+    return stages + _wider() if scope.has_guarantees else stages

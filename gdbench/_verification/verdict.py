@@ -1,26 +1,41 @@
 """What `gb.verify` returns: the usual results, and what they say of one method."""
 
 import html
+import textwrap
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
+from gdbench._core.method import Method
 from gdbench._core.outcomes import CheckKind, Status, Verdict
+from gdbench._runner.resolve import claims_of
 from gdbench._store.folder import Store
 from gdbench._verification.instances import LONG_HORIZON, SHORT_HORIZONS, Instance, ogm_theta
+from gdbench._verification.laws import LAWS, Finding
+from gdbench._verification.likeness import TOLERANCE, Likeness
+from gdbench._verification.stalls import behaviour_of
 from gdbench.errors import for_console, printable_lines
 from gdbench.results import Results
 
 # A claim's verdict over all instances is the first of these that any run gave it.
-_PRECEDENCE = [Verdict.VIOLATED, Verdict.HELD, Verdict.UNRESOLVED, Verdict.NOT_APPLICABLE]
+PRECEDENCE = [Verdict.VIOLATED, Verdict.HELD, Verdict.UNRESOLVED, Verdict.NOT_APPLICABLE]
 # Below this condition number, gradient descent provably shrinks the gap a billion times within the long horizon.
 _WELL_CONDITIONED = 26
-_LONGEST_CYCLE = 8
 # How many stalls, and how many failures, the summary spells out.
 _MOST_SHOWN = 3
+_LIKE = "like"
+_NO_RUN = -1
+_BOWLS = "easy bowls"
+_LAW_WORDS = {
+    (CheckKind.LAW, Verdict.VIOLATED): "It breaks the laws",
+    (CheckKind.LAW, Verdict.HELD): "It obeys",
+    (CheckKind.LAW, Verdict.UNRESOLVED): "These could not be put to the test",
+    (CheckKind.LAW, Verdict.NOT_APPLICABLE): "These do not apply to it",
+    (CheckKind.UNCLAIMED, Verdict.HELD): "It does not claim, but has",
+    (CheckKind.UNCLAIMED, Verdict.VIOLATED): "It neither claims nor has",
+}
 
 
 class _Stall(NamedTuple):
@@ -29,14 +44,52 @@ class _Stall(NamedTuple):
     behaviour: str
 
 
-class Verification(Results):
-    """What `gb.verify` returns. It adds the tables `claims`, `worst_cases` and `stalls`, and `reproduce`."""
+class Evidence(NamedTuple):
+    """All that `verify` found besides its runs. `sources` are lines of Python that define `method` and `like`."""
 
-    def __init__(self, store: Store, instances: dict[str, Instance], method_source: str, remark: str) -> None:
+    instances: dict[str, Instance]
+    findings: dict[str, Finding]
+    likeness: Likeness | None
+    sources: tuple[str, str]
+
+
+class Verification(Results):
+    """What `gb.verify` returns. It adds the tables `laws`, `claims`, `worst_cases` and `stalls`, and `reproduce`.
+
+    `likeness` has the `task`, `step` and `leaf` at which it first differs from its reference, and the `difference`.
+    """
+
+    def __init__(self, store: Store, method: Method, evidence: Evidence) -> None:
         super().__init__(store)
-        self._instances = instances
-        self._method_source = method_source
-        self._remark = remark
+        self._method = method
+        self._instances = evidence.instances
+        self._findings = evidence.findings
+        self._method_source, self._like_source = evidence.sources
+        self.likeness = evidence.likeness
+        # With no rate and no theorem, its runs at 1/β are only for information.
+        self._is_judged_by_runs = not method.tuned or bool(claims_of(method).guarantees)
+
+    @cached_property
+    def laws(self) -> pd.DataFrame:
+        """Each law's verdict, and that on any likeness. One of the `kind` "unclaimed" is only information."""
+        assert isinstance(self._method.claims, tuple)
+        rows = []
+        for name, finding in self._findings.items():
+            kind = CheckKind.CLAIM if name in self._method.claims else CheckKind.UNCLAIMED
+            rows.append((name, CheckKind.LAW if LAWS[name].is_universal else kind, *finding))
+        if self.likeness is not None:
+            rows.append((_LIKE, CheckKind.CLAIM, *self.likeness.finding))
+        return pd.DataFrame(rows, columns=["guarantee", "kind", "verdict", "reason"]).map(str)
+
+    @cached_property
+    def checks(self) -> pd.DataFrame:
+        """With a row for each law that binds the method. Those belong to no run."""
+        of_runs = Results(self._store).checks
+        laws = self.laws[self.laws["kind"] != CheckKind.UNCLAIMED]
+        counts = {name: (laws["verdict"] == name).astype(int) for name in ("held", "unresolved", "violated")}
+        blame = np.where(laws["verdict"] == Verdict.VIOLATED, "method", "")
+        of_laws = laws.assign(run=_NO_RUN, problem=_BOWLS, method=self._method_name, blame=blame, **counts)
+        return pd.concat([of_runs, of_laws], ignore_index=True)
 
     @property
     def _method_name(self) -> str:
@@ -46,7 +99,7 @@ class Verification(Results):
     def claims(self) -> pd.DataFrame:
         """Each claim's verdict over all instances, and the run where it came off worst."""
         checks = self.checks[self.checks["kind"] == CheckKind.CLAIM]
-        precedence = checks["verdict"].map(_PRECEDENCE.index)
+        precedence = checks["verdict"].map(PRECEDENCE.index)
         looseness = -checks["tightness"].round(6).fillna(0)
         ranked = checks.assign(precedence=precedence, looseness=looseness)
         worst_first = ranked.sort_values(["precedence", "looseness"], kind="stable")
@@ -62,7 +115,7 @@ class Verification(Results):
         radii = []
         for name, seed in zip(runs["problem"], runs["seed"], strict=True):
             problem = self._instances[name].problem
-            radii.append(np.linalg.norm(problem.start_at(seed) - problem.x_star))
+            radii.append(np.linalg.norm(problem.start_at(seed) - problem.layout.flatten(problem.x_star, np)))
         start_gap = runs["start_value"] - runs["f_star"]
         kappa = runs["beta"] / runs["mu"]
         return runs.assign(radius=radii, start_gap=start_gap, kappa=kappa)
@@ -104,18 +157,35 @@ class Verification(Results):
         for run in suspects.itertuples():
             if run.problem in by_problem:
                 continue
-            behaviour = _behaviour(curves.get_group(run.run), run.reason)
+            behaviour = behaviour_of(curves.get_group(run.run), run.reason)
             if behaviour:
                 by_problem[run.problem] = _Stall(run.problem, run.run, behaviour)
         return pd.DataFrame(list(by_problem.values()), columns=list(_Stall._fields))
 
     def reproduce(self, run: int) -> str:
         """A few lines of Python that repeat one run."""
+        row = self.runs.loc[run]
+        options = f"steps={row['budget']}, tolerance=0"
+        if row["dtype"] != "float64":
+            options += f", dtype={row['dtype']!r}"
+        if row["seed"] and self._instances[row["problem"]].starts is None:
+            options += f", seeds={row['seed'] + 1}"
         lines = [
             "import gdbench as gb",
             self._method_source,
             f"problem = {self._problem_source(run)}",
-            f"gb.run(problem, method, steps={self.runs.at[run, 'budget']}, tolerance=0).assert_ok()",
+            f"gb.run(problem, method, {options}).assert_ok()",
+        ]
+        return "\n".join(lines)
+
+    def _reproduce_unlikeness(self, found: Likeness) -> str:
+        before, after = (f"x[{step}]{found.leaf}" for step in (found.step - 1, found.step))
+        lines = [
+            "import gdbench as gb, numpy as np",
+            self._method_source,
+            self._like_source,
+            f"ours, theirs, gradients = gb.replay(method, like, {found.task!r})",
+            f"np.testing.assert_allclose(*({after} - {before} for x in (ours, theirs)), rtol={TOLERANCE})",
         ]
         return "\n".join(lines)
 
@@ -126,8 +196,15 @@ class Verification(Results):
     def failures(self) -> list[str]:
         """Why the method has not passed. A claim that never held counts, since it was never really checked."""
         name = self._method_name
+        broken = self.laws[(self.laws["kind"] != CheckKind.UNCLAIMED) & (self.laws["verdict"] == Verdict.VIOLATED)]
         found = []
-        for claim in self.claims.itertuples():
+        for law in broken.itertuples():
+            if law.guarantee in LAWS:
+                found.append(f"{name} breaks {law.guarantee}: {law.reason}.\n    {LAWS[law.guarantee].statement}")
+            elif self.likeness is not None:
+                code = self._reproduce_unlikeness(self.likeness).replace("\n", "\n    ")
+                found.insert(0, f"{name} is not like its reference: {law.reason}\n    {code}")
+        for claim in self.claims[~self.claims["guarantee"].isin(broken["guarantee"])].itertuples():
             if claim.verdict == Verdict.VIOLATED:
                 code = self.reproduce(claim.run).replace("\n", "\n    ")
                 found.append(f"{name} violates {claim.guarantee} on {claim.problem}: {claim.reason}\n    {code}")
@@ -136,11 +213,12 @@ class Verification(Results):
         crashes = self.runs[self.runs["status"] == Status.ERROR].drop_duplicates("reason")
         for run in crashes.itertuples():
             found.append(f"{name} crashed on {run.problem}: {run.reason}")
-        if found:
+        has_progressed = self._findings["progress"].verdict == Verdict.HELD
+        if found or (has_progressed and not self._is_judged_by_runs):
             return found
 
         has_lowered_f = self._started["value"] < self._started["start_value"]
-        if not has_lowered_f.any():
+        if not (has_progressed or has_lowered_f.any()):
             return [f"{name} never lowered f on any instance"]
         nan_run = self._first_early_nan()
         if nan_run is not None:
@@ -161,14 +239,26 @@ class Verification(Results):
         failures = self.failures()
         outcome = "FAILED" if failures else "passed"
         lines = [f"{self._method_name}: {outcome}, in {len(self.runs):,} runs on {len(self.problems)} functions."]
-        if self._remark:
-            lines.append(self._remark)
+        lines += self._law_lines()
+        if self._method.tuned:
+            lines.append(f"It was given no {self._method.tune}, and ran on those functions at 1/beta.")
         lines += self._claim_lines()
-        lines += self._worst_case_lines()
-        lines += self._stall_lines()
+        if self._is_judged_by_runs:
+            lines += self._worst_case_lines()
+            lines += self._stall_lines()
         for failure in failures[:_MOST_SHOWN]:
             lines += ["", failure]
+        if len(failures) > _MOST_SHOWN:
+            lines += ["", f"And {len(failures) - _MOST_SHOWN} more; see `.failures()`."]
         return for_console(printable_lines("\n".join(lines)))
+
+    def _law_lines(self) -> list[str]:
+        lines = []
+        for (kind, verdict), words in _LAW_WORDS.items():
+            laws = self.laws[(self.laws["kind"] == kind) & (self.laws["verdict"] == verdict)]
+            if len(laws):
+                lines.append(textwrap.fill(f"{words}: {', '.join(laws['guarantee'])}.", 100, subsequent_indent="  "))
+        return lines
 
     def _claim_lines(self) -> list[str]:
         if self.claims.empty:
@@ -199,38 +289,6 @@ class Verification(Results):
         return f"<pre>{html.escape(repr(self))}</pre>"
 
 
-def _behaviour(curve: pd.DataFrame, reason: str) -> str:
-    """What a run that has not converged is doing, or "" if it is only slow."""
-    gaps = curve["gap"].to_numpy()
-    stopped_early = len(gaps) <= LONG_HORIZON
-    if stopped_early:
-        return reason
-    quarter = LONG_HORIZON // 4
-    last_quarter = gaps[-quarter:]
-    quarter_before = gaps[-2 * quarter : -quarter]
-    is_still_falling = last_quarter.min() < 0.9 * quarter_before.min()
-    if is_still_falling:
-        return reason
-    if "x1" in curve and curve["x1"].notna().all():
-        cycle = _final_cycle(curve["x1"].to_numpy())
-        if cycle:
-            points = ", ".join(f"{point:.6g}" for point in cycle)
-            return f"it cycles through x = {points}"
-    return reason or f"the gap stays at {gaps[-1] / gaps[0]:.2g} of its start"
-
-
-def _final_cycle(x: Float[np.ndarray, " steps"]) -> list[float]:
-    """The shortest cycle in which the iterates end, or an empty list. Standing still is no cycle."""
-    if np.isclose(x[-1], x[-2]):
-        return []
-    for period in range(2, _LONGEST_CYCLE + 1):
-        last_lap = x[-period:]
-        lap_before = x[-2 * period : -period]
-        if np.allclose(last_lap, lap_before, rtol=1e-9):
-            return last_lap.tolist()
-    return []
-
-
 def _aligned(table: pd.DataFrame) -> str:
     """The table as indented text, with its columns aligned on the left."""
     rows = [list(table.columns)]
@@ -246,5 +304,5 @@ def _aligned(table: pd.DataFrame) -> str:
 
 def _cell(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:.6g}"
+        return "" if np.isnan(value) else f"{value:.6g}"
     return str(value)

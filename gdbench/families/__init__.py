@@ -2,6 +2,7 @@
 
 from gdbench.families.adversarial import huber_valley, lessard, nesterov_chain, sawtooth
 from gdbench.families.base import FAMILIES
+from gdbench.families.leaves import in_leaves
 from gdbench.families.linear import (
     cauchy,
     geman_mcclure,
@@ -26,6 +27,7 @@ __all__ = [
     "geman_mcclure",
     "huber",
     "huber_valley",
+    "in_leaves",
     "lessard",
     "log_sum_exp",
     "logistic",

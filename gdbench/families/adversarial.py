@@ -9,16 +9,16 @@ from pydantic import Field
 
 from gdbench._core.constants import Constant
 from gdbench._core.problem import Problem
-from gdbench._support.validation import Count, Positive, Real
+from gdbench._support.validation import Count, Dimension, Positive, Real
 from gdbench.families.arrays import Point, Scalar
 from gdbench.families.base import Common, family, with_options
 from gdbench.families.quadratics import quadratic
 
 
-def _on_the_line(loss: Callable[..., Scalar], x0: float, data: object, **constants: float) -> Problem:
-    """A problem in one variable with its minimum 0 at 0, and these exact constants."""
+def _on_the_line(loss: Callable[..., Scalar], x0: float, data: object, dim: int = 1, **constants: float) -> Problem:
+    """A sum of one function of each variable, with its minimum 0 at 0, and these exact constants."""
     exact: dict[str, Any] = {name: Constant(value, "exact") for name, value in constants.items()}
-    return Problem(loss, np.array([x0]), data=data, x_star=np.zeros(1), f_star=Constant(0.0, "exact"), **exact)
+    return Problem(loss, np.full(dim, x0), data=data, x_star=np.zeros(dim), f_star=Constant(0.0, "exact"), **exact)
 
 
 def _huber(x: Point, data: tuple[float, float]) -> Scalar:
@@ -31,7 +31,10 @@ def _huber(x: Point, data: tuple[float, float]) -> Scalar:
 
 @family
 def huber_valley(
-    scale: Positive = 1.0, condition: Annotated[Real, Field(ge=1)] | None = None, **options: Unpack[Common]
+    scale: Positive = 1.0,
+    condition: Annotated[Real, Field(ge=1)] | None = None,
+    dim: Dimension = 1,
+    **options: Unpack[Common],
 ) -> Problem:
     """Curvature beta = scale for |x| ≤ 1, and 0 (or beta/condition) beyond: the worst case of most convex rates.
 
@@ -40,6 +43,7 @@ def huber_valley(
     Args:
         scale: β.
         condition: β/μ. Without it, μ is 0.
+        dim: The number of variables, over which f is summed.
         **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
 
     >>> import gdbench as gb
@@ -47,7 +51,7 @@ def huber_valley(
     Problem('huber_valley(condition=10)', dim=1, beta=1, mu=0.1, f_star=0)
     """
     mu = scale / condition if condition else 0.0
-    problem = _on_the_line(_huber, 21.0, (scale, mu), beta=scale, mu=mu)
+    problem = _on_the_line(_huber, 21.0, (scale, mu), dim, beta=scale, mu=mu)
     return with_options(problem, **options)
 
 

@@ -71,6 +71,23 @@ class Adapter:
             reported = f.layout.flatten(params)
         return reported, _Carried(state, f.layout.flatten(params))
 
+    def plain_loop(self, x0: Vector, f: Oracle, settings: Settings) -> tuple[Params, State, Callable[..., Any]]:
+        """The first parameters and state as optax's users hold them, and a step that also gives its updates."""
+        transformation = self._build(f, settings)
+        params = f.layout.unflatten(x0)
+        state = transformation.init(params)
+        if has_state(state, optax.LookaheadState):
+            state = _first_lookahead_state(transformation, state, params, f)
+            params = optax.LookaheadParams(params, jax.tree.map(jnp.copy, params))
+
+        def step(params: Params, state: State, f: Oracle) -> tuple[Params, State, Params]:
+            point = params.fast if isinstance(params, optax.LookaheadParams) else params
+            value, gradient = f.value_and_grad(f.layout.flatten(point))
+            updates, state = _update(transformation, f.layout.unflatten(gradient), state, params, value, f)
+            return optax.apply_updates(params, updates), state, updates
+
+        return params, state, step
+
 
 def _states_of_type(state: State, types: StateTypes) -> list[State]:
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, types))

@@ -77,13 +77,17 @@ def from_scipy(method: str, /, *, name: str = "", claims: Claims | None = None, 
 def _minimize(solver: str, options: Settings, x0: Vector, f: Any, callback: Callable[..., None]) -> Any:
     from scipy.optimize import minimize
 
-    products = f.hvp if SOLVERS[solver].needs_hessian_products else None
+    # Newton-CG would take differences of gradients, over a distance that float32 cannot hold.
+    needs_products = SOLVERS[solver].needs_hessian_products or (solver == "Newton-CG" and x0.dtype != float)
+    products = f.hvp if needs_products else None
     options = SOLVERS[solver].endless | options
 
     def gradient(x: Vector) -> Vector:
         return f.grad(x).astype(float, copy=False)
 
-    return minimize(f.value, x0, method=solver, jac=gradient, hessp=products, callback=callback, options=options)
+    return minimize(
+        f.value, x0.astype(float), method=solver, jac=gradient, hessp=products, callback=callback, options=options
+    )
 
 
 class _Parabola:
@@ -137,7 +141,7 @@ class _Iterates:
         loop.gr_context = contextvars.copy_context()  # NumPy's error state is in it.
         last = x0
         try:
-            handed = loop.switch(self.solver, options, x0.astype(float), f, lambda x, *_: caller.switch(x))
+            handed = loop.switch(self.solver, options, x0, f, lambda x, *_: caller.switch(x))
             while not loop.dead:
                 last = np.array(handed)
                 yield last

@@ -54,7 +54,8 @@ def checked_settings(settings: Settings, parameters: Parameters, label: str) -> 
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     accepted = dict(settings)
     for key, given in settings.items():
-        if key not in parameters and not takes_any:
+        is_misnamed_rate = key in RATE_NAMES and any(name in parameters for name in RATE_NAMES)
+        if key not in parameters and (is_misnamed_rate or not takes_any):
             raise unknown(f"setting of {label}", key, parameters)
         takes_tuple = key in parameters and isinstance(parameters[key].default, tuple)
         if takes_tuple and isinstance(given, list):

@@ -27,11 +27,11 @@ from gdbench.methods.settings import (
     refuse_missing,
     without_partial,
 )
-from gdbench.methods.torch_steps import InMuonGroups, Iterates, Optimisation, Shapes
+from gdbench.methods.torch_steps import InMuonGroups, Iterates, Shapes
 
 _NETWORK: Shapes = [(8, 4), (4,)]
 _MATRICES: Shapes = [(8, 4), (4, 4)]
-_TRIAL_STEPS = 2
+_TRIAL_STEPS = 12
 _TRIAL_HORIZON = 1000
 _TRIAL_RATE = 1e-3
 # Words in an error that show what an optimiser lacks.
@@ -55,6 +55,7 @@ def from_torch(optimizer: Any, /, *, name: str = "", claims: Claims | None = Non
         claims: A built-in method's name, to claim all of its guarantees, or a list of guarantees.
         **settings: Its arguments. A list is a grid. `scheduler` is a function from the optimiser to its scheduler,
             which steps after each step. Any argument `T_max`, `total_steps` or `steps` of that gets the horizon.
+            `closure=True` passes a closure to an optimiser that would also step without one.
     """
     torch = extra("torch")
     if isinstance(optimizer, torch.optim.Optimizer):
@@ -69,8 +70,8 @@ def from_torch(optimizer: Any, /, *, name: str = "", claims: Claims | None = Non
         raise InputError(f"{label} cannot be run: it needs a model, and gets only parameters and their gradients.")
 
     parameters = _parameters(optimizer)
-    scheduler = {"scheduler": settings.pop("scheduler")} if "scheduler" in settings else {}
-    settings = checked_settings(settings, parameters, label) | scheduler
+    ours = {key: settings.pop(key) for key in ("scheduler", "closure") if key in settings}
+    settings = checked_settings(settings, parameters, label) | ours
     rate = free_rate(optimizer, parameters)
     stand_ins = {rate: _TRIAL_RATE} if rate else {}
     refuse_missing(stand_ins | settings, parameters, label)
@@ -105,6 +106,10 @@ def _parameters(optimizer: Callable[..., Any]) -> Parameters:
         for key, parameter in parameters_after(base.__init__, 2).items():
             if parameter.default is not parameter.empty:
                 parameters.setdefault(key, parameter)
+    # A wrapper such as SAM hands its other arguments to an optimiser that it is given.
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    if takes_any and any("optim" in key for key in parameters):
+        parameters.setdefault("lr", inspect.Parameter("lr", inspect.Parameter.KEYWORD_ONLY, default=None))
     return parameters
 
 
@@ -126,8 +131,7 @@ def _failure(iterates: Iterates, settings: Settings, shapes: Shapes, dtype: type
     x0: Vector = np.random.default_rng(0).standard_normal(sum(map(math.prod, shapes))).astype(dtype)
     try:
         with TURNS.taken(threading.Event()), RandomStream(0).in_use(), warnings.catch_warnings(action="ignore"):
-            optimisation = Optimisation(iterates.factory, settings, x0, shapes, _TRIAL_HORIZON)
-            optimisation.with_closure |= iterates.needs_closure
+            optimisation = iterates.begin(x0, settings, shapes, _TRIAL_HORIZON)
             for _ in range(_TRIAL_STEPS):
                 optimisation.step(_Bowl())
     except Exception as error:

@@ -1,5 +1,6 @@
 """The loop that drives a PyTorch optimiser with gradients from JAX."""
 
+import copy
 import inspect
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +9,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, Protocol
 
+import jax
 import numpy as np
 
 from gdbench._core.host_oracle import HostOracle, Vector
@@ -34,6 +36,7 @@ class Optimisation:
 
     Attributes:
         with_closure: Whether `step` gets one.
+        next_point: The parameters in training mode.
         point, gradient: Where the last step first took the gradient, and that gradient.
     """
 
@@ -46,11 +49,12 @@ class Optimisation:
         ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
         self._leaves = [(slice(*span), shape) for span, shape in zip(pairwise(ends), shapes, strict=True)]
         self._memory = x0.copy()
-        self._parameters = [torch.nn.Parameter(leaf) for leaf in self._as_tensors(self._memory)]
+        self.parameters = [torch.nn.Parameter(leaf) for leaf in self._as_tensors(self._memory)]
         self._places = self._current_places()
         settings = dict(settings)
         make_scheduler = settings.pop("scheduler", None)
-        built = factory(self._parameters, **settings)
+        wants_closure = settings.pop("closure", False)
+        built = factory(self.parameters, **settings)
         self._optimiser, self._scheduler = built if isinstance(built, tuple) else (built, None)
         if not callable(getattr(self._optimiser, "step", None)):
             raise TypeError(f"it must return an optimiser, and it returned {type(built).__name__}")
@@ -61,33 +65,40 @@ class Optimisation:
         if self._has_modes:
             self._optimiser.train()
         closure = inspect.signature(self._optimiser.step).parameters.get("closure")
-        self.with_closure = closure is not None and closure.default is closure.empty
+        self.with_closure = wants_closure or (closure is not None and closure.default is closure.empty)
         self._step = _unprofiled_step(self._optimiser)
         _settle_implementation(self._optimiser)
-        self._next_point = self._flat()
+        self.next_point = self._flat()
         self.point = x0
         self.gradient = np.zeros_like(x0)
 
+    def _as_tensor(self, array: np.ndarray) -> Any:
+        """With the same memory. PyTorch does not know NumPy's extension for bfloat16, so that goes as its bits."""
+        if array.itemsize == 2:
+            return self._torch.from_numpy(array.view(np.int16)).view(self._torch.bfloat16)
+        return self._torch.from_numpy(array)
+
     def _as_tensors(self, vector: Vector) -> list[Any]:
-        return [self._torch.from_numpy(vector[span].reshape(shape)) for span, shape in self._leaves]
+        return [self._as_tensor(vector[span].reshape(shape)) for span, shape in self._leaves]
 
     def _current_places(self) -> list[tuple[int, bool]]:
-        return [(parameter.data_ptr(), parameter.is_contiguous()) for parameter in self._parameters]
+        return [(parameter.data_ptr(), parameter.is_contiguous()) for parameter in self.parameters]
 
     def _flat(self) -> Vector:
         """The parameters are views of one vector, unless the optimiser has given them other memory."""
         if self._current_places() == self._places:
             return self._memory.copy()
-        return np.concatenate([parameter.detach().numpy().ravel() for parameter in self._parameters])
+        leaves = [parameter.detach().double().numpy().ravel() for parameter in self.parameters]
+        return np.concatenate(leaves).astype(self._memory.dtype)
 
     def _set_gradient(self, gradient: Vector) -> None:
         fresh = gradient.copy()  # An optimiser may keep the last step's.
-        for parameter, (span, shape) in zip(self._parameters, self._leaves, strict=True):
-            parameter.grad = self._torch.from_numpy(fresh[span].reshape(shape))
+        for parameter, (span, shape) in zip(self.parameters, self._leaves, strict=True):
+            parameter.grad = self._as_tensor(fresh[span].reshape(shape))
 
     def step(self, f: Loss) -> Vector:
         """The next iterate. Gradients are set first, as by `backward()`, and a closure computes them anew."""
-        self.point = self._next_point
+        self.point = self.next_point
         if self.with_closure or self._reads_loss:
             value, self.gradient = f.value_and_grad(self.point)
         else:
@@ -103,6 +114,19 @@ class Optimisation:
             self._scheduler.step()
         return self._iterate()
 
+    @property
+    def state_size(self) -> int:
+        leaves = jax.tree.leaves([list(state.values()) for state in self._optimiser.state.values()])
+        return sum(leaf.numel() for leaf in leaves if self._torch.is_tensor(leaf))
+
+    def saved(self) -> list[Any]:
+        """A copy of what a checkpoint would hold."""
+        return copy.deepcopy([part.state_dict() for part in (self._optimiser, self._scheduler) if part is not None])
+
+    def restore(self, saved: list[Any]) -> None:
+        for part, state in zip((self._optimiser, self._scheduler), saved, strict=False):
+            part.load_state_dict(state)
+
     def _closure(self, f: Loss, first_value: Any) -> Callable[[], Any]:
         """Its first call is free if the parameters have not moved, since that evaluation has been paid for."""
         is_first = True
@@ -116,20 +140,20 @@ class Optimisation:
                 value, gradient = f.value_and_grad(x)
             is_first = False
             self._set_gradient(gradient)
-            return self._torch.from_numpy(np.array(value))
+            return self._as_tensor(np.array(value))
 
         return closure
 
     def _iterate(self) -> Vector:
         """The parameters in `eval()` mode. Going there and back rounds them, so they are then put back as they were."""
-        self._next_point = self._flat()
+        self.next_point = self._flat()
         if not self._has_modes:
-            return self._next_point
-        for_training = self._as_tensors(self._next_point)
+            return self.next_point
+        for_training = self._as_tensors(self.next_point)
         self._optimiser.eval()
         iterate = self._flat()
         self._optimiser.train()
-        for parameter, leaf in zip(self._parameters, for_training, strict=True):
+        for parameter, leaf in zip(self.parameters, for_training, strict=True):
             parameter.data.copy_(leaf)
         return iterate
 
@@ -194,11 +218,15 @@ class Iterates:
     needs_closure: bool = False
     only_matrices: str = ""
 
-    def __call__(self, x0: Vector, f: HostOracle, **settings: Any) -> Iterator[Vector]:
-        if self.only_matrices and any(len(shape) != 2 for shape in f.layout.shapes):
+    def begin(self, x0: Vector, settings: Settings, shapes: Shapes, horizon: int) -> Optimisation:
+        if self.only_matrices and any(len(shape) != 2 for shape in shapes):
             raise Skip(f"needs every parameter to be a matrix ({self.only_matrices})")
-        optimisation = Optimisation(self.factory, settings, x0, f.layout.shapes, f.horizon)
+        optimisation = Optimisation(self.factory, settings, x0, shapes, horizon)
         optimisation.with_closure |= self.needs_closure
+        return optimisation
+
+    def __call__(self, x0: Vector, f: HostOracle, **settings: Any) -> Iterator[Vector]:
+        optimisation = self.begin(x0, settings, f.layout.shapes, f.horizon)
         reports_nesterovs_x = f.claims & CLAIMS_ABOUT_X and f.has("smooth")
         while True:
             iterate = optimisation.step(f)

@@ -205,3 +205,58 @@ def test_a_missing_extra_says_what_to_install(package, name, monkeypatch):
 def test_extras_are_imported_only_when_used():
     code = "import gdbench as gb, sys; gb.as_method('optax.adam'); assert not {'torch', 'optimistix'} & {*sys.modules}"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_callback_whose_state_shows_only_later_is_an_error_too():
+    calls = []
+
+    def on_host(gradient):
+        calls.append(None)
+        return gradient / (1 + (len(calls) > 30))
+
+    def step(x, state, f):
+        return x - 0.05 * jax.pure_callback(on_host, x, f.grad(x), vmap_method="sequential"), state
+
+    assert "from_python" in gb.run(BOWL, gb.Method(step=step), steps=50).runs["reason"].item()
+
+
+def test_steps_that_share_a_gradient_get_the_whole_budget():
+    def by_coordinates(x, f):
+        while True:
+            for place, slope in enumerate(f.grad(x)):
+                x[place] -= slope / f.beta
+                yield x
+
+    runs = gb.run(F.quadratic(dim=10, condition=10), [by_coordinates, "gd"], passes=30).runs
+    assert runs["steps"].tolist() == [300, 30]
+    assert runs["value"][0] == pytest.approx(runs["value"][1])
+
+
+def test_the_horizon_allows_for_dear_steps():
+    def twice(x, f):
+        while True:
+            yield 0 * (f.grad(x) + f.grad(x)) + f.horizon
+
+    results = gb.run(BOWL, twice, passes=20)
+    assert results.runs["steps"].item() == results.solution(0)[0] == 10
+
+
+def yields_before_it_steps(x, f):
+    while True:
+        gradient = f.grad(x)
+        yield x
+        x = x - gradient / (10 * f.beta if f.has("minibatches") else f.beta)
+
+
+def keeps_the_next_gradient(x, f):
+    gradient = f.grad(x)
+    while True:
+        x = x - gradient / (10 * f.beta if f.has("minibatches") else f.beta)
+        gradient = f.grad(x)
+        yield x
+
+
+@pytest.mark.parametrize("loop", [yields_before_it_steps, keeps_the_next_gradient])
+def test_the_order_of_the_lines_in_a_loop_is_no_fault(loop):
+    checks = gb.run([BOWL, ROWS], gb.from_python(loop, claims="gd"), steps=30).checks
+    assert checks.query("guarantee == 'descent_lemma'")["verdict"].tolist() == ["held", "not_applicable"]

@@ -88,3 +88,9 @@ def test_optimistix_gradient_descent_is_tuned_and_can_be_gd():
 def test_mistakes_are_named(attempt, words):
     with pytest.raises(gb.InputError, match=words):
         attempt()
+
+
+@pytest.mark.parametrize("solver", ["Newton-CG", "L-BFGS-B"])
+def test_scipy_works_in_float32(solver):
+    results = gb.run("logistic_breast_cancer", f"scipy.{solver}", dtype="float32", tolerance=1e-4)
+    assert results.runs["status"].item() == "converged"

@@ -192,3 +192,16 @@ def test_an_optimiser_that_wants_muon_groups_gets_them():
 
     problem = gb.Problem(lambda x: jnp.sum(x["w"] ** 2) + x["b"] ** 2, {"b": 1.0, "w": np.ones((1, 2))})
     assert solution(only_matrices_move, 1, problem).tolist() == [1, 0, 0]
+
+
+def test_steps_that_each_cost_more_than_the_budget_can_be_tuned():
+    assert gb.run("boyd", "torch.optim.LBFGS", steps=5).runs["status"][0] == "converged"
+
+
+def test_a_wrapper_that_hands_on_its_arguments_is_tuned():
+    def wrapper(params, base_optimizer, **kwargs):
+        return base_optimizer(params, **kwargs)
+
+    assert gb.from_torch(wrapper, base_optimizer=torch.optim.SGD).tuned
+    with pytest.raises(gb.InputError, match="learning_rate"):
+        gb.from_torch(wrapper, base_optimizer=torch.optim.SGD, learning_rate=0.1)

@@ -1,5 +1,7 @@
 """The runs of a method that steps in Python. Whatever goes wrong in one ends that run alone, with the reason."""
 
+import inspect
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -11,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbench._checks.prepared import PreparedProblem
-from gdbench._core.host_oracle import SEED, Cost, HostOracle, HostProblem, Observation, Rows, Vector
+from gdbench._core.host_oracle import SEED, Cost, HostOracle, HostProblem, Observation, Rows, Vector, is_real
 from gdbench._core.oracle import Skip
 from gdbench._core.outcomes import Status
 from gdbench._core.records import Outcome
@@ -47,15 +49,6 @@ class _Interruption(BaseException):
         self.ending = ending
 
 
-def _most_passes(batch: Batch) -> float:
-    """A trial gets only its allowance. At a useless rate, a method with an inner loop would spend many times that."""
-    if not batch.is_trial:
-        return batch.options.most_passes
-    sampler = batch.problem.sampler
-    fraction = 1.0 if sampler is None else sampler.batch_size / sampler.rows
-    return min(batch.options.most_passes, batch.options.allowance(fraction) + fraction)
-
-
 class HostRun:
     """One run. `x` is its iterate after `steps` steps, which cost `cost`. It is `going` until a step fails."""
 
@@ -69,20 +62,30 @@ class HostRun:
         self.cost = Cost()
         self.going = True
         self.ending: Ending | None = None
-        self._most_rows = _most_passes(batch) * problem.rows
+        self._most_rows = batch.options.most_passes * problem.rows
+        # At a useless rate a method with an inner loop would spend many times its allowance, so a trial ends there.
+        self._enough_rows = math.inf
+        if batch.is_trial:
+            sampler = batch.problem.sampler
+            self._enough_rows = batch.options.steps * (1 if sampler is None else sampler.batch_size)
+        self._may_repeat_start = bool(batch.claims) and inspect.isgeneratorfunction(batch.method.step)
         self._is_stochastic = problem.facts.stochastic
         self._watch = batch.watch
         self._cancelled = cancelled
         self._iterates = self._after_start(partial(batch.method.step, **batch.settings[run]))
 
     def _after_start(self, iterates: Callable[[Vector, HostOracle], Any]) -> Iterator[Any]:
-        """The method's iterates. Many a loop yields x₀ before it has evaluated anything, and that is no step."""
+        """The method's iterates. Many a loop yields x₀ first, and that is no step.
+
+        After an evaluation it may be the null step of a warm-up, unless the method claims a theorem.
+        """
         own = iter(iterates(self.x.copy(), self.oracle))
         try:
             first = next(own)
         except StopIteration as stop:
             return stop.value
-        if self.oracle.cost.rows or not np.array_equal(first, self.x):
+        may_be_a_step = self.oracle.cost.rows and not self._may_repeat_start
+        if may_be_a_step or not np.array_equal(first, self.x):
             yield first
         return (yield from own)
 
@@ -98,6 +101,8 @@ class HostRun:
     def advance(self) -> None:
         """Takes one step, or else stops going."""
         self.going = False
+        if self.cost.rows > self._enough_rows:
+            return
         try:
             self.x = self._checked(next(self._iterates))
         except StopIteration as stop:
@@ -118,7 +123,7 @@ class HostRun:
     def _checked(self, iterate: Any) -> Vector:
         """A copy, since the method may go on to change its own."""
         array = np.asarray(iterate) if hasattr(iterate, "shape") or isinstance(iterate, list) else None
-        if array is None or array.shape != self.x.shape or array.dtype.kind not in "fiu":
+        if array is None or array.shape != self.x.shape or not is_real(array):
             got = type(iterate).__name__ if array is None else f"{array.dtype} of shape {array.shape}"
             raise TypeError(f"it must yield a real vector of shape {self.x.shape}, and it yielded {got}")
         return array.astype(self.x.dtype)
@@ -162,7 +167,7 @@ class HostRuns(Sequence[HostRun]):
             layout=prepared.objective.layout.bare,
             dtype=np.dtype(prepared.dtype),
             rows=prepared.rows,
-            horizon=batch.options.steps,
+            horizon=batch.horizon or batch.options.steps,
             claims=frozenset(claim.name for claim in batch.claims),
         )
         self._runs = [HostRun(problem, batch, run, cancelled) for run in range(len(batch.seeds))]
@@ -221,13 +226,15 @@ class HostRuns(Sequence[HostRun]):
             run.close()
 
 
-def bare_steps(prepared: PreparedProblem, batch: Batch, steps: int, cancelled: threading.Event) -> HostRuns:
-    """The batch's first run after some steps, with nothing recorded."""
+def bare_steps(
+    prepared: PreparedProblem, batch: Batch, goes_on: Callable[[HostRun], bool], cancelled: threading.Event
+) -> HostRuns:
+    """The batch's first run, with nothing recorded. `goes_on` is asked before each step."""
     runs = HostRuns(prepared, replace(batch.only(0), planned=batch.planned), True, cancelled)
     (run,) = runs
 
     def work(_: Sequence[int]) -> None:
-        while run.going and run.steps < steps:
+        while run.going and goes_on(run):
             batch_rows = runs.batches(run.steps, 1)[0, 0] if prepared.declared.stochastic else None
             run.oracle.begin_step(run.steps, batch_rows)
             run.advance()

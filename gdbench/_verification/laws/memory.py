@@ -1,0 +1,76 @@
+"""The laws of every optimiser that concern its state, tried in the loop that its users write."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gdbench._verification.laws.law import Unresolved, law
+from gdbench._verification.subjects.base import OwnLoop, Subject
+from gdbench._verification.tasks import Precision, Task, Vector
+
+# An odd step in the middle, so that whatever repeats every few steps is caught between two repeats.
+_STEPS = 14
+_SAVED_AT = 7
+# Some optimisers keep a number or two in float32, which compiling or loading rounds differently.
+_SAME = 1e-5
+
+
+def _short_task(subject: Subject) -> Task:
+    return subject.task(_STEPS, subject.small_tree)
+
+
+def _loop_that_ends(subject: Subject) -> OwnLoop:
+    """Nothing cuts short a `while` loop here, so it must be known to end."""
+    loop = subject.own_loop(_short_task(subject))
+    if subject.working.path.error:
+        raise Unresolved("it does not run")
+    return loop
+
+
+def _difference(subject: Subject, first: Vector, second: Vector) -> str:
+    x0 = np.resize(_short_task(subject).x0, len(first))
+    moved = np.linalg.norm(first - x0)
+    if not np.isfinite(moved):
+        raise Unresolved("it does not stay finite")
+    apart = np.linalg.norm(first - second)
+    if apart <= _SAME * moved + 1e-14 * np.linalg.norm(x0):
+        return ""
+    return f"after {_STEPS} steps the two are {apart:.3g} apart, on a way of {moved:.3g}"
+
+
+@law
+def keeps_shapes(subject: Subject) -> str:
+    """A step keeps the shapes and dtypes of the parameters and of the state."""
+    precisions: tuple[Precision, ...] = ("float64", "float32", "bfloat16")
+    for dtype in precisions:
+        loop = subject.own_loop(replace(subject.task(2), dtype=dtype))
+        try:
+            change = loop.changed_shape()
+        except (TypeError, RuntimeError):  # `low_precision` reports a crash.
+            if dtype == "float64":
+                raise
+            continue
+        if change:
+            return f"with parameters in {dtype}, {change}"
+    return ""
+
+
+@law
+def resumes(subject: Subject) -> str:
+    """Its state is all of its memory: saving it midway, and restoring it into a new optimiser, changes nothing."""
+    loop = _loop_that_ends(subject)
+    return _difference(subject, loop.eager(), loop.eager(_SAVED_AT))
+
+
+@law
+def jit_equals_eager(subject: Subject) -> str:
+    """It takes the same steps with `jax.jit` as without."""
+    loop = _loop_that_ends(subject)
+    jitted = loop.jitted()
+    return _difference(subject, loop.eager(), jitted)
+
+
+@law
+def safe_to_donate(subject: Subject) -> str:
+    """Its first state shares no buffer with the parameters, with itself or with another run, so all can be donated."""
+    return subject.own_loop(_short_task(subject)).shared_buffer()

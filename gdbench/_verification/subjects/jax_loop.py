@@ -1,0 +1,192 @@
+"""A task as a JAX method sees it, and the plain loop that the users of such a method write."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gdbench._core.method import Method, Oracle, Settings
+from gdbench._core.oracle import Skip
+from gdbench._core.sampling import Stream, step_key
+from gdbench._tracing.precision import DType, index_type, is_key, working
+from gdbench._tracing.program import Program
+from gdbench._verification.tasks import Bowl, Task, Vector
+
+
+def ambient(task: Task) -> DType:
+    """JAX's default precision. Those who train in bfloat16 leave it at float32."""
+    return "float64" if task.dtype == "float64" else "float32"
+
+
+class Scene(NamedTuple):
+    """The numbers of a task at one step. They are arguments, so that similar tasks share a program."""
+
+    bowl: Bowl
+    constants: dict[str, Any]
+    seed: Any
+    horizon: Any
+    k: Any
+
+    @staticmethod
+    def of(task: Task) -> "Scene":
+        bowl = Bowl(*(np.asarray(part, ambient(task)) for part in task.bowl_at(0)))
+        constants = {name: np.asarray(getattr(task.facts, name), task.numpy_dtype) for name in ("beta", "mu", "f_star")}
+        integers = np.array([task.seed, task.steps, 0], index_type(ambient(task)))
+        with working():
+            return jax.device_put(Scene(bowl, constants, *integers))
+
+    def at(self, task: Task, k: int, evaluation: int = 0) -> "Scene":
+        bowl = self.bowl
+        if task.fed is not None:
+            bowl = bowl._replace(tilt=task.bowl_at(evaluation).tilt)
+        return self._replace(bowl=bowl, k=self.horizon.dtype.type(k))
+
+
+@dataclass(frozen=True)
+class TaskOracle(Oracle):
+    """It also notes a Hessian product, as "hvp" among what was read."""
+
+    @staticmethod
+    def of(like: Task, claims: frozenset[str], scene: Scene, x: Any, read: set[str]) -> "TaskOracle":
+        def observe(point: Any, _rows: Any = None) -> tuple[Any, Any]:
+            return scene.bowl.evaluate(jnp.asarray(point), jnp)
+
+        return TaskOracle(
+            k=jnp.asarray(scene.k),
+            horizon=scene.horizon,
+            layout=like.tree.value,
+            claims=claims,
+            _key=partial(step_key, scene.seed, Stream.METHOD, scene.k),
+            _observe=observe,
+            _observe_all=observe,
+            _batch=np.zeros(0, np.int32),  # type: ignore[arg-type]
+            _rows=1,
+            _iterate=x,
+            _facts=like.facts,
+            _constants=scene.constants,
+            _read=read,
+        )
+
+    def hvp(self, x: Any, direction: Any) -> Any:
+        self._read.add("hvp")
+        return super().hvp(x, direction)
+
+
+class _Carry(NamedTuple):
+    """`updates` is what the last step added to the parameters, where the framework has such a thing."""
+
+    params: Any
+    state: Any
+    updates: Any = None
+
+
+class JaxLoop:
+    """An optax transformation works on the tree itself here, and any other method on the flat vector."""
+
+    def __init__(self, method: Method, settings: Settings, task: Task) -> None:
+        self._method = method
+        self._settings = settings
+        self._task = task
+        self._scene = Scene.of(task)
+        adapter: Any = getattr(method.step, "__self__", None)
+        self._optax = adapter if hasattr(adapter, "plain_loop") else None
+
+    def _oracle(self, scene: Scene, x: Any = None) -> Oracle:
+        return TaskOracle.of(self._task, frozenset(), scene, x, set())
+
+    def _fresh(self) -> tuple[_Carry, Callable[[Scene, _Carry], _Carry]]:
+        """The first parameters and state of a new optimiser, and its step."""
+        x0 = jnp.array(self._task.x0, self._task.numpy_dtype)
+        if self._optax is None:
+            assert self._method.init is not None
+            state = self._method.init(x0, self._oracle(self._scene, x0), **self._settings)
+
+            def own_step(scene: Scene, carry: _Carry) -> _Carry:
+                f = self._oracle(scene, carry.params)
+                return _Carry(*self._method.step(carry.params, carry.state, f, **self._settings))
+
+            return _Carry(x0, jax.tree.map(jnp.asarray, state)), own_step
+
+        params, state, step = self._optax.plain_loop(x0, self._oracle(self._scene), self._settings)
+        return _Carry(params, state), lambda scene, carry: _Carry(*step(carry.params, carry.state, self._oracle(scene)))
+
+    def _require_optax(self) -> None:
+        if self._optax is None:
+            raise Skip("is run only by gdbench, which sees to that")
+
+    def changed_shape(self) -> str:
+        self._require_optax()
+
+        def before_and_after() -> tuple[_Carry, _Carry]:
+            carry, step = self._fresh()
+            return carry, step(self._scene, carry)
+
+        with working(ambient(self._task)):
+            before, after = jax.eval_shape(before_and_after)
+        return (
+            _first_change("x", before.params, after.params)
+            or _first_change("the update of x", before.params, after.updates)
+            or _first_change("state", before.state, after.state)
+        )
+
+    def shared_buffer(self) -> str:
+        self._require_optax()
+        with working(ambient(self._task)):
+            first, _ = self._fresh()
+            second, _ = self._fresh()
+        owners: dict[int, str] = {}
+        for name, tree in (("x", first.params), ("state", first.state), ("another run's state", second.state)):
+            for path, leaf in jax.tree.leaves_with_path(tree):
+                if not isinstance(leaf, jax.Array) or is_key(leaf) or not leaf.size:
+                    continue
+                full_name = name + jax.tree_util.keystr(path)
+                owner = owners.setdefault(leaf.unsafe_buffer_pointer(), full_name)
+                if owner != full_name:
+                    return f"{full_name} is the same buffer as {owner}"
+        return ""
+
+    def eager(self, saved_at: int | None = None) -> Vector:
+        with working(), jax.disable_jit():
+            carry, step = self._fresh()
+            for k in range(self._task.steps):
+                if k == saved_at:
+                    carry = jax.tree.map(_through_the_host, carry)
+                    _, step = self._fresh()
+                carry = step(self._scene.at(self._task, k), carry)
+        return _flat(carry.params)
+
+    def jitted(self) -> Vector:
+        with working():
+            carry, step = self._fresh()
+            carry = jax.tree.map(jnp.asarray, carry)
+            programs: dict[str, Callable[..., _Carry]] = {}
+            for k in range(self._task.steps):
+                arguments = (self._scene.at(self._task, k), carry._replace(updates=None))
+                shapes = str(jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), arguments[1]))
+                if shapes not in programs:
+                    programs[shapes] = Program.of(step, *arguments).compiled(repeats=1)
+                carry = programs[shapes](*arguments)
+        return _flat(carry.params)
+
+
+def _flat(tree: Any) -> Vector:
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(tree)])
+
+
+def _through_the_host(leaf: Any) -> Any:
+    return leaf if is_key(leaf) else jnp.asarray(np.array(leaf))
+
+
+def _first_change(name: str, before: Any, after: Any) -> str:
+    if str(jax.tree.structure(before)) != str(jax.tree.structure(after)):
+        return f"{name} has another structure after a step"
+    for (path, old), new in zip(jax.tree.leaves_with_path(before), jax.tree.leaves(after), strict=True):
+        has_own_dtype = hasattr(old, "dtype") and not getattr(old, "weak_type", False)
+        if np.shape(old) != new.shape or (has_own_dtype and old.dtype != new.dtype):
+            was = f"{getattr(old, 'dtype', type(old).__name__)}{list(np.shape(old))}"
+            return f"{name}{jax.tree_util.keystr(path)} is {new.dtype}{list(new.shape)} after a step, and not {was}"
+    return ""
