@@ -48,9 +48,10 @@ def verify(method: Any, *, claims: Claims | None = None, like: Any = None) -> Ve
     resolved = as_method(method, claims=claims)
     guarantees = claims_of(resolved).guarantees
     compared = None if like is None else _compared(resolved, as_method(like))
+    subjects = [subject_of(each) for each in _grid_points(resolved)]
     scope = Scope(bool(guarantees), resolved.tuned, isinstance(resolved, HostMethod))
     with closing(Engine()) as engine, one_blas_thread(), Schedule(_THREADS, engine.cancelled) as schedule:
-        trials = [schedule.jobs.submit(_try_laws, schedule, each) for each in _grid_points(resolved)]
+        trials = [schedule.jobs.submit(_try_laws, schedule, subject) for subject in subjects]
         likeness = None if compared is None else schedule.jobs.submit(_likeness, *compared)
         store, instances = _run_instances(engine, resolved, scope)
         findings = _worst_findings([trial.result() for trial in trials])
@@ -103,9 +104,8 @@ def _likeness(ours: Subject, theirs: Subject) -> Likeness:
         return Likeness(Finding(Verdict.NOT_APPLICABLE, f"one of the two {skip}"))
 
 
-def _try_laws(schedule: Schedule, method: Method) -> dict[str, Finding]:
+def _try_laws(schedule: Schedule, subject: Subject) -> dict[str, Finding]:
     """The first law finds the pace at which the others are tried, side by side."""
-    subject = subject_of(method)
     first, *others = LAWS.values()
     findings = {first.name: first.tried_on(subject)}
     running: dict[str, Future[Finding]] = {law.name: schedule.batches.submit(law.tried_on, subject) for law in others}

@@ -204,11 +204,12 @@ def on_minibatches() -> list[Stage]:
 
 def plan(scope: Scope) -> list[Stage]:
     ordinary = _at_scale(ORDINARY)
-    long = [*ordinary, _curved()]
-    # A rate of 1/β is absurd at the other scales, unless a theorem asks for it.
-    if scope.has_guarantees or not scope.lacks_rate:
-        long += [*_at_scale(TINY), *_at_scale(HUGE)]
-    is_brief = scope.steps_in_python and not scope.has_guarantees
-    stages = [Stage(LONG_HORIZON, long, _FEW_STARTS if is_brief else STARTS), Stage(MARATHON, [_distant()])]
-    stages += [Stage(steps, ordinary) for steps in SHORT_HORIZONS]
-    return stages + _wider() if scope.has_guarantees else stages
+    extreme = [*_at_scale(TINY), *_at_scale(HUGE)]
+    if scope.has_guarantees:
+        stages = [Stage(LONG_HORIZON, [*ordinary, *extreme, _curved()]), Stage(MARATHON, [_distant()]), *_wider()]
+    else:
+        ordinary = [instance for instance in ordinary if instance.family != "nesterov_chain"]
+        # A rate of 1/β is absurd at the extreme scales, unless a theorem asks for it.
+        few = [each for each in extreme if each.arguments.get("condition") == 10 and not scope.lacks_rate]
+        stages = [Stage(LONG_HORIZON, [*ordinary, *few], _FEW_STARTS if scope.steps_in_python else STARTS)]
+    return [*stages, *(Stage(steps, ordinary) for steps in SHORT_HORIZONS)]

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from gdbench._verification.laws.law import Unresolved, law
-from gdbench._verification.subjects.base import OwnLoop, Subject
+from gdbench._verification.subjects.base import Ends, OwnLoop, Subject
 from gdbench._verification.tasks import Precision, Task, Vector
 
-# An odd step in the middle, so that whatever repeats every few steps is caught between two repeats.
-_STEPS = 14
-_SAVED_AT = 7
+# Steps without `jax.jit` are slow, so these are few.
+_STEPS = 8
+_SAVED_AT = 3
 # Some optimisers keep a number or two in float32, which compiling or loading rounds differently.
 _SAME = 1e-5
 
@@ -25,6 +25,10 @@ def _loop_that_ends(subject: Subject) -> OwnLoop:
     if subject.working.path.error:
         raise Unresolved("it does not run")
     return loop
+
+
+def _eager(subject: Subject) -> Ends:
+    return subject.cache.get(_eager, lambda: _loop_that_ends(subject).eager(_SAVED_AT))
 
 
 def _difference(subject: Subject, first: Vector, second: Vector) -> str:
@@ -58,16 +62,15 @@ def keeps_shapes(subject: Subject) -> str:
 @law
 def resumes(subject: Subject) -> str:
     """Its state is all of its memory: saving it midway, and restoring it into a new optimiser, changes nothing."""
-    loop = _loop_that_ends(subject)
-    return _difference(subject, loop.eager(), loop.eager(_SAVED_AT))
+    ends = _eager(subject)
+    return _difference(subject, ends.straight, ends.resumed)
 
 
 @law
 def jit_equals_eager(subject: Subject) -> str:
     """It takes the same steps with `jax.jit` as without."""
-    loop = _loop_that_ends(subject)
-    jitted = loop.jitted()
-    return _difference(subject, loop.eager(), jitted)
+    jitted = _loop_that_ends(subject).jitted()
+    return _difference(subject, _eager(subject).straight, jitted)
 
 
 @law

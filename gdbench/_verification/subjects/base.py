@@ -9,6 +9,7 @@ import numpy as np
 
 from gdbench._core.method import Method, Settings
 from gdbench._core.oracle import Skip
+from gdbench._support.keyed_cache import KeyedCache
 from gdbench._support.lazy import lazy
 from gdbench._verification.tasks import Pace, Path, Task, Tree, Vector
 
@@ -38,6 +39,13 @@ class Attempt(NamedTuple):
     gap: float
 
 
+class Ends(NamedTuple):
+    """The last parameters of a run, and of a new optimiser that took over from a copy of its state midway."""
+
+    straight: Vector
+    resumed: Vector
+
+
 class OwnLoop(Protocol):
     """A method in the loop that its users write, on one task. What does not apply to its framework raises `Skip`."""
 
@@ -47,8 +55,7 @@ class OwnLoop(Protocol):
     def shared_buffer(self) -> str:
         """What shares its memory with something else at the start, or ""."""
 
-    def eager(self, saved_at: int | None = None) -> Vector:
-        """The last parameters. At the step `saved_at`, a new optimiser takes over from a copy of the state."""
+    def eager(self, saved_at: int) -> Ends: ...
 
     def jitted(self) -> Vector: ...
 
@@ -65,6 +72,7 @@ class Subject(ABC):
     def __init__(self, method: Method, claims: frozenset[str]) -> None:
         self.method = method
         self.claims = claims
+        self.cache = KeyedCache()
 
     @abstractmethod
     def _run(self, task: Task, x: np.ndarray) -> Path:

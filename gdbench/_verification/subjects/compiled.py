@@ -11,14 +11,13 @@ from gdbench._core.method import Method, Settings
 from gdbench._core.oracle import Skip
 from gdbench._engine.batch import identity
 from gdbench._engine.engine import FIRST_TURNS
-from gdbench._support.keyed_cache import KeyedCache
 from gdbench._support.lazy import lazy
 from gdbench._tracing.counting import Counted
 from gdbench._tracing.precision import equations, working
 from gdbench._tracing.program import Program
 from gdbench._tracing.traced import trace
 from gdbench._verification.subjects.base import OwnLoop, Subject
-from gdbench._verification.subjects.jax_loop import JaxLoop, Scene, TaskOracle, ambient
+from gdbench._verification.subjects.jax_loop import JaxLoop, Scene, TaskOracle, ambient, unused_copies
 from gdbench._verification.tasks import Path, Task
 from gdbench.errors import one_line
 
@@ -80,7 +79,7 @@ class _Stepper:
 class CompiledSubject(Subject):
     def __init__(self, method: Method, claims: frozenset[str]) -> None:
         super().__init__(method, claims)
-        self._steppers = KeyedCache()
+        self._unused = unused_copies(method)
         self._traces_floats = True
 
     def _prepared(self, task: Task) -> tuple[_Stepper, Settings]:
@@ -91,7 +90,7 @@ class CompiledSubject(Subject):
             traced = {name: np.float64(value) for name, value in settings.items() if isinstance(value, float)}
         fixed = {name: value for name, value in settings.items() if name not in traced}
         key = (task.tree, task.dtype, task.facts.quadratic, identity(fixed))
-        return self._steppers.get(key, partial(_Stepper, self.method, self.claims, task, fixed)), traced
+        return self.cache.get(key, partial(_Stepper, self.method, self.claims, task, fixed)), traced
 
     def _run(self, task: Task, x: np.ndarray) -> Path:
         stepper, settings = self._prepared(task)
@@ -127,7 +126,7 @@ class CompiledSubject(Subject):
                 return
 
     def own_loop(self, task: Task) -> OwnLoop:
-        return JaxLoop(self.method, self.settings(task), task)
+        return JaxLoop(self.method, self._unused, self.settings(task), task)
 
     def state_size(self, task: Task) -> float:
         stepper, settings = self._prepared(task)

@@ -16,7 +16,7 @@ from gdbench._engine.batch import Batch
 from gdbench._engine.host.runs import HostRun
 from gdbench._support.lazy import lazy
 from gdbench._support.randomness import TURNS, RandomStream
-from gdbench._verification.subjects.base import BRISK_STEPS, STEPS, OwnLoop, Subject
+from gdbench._verification.subjects.base import BRISK_STEPS, STEPS, Ends, OwnLoop, Subject
 from gdbench._verification.tasks import Path, Task, Vector
 from gdbench.methods.torch_steps import Iterates, Optimisation
 
@@ -138,10 +138,10 @@ class _TorchLoop:
                 return f"x{name} is {now} after a step, and not {was}"
         return ""
 
-    def eager(self, saved_at: int | None = None) -> Vector:
+    def eager(self, saved_at: int) -> Ends:
         if self._subject.is_random:
             raise Skip("draws from generators that are no part of its state")
-        return self.stepped(saved_at).next_point
+        return Ends(self.stepped().next_point, self.stepped(saved_at).next_point)
 
     def shared_buffer(self) -> str:
         raise Skip("is not written in JAX")

@@ -1,5 +1,6 @@
 """A task as a JAX method sees it, and the plain loop that the users of such a method write."""
 
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from gdbench._core.oracle import Skip
 from gdbench._core.sampling import Stream, step_key
 from gdbench._tracing.precision import DType, index_type, is_key, working
 from gdbench._tracing.program import Program
+from gdbench._verification.subjects.base import Ends
 from gdbench._verification.tasks import Bowl, Task, Vector
 
 
@@ -84,45 +86,64 @@ class _Carry(NamedTuple):
     updates: Any = None
 
 
+_Step = Callable[[Scene, _Carry], _Carry]
+
+
+def _plain_loop_of(method: Method) -> Any:
+    """That of its optax adapter, or None. optax is slow to import, so the adapter's class is not asked."""
+    return getattr(getattr(method.step, "__self__", None), "plain_loop", None)
+
+
+def unused_copies(method: Method) -> Callable[[], Method]:
+    """Gives the method as it is now, with its own copy of anything that its closures may go on to remember."""
+    import cloudpickle
+
+    try:
+        pickled = cloudpickle.dumps(method)
+        pickle.loads(pickled)
+    except Exception:  # Anything may be in a closure. The method itself then has to do.
+        return lambda: method
+    return partial(pickle.loads, pickled)
+
+
 class JaxLoop:
     """An optax transformation works on the tree itself here, and any other method on the flat vector."""
 
-    def __init__(self, method: Method, settings: Settings, task: Task) -> None:
+    def __init__(self, method: Method, unused: Callable[[], Method], settings: Settings, task: Task) -> None:
         self._method = method
+        self._unused = unused
         self._settings = settings
         self._task = task
         self._scene = Scene.of(task)
-        adapter: Any = getattr(method.step, "__self__", None)
-        self._optax = adapter if hasattr(adapter, "plain_loop") else None
 
     def _oracle(self, scene: Scene, x: Any = None) -> Oracle:
         return TaskOracle.of(self._task, frozenset(), scene, x, set())
 
-    def _fresh(self) -> tuple[_Carry, Callable[[Scene, _Carry], _Carry]]:
-        """The first parameters and state of a new optimiser, and its step."""
+    def _begin(self, method: Method) -> tuple[_Carry, _Step]:
+        """The first parameters and state, and the step."""
         x0 = jnp.array(self._task.x0, self._task.numpy_dtype)
-        if self._optax is None:
-            assert self._method.init is not None
-            state = self._method.init(x0, self._oracle(self._scene, x0), **self._settings)
+        if _plain_loop_of(method) is None:
+            assert method.init is not None
+            state = method.init(x0, self._oracle(self._scene, x0), **self._settings)
 
             def own_step(scene: Scene, carry: _Carry) -> _Carry:
                 f = self._oracle(scene, carry.params)
-                return _Carry(*self._method.step(carry.params, carry.state, f, **self._settings))
+                return _Carry(*method.step(carry.params, carry.state, f, **self._settings))
 
             return _Carry(x0, jax.tree.map(jnp.asarray, state)), own_step
 
-        params, state, step = self._optax.plain_loop(x0, self._oracle(self._scene), self._settings)
+        params, state, step = _plain_loop_of(method)(x0, self._oracle(self._scene), self._settings)
         return _Carry(params, state), lambda scene, carry: _Carry(*step(carry.params, carry.state, self._oracle(scene)))
 
     def _require_optax(self) -> None:
-        if self._optax is None:
+        if _plain_loop_of(self._method) is None:
             raise Skip("is run only by gdbench, which sees to that")
 
     def changed_shape(self) -> str:
         self._require_optax()
 
         def before_and_after() -> tuple[_Carry, _Carry]:
-            carry, step = self._fresh()
+            carry, step = self._begin(self._method)
             return carry, step(self._scene, carry)
 
         with working(ambient(self._task)):
@@ -136,8 +157,8 @@ class JaxLoop:
     def shared_buffer(self) -> str:
         self._require_optax()
         with working(ambient(self._task)):
-            first, _ = self._fresh()
-            second, _ = self._fresh()
+            first, _ = self._begin(self._method)
+            second, _ = self._begin(self._method)
         owners: dict[int, str] = {}
         for name, tree in (("x", first.params), ("state", first.state), ("another run's state", second.state)):
             for path, leaf in jax.tree.leaves_with_path(tree):
@@ -149,19 +170,25 @@ class JaxLoop:
                     return f"{full_name} is the same buffer as {owner}"
         return ""
 
-    def eager(self, saved_at: int | None = None) -> Vector:
+    def _advanced(self, step: _Step, carry: _Carry, steps: range) -> _Carry:
+        for k in steps:
+            carry = step(self._scene.at(self._task, k), carry)
+        return carry
+
+    def eager(self, saved_at: int) -> Ends:
+        the_rest = range(saved_at, self._task.steps)
         with working(), jax.disable_jit():
-            carry, step = self._fresh()
-            for k in range(self._task.steps):
-                if k == saved_at:
-                    carry = jax.tree.map(_through_the_host, carry)
-                    _, step = self._fresh()
-                carry = step(self._scene.at(self._task, k), carry)
-        return _flat(carry.params)
+            carry, step = self._begin(self._unused())
+            midway = self._advanced(step, carry, range(saved_at))
+            saved = jax.tree.map(_through_the_host, midway)
+            straight = self._advanced(step, midway, the_rest)
+            _, new_step = self._begin(self._unused())
+            resumed = self._advanced(new_step, saved, the_rest)
+        return Ends(_flat(straight.params), _flat(resumed.params))
 
     def jitted(self) -> Vector:
         with working():
-            carry, step = self._fresh()
+            carry, step = self._begin(self._unused())
             carry = jax.tree.map(jnp.asarray, carry)
             programs: dict[str, Callable[..., _Carry]] = {}
             for k in range(self._task.steps):
