@@ -62,11 +62,12 @@ def pythons(session: nox.Session) -> None:
 
 @nox.session
 def stress(session: nox.Session) -> None:
-    """Both stress grids, every planted bug, and every "solved" in two bundled suites."""
+    """Both stress grids, every planted bug, every published optimiser's laws, and every "solved" in two suites."""
     files = (
         "tests/checks/test_stress.py",
         "tests/checks/test_wrong_methods.py",
         "tests/verification/test_planted_bugs.py",
+        "tests/verification/test_laws.py",
         "tests/test_solved_suites.py",
     )
     module(session, "pytest", "-q", "--full", *files, *session.posargs)

@@ -49,7 +49,7 @@ def verify(method: Any, *, claims: Claims | None = None, like: Any = None) -> Ve
     guarantees = claims_of(resolved).guarantees
     compared = None if like is None else _compared(resolved, as_method(like))
     subjects = [subject_of(each) for each in _grid_points(resolved)]
-    scope = Scope(bool(guarantees), resolved.tuned, isinstance(resolved, HostMethod))
+    scope = Scope(guarantees, resolved.tuned, isinstance(resolved, HostMethod))
     with closing(Engine()) as engine, one_blas_thread(), Schedule(_THREADS, engine.cancelled) as schedule:
         trials = [schedule.jobs.submit(_try_laws, schedule, subject) for subject in subjects]
         likeness = None if compared is None else schedule.jobs.submit(_likeness, *compared)

@@ -9,8 +9,10 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from gdbench import families
+from gdbench._core.guarantee import Guarantee
 from gdbench._core.problem import Problem
 from gdbench._tracing.precision import DType
+from gdbench.guarantees.descent import gradient_contraction
 
 STARTS = 32
 # A bound at step N is attained from a start made for that N, and some methods must be told N in advance.
@@ -27,7 +29,7 @@ _WIDE_HORIZON = 64
 _FEW_STARTS = 4
 _SHAPES = [(), (137,), (9, 14), (2, 3, 6)]
 # In float32 the squares of these gradients underflow, or overflow, though the gradients and f do not.
-_FLOAT32_SCALES = (ORDINARY, 1.1e-25, 9e22)
+_FLOAT32_EXTREMES = (1.1e-25, 9e22)
 # Silver steps have a bound at each of these. The second is past the k at which k² overflows an int32.
 _LATE_HORIZONS = (2**10 - 1, 2**16 - 1)
 
@@ -35,7 +37,7 @@ _LATE_HORIZONS = (2**10 - 1, 2**16 - 1)
 class Scope(NamedTuple):
     """What decides how much is run. Without guarantees the instances mostly inform, and Python's steps are dear."""
 
-    has_guarantees: bool
+    guarantees: tuple[Guarantee, ...]
     lacks_rate: bool
     steps_in_python: bool
 
@@ -178,19 +180,24 @@ def _trees(scale: float, dtype: DType) -> list[Instance]:
 
 
 def _late(steps: int, arrivals: list[float]) -> Stage:
-    """Gradient descent reaches the curved part of the Huber function at these steps, and a wrong step shows there."""
-    distances = [*arrivals, _silver_start(steps.bit_length())]
+    """Gradient descent reaches the curved part of the Huber function at these steps, and a wrong step shows there.
+
+    Two more starts attain its rate and that of silver steps, at the last step.
+    """
+    distances = [*arrivals, 2 * steps + 1, _silver_start(steps.bit_length())]
     instance = _instance("huber_valley", np.outer(distances, np.ones(5)), scale=ORDINARY, dim=5)
     return Stage(steps, [instance.named(f"a tree for {steps} steps").in_leaves([(), (2, 2)])], len(distances))
 
 
-def _wider() -> list[Stage]:
-    in_float32 = [instance for scale in _FLOAT32_SCALES for instance in _trees(scale, "float32")]
+def _wider(scope: Scope) -> list[Stage]:
+    # Gradient descent has no need to square a gradient. A line search has, so it is spared those scales.
+    scales = (ORDINARY, *_FLOAT32_EXTREMES) if gradient_contraction in scope.guarantees else (ORDINARY,)
+    in_float32 = [instance for scale in scales for instance in _trees(scale, "float32")]
     soon, late = _LATE_HORIZONS
     return [
         Stage(_WIDE_HORIZON, _trees(ORDINARY, "float64"), _FEW_STARTS),
         Stage(_WIDE_HORIZON, in_float32, _FEW_STARTS, "float32"),
-        _late(soon, [*(np.arange(300, soon, 100) + 0.5).tolist(), 2 * soon + 1]),
+        _late(soon, (np.arange(300, soon, 100) + 0.5).tolist()),
         _late(late, [late - 100.5]),
     ]
 
@@ -205,8 +212,8 @@ def on_minibatches() -> list[Stage]:
 def plan(scope: Scope) -> list[Stage]:
     ordinary = _at_scale(ORDINARY)
     extreme = [*_at_scale(TINY), *_at_scale(HUGE)]
-    if scope.has_guarantees:
-        stages = [Stage(LONG_HORIZON, [*ordinary, *extreme, _curved()]), Stage(MARATHON, [_distant()]), *_wider()]
+    if scope.guarantees:
+        stages = [Stage(LONG_HORIZON, [*ordinary, *extreme, _curved()]), Stage(MARATHON, [_distant()]), *_wider(scope)]
     else:
         ordinary = [instance for instance in ordinary if instance.family != "nesterov_chain"]
         # A rate of 1/β is absurd at the extreme scales, unless a theorem asks for it.

@@ -168,7 +168,8 @@ def test_mistakes_are_named(attempt, words):
 
 
 @pytest.mark.parametrize(("share", "passes"), [(1, True), (1.001, False), (0.999, False)])
-def test_sgd_is_gradient_descent_unless_its_step_is_off(share, passes):
+def test_sgd_is_gradient_descent_unless_its_step_is_off(share, passes, skip_unless_sampled):
+    skip_unless_sampled(share, (1, 1.001, 0.999), 1)
     method = gb.from_torch(torch.optim.SGD, lr=gb.per_problem(lambda p: share / p.beta), claims="gd")
     assert gb.verify(method).ok == passes
 

@@ -2,6 +2,7 @@
 
 import inspect
 
+import jax
 import pytest
 
 import gdbench as gb
@@ -15,6 +16,24 @@ STRONG = "next_x = y - f.grad(y) / f.beta\n    momentum = (1 - s)"
 STRONG_MOMENTUM = "momentum = (1 - s) / (1 + s)"
 OGM = "next_x = y - f.grad(y) / f.beta\n    with_momentum"
 
+# Slips that show only on trees, in many dimensions, in float32 or late in a run.
+GRADIENTS = {
+    "only the first leaf": "by_leaf(f, lambda place, g, x: g * (place == 0), x)",
+    "norms of leaves": "by_leaf(f, lambda place, g, x: polar(g.ravel()).unit, x) * polar(f.grad(x)).length",
+    "weight decay on matrices": "by_leaf(f, lambda place, g, x: g + 1e-4 * f.beta * x * (x.ndim == 2), x)",
+    "64 coordinates": "f.grad(x).at[64:].set(0)",
+    "a square that overflows in float32": "f.grad(x) / jnp.maximum(1, jnp.linalg.norm(f.grad(x)) / 1e35)",
+    "a long step from step 300": "f.grad(x) * jnp.where(f.k < 300, 1, 1.01)",
+    "a stop at step 20,000": "f.grad(x) * (f.k < 20_000)",
+    "an int32 counter, squared": "f.grad(x) * jnp.where(f.k.astype('int32') ** 2 < 0, 0.5, 1)",
+}
+
+
+def by_leaf(f, change, x):
+    gradients, leaves = (jax.tree.leaves(f.layout.unflatten(each)) for each in (f.grad(x), x))
+    return f.layout.flatten(list(map(change, range(len(leaves)), gradients, leaves)))
+
+
 # (method, what is wrong, the right source, the wrong source)
 BUGS = [
     ("gd", "a step 0.1% long", GD, GD.replace("step *", "1.001 * step *")),
@@ -25,6 +44,7 @@ BUGS = [
     ("gd", "weight decay left on", GD, GD.replace("x - ", "0.9999 * x - ")),
     ("gd", "a step that decays", GD, GD.replace("step *", "step * 0.9999**f.k *")),
     ("gd", "a dropped last coordinate", GD, GD.replace("f.grad(x)", "f.grad(x).at[-1].set(0)")),
+    *(("gd", bug, GD, GD.replace("f.grad(x)", gradient)) for bug, gradient in GRADIENTS.items()),
     ("exact_line_search", "a step 0.1% long", EXACT, f"1.001 * {EXACT}"),
     ("exact_line_search", "a step 0.1% short", EXACT, f"0.999 * {EXACT}"),
     ("exact_line_search", "a loose search", "jnp.abs(slope) <= 2 * eps * length", "jnp.abs(slope) <= 1e-3 * length"),
@@ -48,6 +68,7 @@ BUGS = [
     ("ogm", "the last step's rule one step late", "f.k == f.horizon - 1", "f.k == f.horizon"),
     ("ogm", "a dropped term", " + theta / next_theta * (next_x - y)", ""),
     ("silver", "a schedule index off by one", "_twos(f.k + 1) - 1", "_twos(f.k + 2) - 1"),
+    ("silver", "a schedule of 256 entries", "_twos(f.k + 1) - 1", "_twos(f.k % 256 + 1) - 1"),
     ("silver", "steps 0.1% short", "x - h / f.beta * f.grad(x), state", "x - 0.999 * h / f.beta * f.grad(x), state"),
     ("silver_strongly_convex", "the wrong last step", "steps.end[doublings]", "steps.middle[level]"),
     ("chebyshev", "a wrong first weight", "jnp.where(f.k == 0, 2, weight)", "weight"),
@@ -61,7 +82,7 @@ def planted(method, right, wrong):
     module = descent if hasattr(descent, method) else accelerated
     source = inspect.getsource(module).replace("@built_in\n", "")
     assert source.count(right) == 1
-    namespace = {"__name__": __name__}
+    namespace = {"__name__": __name__, "by_leaf": by_leaf}
     exec(source.replace(right, wrong), namespace)
     return namespace[method](name="planted")
 

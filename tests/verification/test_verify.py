@@ -85,3 +85,14 @@ def test_heavy_ball_shows_its_published_cycle():
     assert all(f"{point / 1225:.6g}" in shown for point in (792, -2208, 2592))
     assert "lower bound on the true worst case" in shown
     assert verified("gd").stalls.empty
+
+
+def test_the_printed_lines_reproduce_a_violation_on_a_tree_in_float32():
+    def step(x, state, f):
+        is_spared = x.dtype == "float64" or len(f.layout.shapes) == 1
+        return x - f.grad(x) / f.beta * (1 if is_spared else 0.9), state
+
+    method = gb.Method(step=step, claims="gd")
+    results = gb.verify(method)
+    with pytest.raises(AssertionError, match="is violated"):
+        exec(results.reproduce(results.claims.query("verdict == 'violated'")["run"].max()), {"method": method})

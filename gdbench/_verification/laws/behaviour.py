@@ -7,7 +7,7 @@ import numpy as np
 
 from gdbench._core.oracle import Skip
 from gdbench._verification.laws.law import Unresolved, law, parting, require_progress
-from gdbench._verification.subjects.base import PROGRESS, STEEP, STEPS, Subject, final_gap
+from gdbench._verification.subjects.base import PROGRESS, STEEP, Subject, final_gap
 from gdbench._verification.tasks import Pace, Path, Precision, Task
 
 # A small rate is this many times below the working one, and a run has blown up once its gap has grown this much.
@@ -27,7 +27,7 @@ _DESCENT = 0.5
 
 @law
 def progress(subject: Subject) -> str:
-    """At some learning rate, 300 steps on an easy bowl leave under 5% of the gap."""
+    """At some learning rate, it closes 95% of the gap on an easy bowl, in 300 steps or else in 5,000."""
     pace, path, gap = subject.working
     if gap <= PROGRESS:
         return ""
@@ -51,7 +51,7 @@ def no_blow_up(subject: Subject) -> str:
 def everything_moves(subject: Subject) -> str:
     """Every coordinate answers to its gradient, and every leaf descends, in nested trees and in large ones."""
     require_progress(subject)
-    for task in (subject.task(STEPS), subject.task(_SHORT, subject.large_tree)):
+    for task in (subject.working.path.task, subject.task(_SHORT, subject.large_tree)):
         # Weight decay and noise move x whatever the gradient is, so it is set beside a run with the opposite one.
         path = subject.run(task)
         mirrored = subject.run(task.with_bowl(centre=2 * task.x0 - task.bowl.centre))
@@ -66,7 +66,7 @@ def everything_moves(subject: Subject) -> str:
                 still = np.count_nonzero(~answers[span])
                 return f"{still:,} of the {answers[span].size:,} numbers of x{name} ignore their gradient"
             own_gaps = heights[:, span].sum(axis=1)
-            if task.steps == STEPS and not np.nanmin(own_gaps) < own_gaps[0]:
+            if task.steps > _SHORT and not np.nanmin(own_gaps) < own_gaps[0]:
                 return f"x{name} never comes nearer to its minimum"
     return ""
 
@@ -134,8 +134,9 @@ def low_precision(subject: Subject) -> str:
         # begin where rounding swallows that.
         if not subject.is_random and _first_step(exact) > eps * np.linalg.norm(exact.x[0]) / 2:
             evidence = parting(exact, path, _STRAY[dtype], rounding=eps / 2)
-        # Rounding may tip a line search into another step, which is no fault if that step is good too.
-        if evidence and not (subject.searches and path.gaps[-1] < (1 + exact.gaps[-1]) / 2):
+        # Rounding may tip a line search into another step, or in bfloat16 hide every decrease from it.
+        least_gain = 0 if dtype == "bfloat16" else (1 - exact.gaps[-1]) / 2
+        if evidence and not (subject.searches and path.gaps[-1] <= 1 - least_gain):
             return f"in {dtype}, {evidence}"
     return ""
 
@@ -144,7 +145,7 @@ def low_precision(subject: Subject) -> str:
 def large_constant(subject: Subject) -> str:
     """It still descends when a large constant is added to f."""
     require_progress(subject)
-    task = subject.task(STEPS)
+    task = subject.working.path.task
     # A method that reads only f(x) may take 0 for a lower bound. A line search has no use for one.
     signs = (1, -1) if subject.searches else (1,)
     for offset in np.outer(_OFFSETS, signs).ravel() * task.bowl.height(task.x0):

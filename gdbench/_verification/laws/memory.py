@@ -8,15 +8,16 @@ from gdbench._verification.laws.law import Unresolved, law
 from gdbench._verification.subjects.base import Ends, OwnLoop, Subject
 from gdbench._verification.tasks import Precision, Task, Vector
 
-# Steps without `jax.jit` are slow, so these are few.
+# Steps without `jax.jit` are slow, so these are few. Those of a line search are slower still.
 _STEPS = 8
+_SEARCHING_STEPS = 4
 _SAVED_AT = 3
 # Some optimisers keep a number or two in float32, which compiling or loading rounds differently.
 _SAME = 1e-5
 
 
 def _short_task(subject: Subject) -> Task:
-    return subject.task(_STEPS, subject.small_tree)
+    return subject.task(_SEARCHING_STEPS if subject.searches else _STEPS, subject.small_tree)
 
 
 def _loop_that_ends(subject: Subject) -> OwnLoop:
@@ -32,14 +33,15 @@ def _eager(subject: Subject) -> Ends:
 
 
 def _difference(subject: Subject, first: Vector, second: Vector) -> str:
-    x0 = np.resize(_short_task(subject).x0, len(first))
+    task = _short_task(subject)
+    x0 = np.resize(task.x0, len(first))
     moved = np.linalg.norm(first - x0)
     if not np.isfinite(moved):
         raise Unresolved("it does not stay finite")
     apart = np.linalg.norm(first - second)
     if apart <= _SAME * moved + 1e-14 * np.linalg.norm(x0):
         return ""
-    return f"after {_STEPS} steps the two are {apart:.3g} apart, on a way of {moved:.3g}"
+    return f"after {task.steps} steps the two are {apart:.3g} apart, on a way of {moved:.3g}"
 
 
 @law

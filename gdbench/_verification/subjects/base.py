@@ -14,6 +14,9 @@ from gdbench._support.lazy import lazy
 from gdbench._verification.tasks import Pace, Path, Task, Tree, Vector
 
 STEPS = 300
+# A heavy momentum or a long warm-up needs more, so the most promising paces get this many steps before a method fails.
+_PATIENT_STEPS = 5000
+_SECOND_CHANCES = 4
 # Real progress leaves at most this share of the gap.
 PROGRESS = 0.05
 # A brisk pace halves the gap within this many steps.
@@ -64,6 +67,13 @@ def final_gap(path: Path) -> float:
     gaps = path.gaps
     finite = gaps[np.isfinite(gaps)]
     return finite[-1] if finite[-1] < _ARRIVED else gaps[-1]
+
+
+def has_arrived(task: Task, path: np.ndarray, step: int) -> bool:
+    """Whether a run that is to show progress may as well end here. It looks only now and then."""
+    if task.steps != STEPS or task.fed is not None or step % BRISK_STEPS:
+        return False
+    return task.bowl.height(path[step]) < _ARRIVED * task.bowl.height(path[0])
 
 
 class Subject(ABC):
@@ -133,12 +143,18 @@ class Subject(ABC):
     @lazy
     def working(self) -> Attempt:
         """The first pace at which it makes real progress, or else the one at which it does best."""
-        attempts = []
-        for pace in self.paces:
-            path = self.run(Task.at(pace, self.tree, STEPS))
+        attempts: list[Attempt] = []
+
+        def succeeds(pace: Pace, steps: int) -> bool:
+            path = self.run(Task.at(pace, self.tree, steps))
             attempts.append(Attempt(pace, path, final_gap(path)))
-            if attempts[-1].gap <= PROGRESS:
-                break
+            return attempts[-1].gap <= PROGRESS
+
+        if not any(succeeds(pace, STEPS) for pace in self.paces):
+            promising = sorted(attempts, key=lambda attempt: attempt.gap)[:_SECOND_CHANCES]
+            for attempt in promising:
+                if attempt.gap <= 1 and succeeds(attempt.pace, _PATIENT_STEPS):
+                    break
         return min(attempts, key=lambda attempt: attempt.gap)
 
     def task(self, steps: int, tree: Tree | None = None) -> Task:

@@ -16,7 +16,7 @@ from gdbench._tracing.counting import Counted
 from gdbench._tracing.precision import equations, working
 from gdbench._tracing.program import Program
 from gdbench._tracing.traced import trace
-from gdbench._verification.subjects.base import OwnLoop, Subject
+from gdbench._verification.subjects.base import OwnLoop, Subject, has_arrived
 from gdbench._verification.subjects.jax_loop import JaxLoop, Scene, TaskOracle, ambient, unused_copies
 from gdbench._verification.tasks import Path, Task
 from gdbench.errors import one_line
@@ -122,7 +122,8 @@ class CompiledSubject(Subject):
                 raise RuntimeError(f"a loop had not ended after {FIRST_TURNS:,} turns")
             counts += np.asarray(cost)[:2]
             path[k + 1] = x
-            if not np.isfinite(path[k + 1]).all():
+            if has_arrived(task, path, k + 1) or not np.isfinite(path[k + 1]).all():
+                path[k + 1 :] = x
                 return
 
     def own_loop(self, task: Task) -> OwnLoop:

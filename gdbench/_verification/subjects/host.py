@@ -16,7 +16,7 @@ from gdbench._engine.batch import Batch
 from gdbench._engine.host.runs import HostRun
 from gdbench._support.lazy import lazy
 from gdbench._support.randomness import TURNS, RandomStream
-from gdbench._verification.subjects.base import BRISK_STEPS, STEPS, Ends, OwnLoop, Subject
+from gdbench._verification.subjects.base import BRISK_STEPS, STEPS, Ends, OwnLoop, Subject, has_arrived
 from gdbench._verification.tasks import Path, Task, Vector
 from gdbench.methods.torch_steps import Iterates, Optimisation
 
@@ -76,7 +76,8 @@ class HostSubject(Subject):
                 run.oracle.begin_step(run.steps, None)
                 run.advance()
                 x[run.steps] = run.x
-                if task.steps >= STEPS and run.cost.gradients > _GRADIENTS_A_STEP * task.steps:
+                is_spent = task.steps >= STEPS and run.cost.gradients > _GRADIENTS_A_STEP * task.steps
+                if is_spent or has_arrived(task, x, run.steps):
                     x[run.steps :] = run.x
                     break
         error = ""
