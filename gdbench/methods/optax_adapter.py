@@ -24,7 +24,7 @@ from gdbench.methods.settings import (
 
 _LINE_SEARCH_STATES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 # States that say nothing of which optimiser they belong to, and states whose optimiser goes by another name.
-_NAMELESS_STATES = ("empty", "schedule", "tuple", "nonetype")
+_NAMELESS_STATES = ("empty", "schedule", "tuple", "nonetype", "shapedtypestruct", "dict", "list")
 _USUAL_NAMES = {"trace": "momentum", "rms": "rmsprop", "rss": "adagrad"}
 
 

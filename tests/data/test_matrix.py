@@ -30,7 +30,7 @@ def dense(matrix):
         BOTH.replace("symmetric", "general"),
         "\ufeff" + LOWER.replace("\n", " \r\n\r\n"),
         LOWER.upper().replace("2.5", "+.25E1 % diagonal"),
-        gzip.compress(LOWER.encode()),
+        gzip.compress(LOWER.encode(), mtime=0),
     ],
 )
 def test_coordinate_files_stay_sparse(write, content):
