@@ -17,7 +17,7 @@ TEXT = "x,y\n1,a\n2,é\n"
         (TEXT.encode("latin-1"), "line 3: the text is not UTF-8"),
         (TEXT.encode("utf-16"), "not UTF-8"),
         (TEXT.encode("utf-16-le"), "not UTF-8"),
-        (gzip.compress(TEXT.encode())[:-9], "damaged or cut short"),
+        (gzip.compress(TEXT.encode(), mtime=0)[:-9], "damaged or cut short"),
         (b" \n", "is empty"),
     ],
     ids=["latin-1", "utf-16", "utf-16 without a mark", "cut archive", "blank"],
