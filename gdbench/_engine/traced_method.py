@@ -18,7 +18,7 @@ from gdbench._support.lazy import lazy
 from gdbench._tracing.counting import Counted
 from gdbench._tracing.fingerprint import program_fingerprint
 from gdbench._tracing.flow import loop_sources, sources
-from gdbench._tracing.precision import DType, equations, index_type, is_key
+from gdbench._tracing.precision import DType, equations, index_type, is_key, working
 from gdbench._tracing.primitives import has_black_box
 from gdbench._tracing.program import Program
 from gdbench._tracing.traced import Traced, trace
@@ -114,7 +114,8 @@ class TracedMethod:
 
         stored = self._state
         if any(map(is_key, jax.tree.leaves(stored))):
-            stored = jax.eval_shape(_keys_as_bits, stored)
+            with working():
+                stored = jax.eval_shape(_keys_as_bits, stored)
         self.example = RunState(vector, jax.tree.leaves(stored), None, None, _counts(4), settings, index)
         if not prepared.problem.stochastic:
             self.example = self.example._replace(last_x=vector, last_grad=vector, counts=_counts(2))

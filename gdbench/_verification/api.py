@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gdbench._checks.options import Options
-from gdbench._core.method import Claims, HostMethod, Method, grid
+from gdbench._core.method import Claims, HostMethod, Method, describe, grid
 from gdbench._core.oracle import Skip
 from gdbench._core.outcomes import Status, Verdict
 from gdbench._engine.engine import Engine
@@ -54,7 +54,7 @@ def verify(method: Any, *, claims: Claims | None = None, like: Any = None) -> Ve
         trials = [schedule.jobs.submit(_try_laws, schedule, subject) for subject in subjects]
         likeness = None if compared is None else schedule.jobs.submit(_likeness, *compared)
         store, instances = _run_instances(engine, resolved, scope)
-        findings = _worst_findings([trial.result() for trial in trials])
+        findings = _worst_findings([trial.result() for trial in trials], subjects)
         sources = (_source_of("method", method, claims), _source_of("like", like, None))
         evidence = Evidence(instances, findings, None if likeness is None else likeness.result(), sources)
     return Verification(store, resolved, evidence)
@@ -112,11 +112,17 @@ def _try_laws(schedule: Schedule, subject: Subject) -> dict[str, Finding]:
     return findings | {name: future.result() for name, future in running.items()}
 
 
-def _worst_findings(trials: list[dict[str, Finding]]) -> dict[str, Finding]:
-    def place(finding: Finding) -> int:
-        return PRECEDENCE.index(finding.verdict)
-
-    return {name: min((trial[name] for trial in trials), key=place) for name in LAWS}
+def _worst_findings(trials: list[dict[str, Finding]], subjects: list[Subject]) -> dict[str, Finding]:
+    """Over the points of a grid. A violation names its point."""
+    worst = {}
+    for name in LAWS:
+        places = [PRECEDENCE.index(trial[name].verdict) for trial in trials]
+        point = places.index(min(places))
+        verdict, reason = trials[point][name]
+        if len(trials) > 1 and verdict == Verdict.VIOLATED:
+            reason = f"with {describe(dict(subjects[point].method.settings))}, {reason}"
+        worst[name] = Finding(verdict, reason)
+    return worst
 
 
 def _run_instances(engine: Engine, method: Method, scope: Scope) -> tuple[Store, dict[str, Instance]]:

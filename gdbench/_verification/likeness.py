@@ -75,9 +75,9 @@ def _eventful(task: Task) -> Task:
     return replace(task, fed=gradients)
 
 
-def tasks(tree: Tree, rate: float) -> dict[str, Task]:
+def tasks(tree: Tree, large_tree: Tree) -> dict[str, Task]:
     """By name, with the plainest first."""
-    bowl = Task.at(Pace(rate, _BETA), tree, _BOWL_STEPS)
+    bowl = Task.at(Pace(None, _BETA), tree, _BOWL_STEPS)
     found = {"ordinary gradients": _fed(bowl, _SHORT)}
     for scale in _SCALES:
         found[f"gradients near {scale:g}"] = _fed(replace(bowl, x0=min(scale, 1) * bowl.x0), _SHORT, scale)
@@ -91,6 +91,7 @@ def tasks(tree: Tree, rate: float) -> dict[str, Task]:
         "a steep quadratic": bowl.scaled(100),
         "a flat quadratic": bowl.scaled(0.01),
         "a convex bowl": replace(bowl.with_bowl(bend=0.75), x0=3 * bowl.x0, mu=bowl.mu / 4),
+        "large leaves": Task.at(Pace(None, _BETA), large_tree, _BOWL_STEPS // 2),
     }
 
 
@@ -99,8 +100,10 @@ class Comparison:
 
     def __init__(self, ours: Subject, theirs: Subject) -> None:
         self._subjects = (ours, theirs)
-        self._tree = Tree.MIXED if ours.tree is theirs.tree is Tree.MIXED else Tree.MATRICES
-        self.tasks = {name: self._with_rate(task) for name, task in tasks(self._tree, 1 / _BETA).items()}
+        trees = (Tree.MATRICES, Tree.LARGE_MATRIX)
+        if ours.tree is theirs.tree is Tree.MIXED:
+            trees = (Tree.MIXED, Tree.LARGE if ours.large_tree is theirs.large_tree is Tree.LARGE else Tree.MEDIUM)
+        self.tasks = {name: self._with_rate(task) for name, task in tasks(*trees).items()}
 
     def _with_rate(self, task: Task) -> Task:
         for subject in self._subjects:
@@ -116,8 +119,8 @@ class Comparison:
 
     def replay(self, name: str) -> Replay:
         task = self.tasks[name]
-        ours, theirs = (list(map(self._tree.value.unflatten, path.x)) for path in self.paths(task))
-        return Replay(ours, theirs, None if task.fed is None else list(map(self._tree.value.unflatten, task.fed)))
+        ours, theirs = (list(map(task.tree.value.unflatten, path.x)) for path in self.paths(task))
+        return Replay(ours, theirs, None if task.fed is None else list(map(task.tree.value.unflatten, task.fed)))
 
     def _can_be_fed(self) -> bool:
         """Whether each takes one gradient a step, and learns nothing else of f but its value there."""
@@ -145,8 +148,12 @@ class Comparison:
                 nudged = self._subjects[1].run(_nudged(theirs.task))
                 sensitivity = np.abs(np.diff(nudged.x - theirs.x, axis=0))
                 found = _first_difference(name, ours, theirs, sensitivity)
-            if found is not None:
-                return found
+            if found is None:
+                continue
+            if any(subject.method.tuned for subject in self._subjects):
+                reason = f"{found.finding.reason}. A rate that was not given is {theirs.task.rate:.3g} there"
+                return found._replace(finding=Finding(Verdict.VIOLATED, reason))
+            return found
         if not has_compared:
             return Likeness(Finding(Verdict.UNRESOLVED, "there is no task on which both run"))
         return Likeness(Finding(Verdict.HELD))

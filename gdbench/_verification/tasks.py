@@ -25,6 +25,10 @@ def _of_shape(*shape: int) -> np.ndarray:
     return np.broadcast_to(0.0, shape)
 
 
+# An axis of length 1 is easily lost, or broadcast.
+_ODD_LEAVES = {"column": _of_shape(5, 1), "kernel": _of_shape(3, 3, 1, 4)}
+
+
 class Tree(Enum):
     """The layouts of the parameters. Those of matrices alone are for a method that takes nothing else."""
 
@@ -37,8 +41,8 @@ class Tree(Enum):
     )
     FLAT = Layout.of(_of_shape(138))
     SMALL = Layout.of({"first": _of_shape(2, 3), "second": _of_shape(2, 3)})
-    MEDIUM = Layout.of({"matrix": _of_shape(130, 3), "vector": _of_shape(1100)})
-    LARGE = Layout.of({"matrix": _of_shape(130, 140), "vector": _of_shape(70_000)})
+    MEDIUM = Layout.of({"matrix": _of_shape(130, 3), "vector": _of_shape(1100), **_ODD_LEAVES})
+    LARGE = Layout.of({"matrix": _of_shape(130, 140), "vector": _of_shape(70_000), **_ODD_LEAVES})
     MATRICES = Layout.of({"tall": _of_shape(18, 2), "wide": _of_shape(6, 17)})
     LARGE_MATRIX = Layout.of({"matrix": _of_shape(130, 140)})
 

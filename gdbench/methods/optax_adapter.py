@@ -24,7 +24,7 @@ from gdbench.methods.settings import (
 
 _LINE_SEARCH_STATES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 # States that say nothing of which optimiser they belong to, and states whose optimiser goes by another name.
-_NAMELESS_STATES = ("empty", "schedule", "tuple", "nonetype", "shapedtypestruct", "dict", "list")
+_NAMELESS_STATES = ("empty", "schedule", "tuple", "nonetype")
 _USUAL_NAMES = {"trace": "momentum", "rms": "rmsprop", "rss": "adagrad"}
 
 
@@ -125,6 +125,8 @@ def _transformation_label(transformation: optax.GradientTransformation) -> str:
     members = state if is_chain else [state]
     for member in members:
         kind = type(member).__name__.removeprefix("ScaleBy").removesuffix("State").lower()
+        if isinstance(member, jax.ShapeDtypeStruct):  # A state with no class of its own.
+            return "transformation"
         if kind not in _NAMELESS_STATES:
             return _USUAL_NAMES.get(kind, kind)
     return "sgd"

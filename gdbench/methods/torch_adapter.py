@@ -133,7 +133,8 @@ def _failure(iterates: Iterates, settings: Settings, shapes: Shapes, dtype: type
         with TURNS.taken(threading.Event()), RandomStream(0).in_use(), warnings.catch_warnings(action="ignore"):
             optimisation = iterates.begin(x0, settings, shapes, _TRIAL_HORIZON)
             for _ in range(_TRIAL_STEPS):
-                optimisation.step(_Bowl())
+                if not optimisation.has_ended:
+                    optimisation.step(_Bowl())
     except Exception as error:
         return error
     return None

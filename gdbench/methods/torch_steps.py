@@ -3,7 +3,7 @@
 import copy
 import inspect
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -114,10 +114,17 @@ class Optimisation:
             self._scheduler.step()
         return self._iterate()
 
+    def state_tensors(self) -> Iterator[tuple[str, Any]]:
+        """Each with its key, such as "['exp_avg']"."""
+        for state in self._optimiser.state.values():
+            for key, value in state.items() if isinstance(state, dict) else ():
+                for leaf in filter(self._torch.is_tensor, jax.tree.leaves(value)):
+                    yield f"[{key!r}]", leaf
+
     @property
-    def state_size(self) -> int:
-        leaves = jax.tree.leaves([list(state.values()) for state in self._optimiser.state.values()])
-        return sum(leaf.numel() for leaf in leaves if self._torch.is_tensor(leaf))
+    def has_ended(self) -> bool:
+        """Whether its schedule has, as that of `OneCycleLR` does."""
+        return getattr(self._scheduler, "last_epoch", 0) >= getattr(self._scheduler, "total_steps", math.inf)
 
     def saved(self) -> list[Any]:
         """A copy of what a checkpoint would hold."""
@@ -225,11 +232,12 @@ class Iterates:
         optimisation.with_closure |= self.needs_closure
         return optimisation
 
-    def __call__(self, x0: Vector, f: HostOracle, **settings: Any) -> Iterator[Vector]:
+    def __call__(self, x0: Vector, f: HostOracle, **settings: Any) -> Generator[Vector, None, str]:
         optimisation = self.begin(x0, settings, f.layout.shapes, f.horizon)
         reports_nesterovs_x = f.claims & CLAIMS_ABOUT_X and f.has("smooth")
-        while True:
+        while not optimisation.has_ended:
             iterate = optimisation.step(f)
             if reports_nesterovs_x:
                 iterate = optimisation.point - optimisation.gradient / f.beta
             yield iterate
+        return "its schedule has ended"

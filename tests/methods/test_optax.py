@@ -121,3 +121,9 @@ def test_muon_says_when_there_is_no_matrix():
     assert (
         "nadamw" in gb.run("boyd", gb.as_method("optax.contrib.muon", learning_rate=0.1), steps=2).runs["note"].item()
     )
+
+
+def test_a_state_with_a_key_keeps_its_floats_in_float64():
+    silent = optax.chain(optax.add_noise(0.0, 0.55, key=0), optax.adam(0.1))
+    with_key, plain = gb.run("boyd", [gb.from_optax(silent, name="noisy"), optax.adam(0.1)], steps=9).runs["value"]
+    assert with_key == pytest.approx(plain, rel=1e-13)

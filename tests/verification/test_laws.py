@@ -70,6 +70,8 @@ SLIPS = [
     ("everything_moves", leafwise(lambda g, p, k: g * (g.ndim != 0) + 1e-3 * p), r"x\['scalar'\] ignore"),
     ("everything_moves", leafwise(lambda g, p, k: g if g.ndim else -g / 100), r"x\['scalar'\] never comes"),
     ("everything_moves", leafwise(lambda g, p, k: g * (g.size < 2**16)), "70,000 of the 70,000"),
+    ("everything_moves", leafwise(lambda g, p, k: g * (g.ndim < 4)), "kernel"),
+    ("keeps_shapes", leafwise(lambda g, p, k: g.squeeze() if g.ndim == 2 else g), "column"),
     ("finite_at_zero", leafwise(lambda g, p, k: g / jnp.abs(g)), "a zero gradient"),
     ("finite_at_zero", leafwise(lambda g, p, k: g * p / p), "zero parameters"),
     ("finite_at_zero", leafwise(lambda g, p, k: g / (jnp.abs(g) + 1e-60)), "in float32"),
@@ -178,12 +180,32 @@ def test_a_claimed_law_leaves_a_method_to_be_tuned():
 
 
 @pytest.mark.parametrize(
-    "slow",
+    "unusual",
     [
         functools.partial(optax.sgd, momentum=0.999),
         optax.chain(optax.adam(1e-2), optax.scale_by_schedule(lambda k: k >= 1000)),
+        optax.chain(optax.adam(1e-2), optax.contrib.reduce_on_plateau()),
+        optax.adam(1e-2, mu_dtype=jnp.float32),
     ],
-    ids=["momentum", "delay"],
+    ids=["momentum", "delay", "plateau", "mixed precision"],
 )
-def test_a_method_that_is_only_slow_breaks_nothing(slow):
-    assert broken_laws(slow) == set()
+def test_a_method_that_is_only_unusual_breaks_nothing(unusual):
+    assert broken_laws(unusual) == set()
+
+
+def test_a_schedule_that_ends_is_no_crash():
+    torch = pytest.importorskip("torch")
+    cycle = functools.partial(torch.optim.lr_scheduler.OneCycleLR, max_lr=0.1, total_steps=400)
+    assert broken_laws(gb.from_torch(torch.optim.SGD, lr=0.1, momentum=0.9, scheduler=cycle)) == set()
+
+
+def test_a_torch_state_that_is_the_gradient_itself_is_unsafe():
+    torch = pytest.importorskip("torch")
+
+    class Uncloned(torch.optim.SGD):
+        def step(self):
+            for p in self.param_groups[0]["params"]:
+                self.state[p].setdefault("first", p.grad)
+            super().step()
+
+    assert "the gradient of x" in finding("safe_to_donate", Uncloned).reason

@@ -96,3 +96,7 @@ def test_a_reference_that_cannot_run_proves_nothing():
     assert likeness("gd", "svrg").finding.verdict == "not_applicable"
     with pytest.raises(gb.InputError, match="has a grid"):
         gb.verify("gd", like=gb.methods.gd([0.1, 0.2]))
+
+
+def test_code_that_only_large_leaves_reach_is_compared():
+    assert likeness(optax.adafactor(0.01), optax.adafactor(0.01, factored=False)).task == "large leaves"

@@ -32,6 +32,8 @@ def progress(subject: Subject) -> str:
     if gap <= PROGRESS:
         return ""
     outcome = path.fault or f"the gap is still {gap:.3g} of its start"
+    if path.error and not np.isfinite(path.x[1]).any():
+        return f"on a tree with the leaves {', '.join(path.task.tree.leaves)}, {path.fault}"
     return f"it does best {pace}, of {len(subject.paces)} tries, and there {outcome}"
 
 
@@ -118,6 +120,12 @@ def _first_step(path: Path) -> float:
     return lengths[np.argmax(lengths > 0)]
 
 
+def _is_sensitive(subject: Subject, exact: Path, dtype: Precision) -> bool:
+    """Whether rounding its start is enough to send it another way in float64, as an arbitrary eigenbasis does."""
+    rounded = replace(exact.task, x0=exact.task.x0.astype(jnp.dtype(dtype)).astype(float))
+    return bool(parting(exact, subject.run(rounded), _STRAY[dtype], rounding=float(jnp.finfo(dtype).eps) / 2))
+
+
 @law
 def low_precision(subject: Subject) -> str:
     """In float32 and bfloat16 it follows its float64 path, until it has halved the gap."""
@@ -134,6 +142,8 @@ def low_precision(subject: Subject) -> str:
         # begin where rounding swallows that.
         if not subject.is_random and _first_step(exact) > eps * np.linalg.norm(exact.x[0]) / 2:
             evidence = parting(exact, path, _STRAY[dtype], rounding=eps / 2)
+            if evidence and not path.fault and _is_sensitive(subject, exact, dtype):
+                continue
         # Rounding may tip a line search into another step, or in bfloat16 hide every decrease from it.
         least_gain = 0 if dtype == "bfloat16" else (1 - exact.gaps[-1]) / 2
         if evidence and not (subject.searches and path.gaps[-1] <= 1 - least_gain):
@@ -148,9 +158,11 @@ def large_constant(subject: Subject) -> str:
     task = subject.working.path.task
     # A method that reads only f(x) may take 0 for a lower bound. A line search has no use for one.
     signs = (1, -1) if subject.searches else (1,)
+    # One that slows down on a plateau may measure that relative to f, by design.
+    most_left = _DESCENT if subject.searches else 1
     for offset in np.outer(_OFFSETS, signs).ravel() * task.bowl.height(task.x0):
         path = subject.run(task.with_bowl(offset=float(offset)))
-        if final_gap(path) > _DESCENT:
+        if not final_gap(path) < most_left:
             outcome = path.fault or f"the gap ends at {final_gap(path):.3g} of its start"
             return f"with {offset:.3g} added, {outcome}"
     return ""

@@ -4,20 +4,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from gdbench._core.method import HostMethod
 from gdbench._verification.laws.law import Unresolved, law
 from gdbench._verification.subjects.base import Ends, OwnLoop, Subject
 from gdbench._verification.tasks import Precision, Task, Vector
 
-# Steps without `jax.jit` are slow, so these are few. Those of a line search are slower still.
-_STEPS = 8
-_SEARCHING_STEPS = 4
-_SAVED_AT = 3
+# A JAX method's steps are slow without `jax.jit`, and those of a line search are slower still. Each pair is the steps
+# of a run, and the one at which it is saved, which is no multiple of a usual period.
+_IN_PYTHON = (64, 23)
+_IN_JAX = (8, 3)
+_SEARCHING = (4, 3)
 # Some optimisers keep a number or two in float32, which compiling or loading rounds differently.
 _SAME = 1e-5
 
 
+def _lengths(subject: Subject) -> tuple[int, int]:
+    if subject.searches:
+        return _SEARCHING
+    return _IN_PYTHON if isinstance(subject.method, HostMethod) else _IN_JAX
+
+
 def _short_task(subject: Subject) -> Task:
-    return subject.task(_SEARCHING_STEPS if subject.searches else _STEPS, subject.small_tree)
+    steps, _ = _lengths(subject)
+    return subject.task(steps, subject.small_tree)
 
 
 def _loop_that_ends(subject: Subject) -> OwnLoop:
@@ -29,7 +38,8 @@ def _loop_that_ends(subject: Subject) -> OwnLoop:
 
 
 def _eager(subject: Subject) -> Ends:
-    return subject.cache.get(_eager, lambda: _loop_that_ends(subject).eager(_SAVED_AT))
+    _, saved_at = _lengths(subject)
+    return subject.cache.get(_eager, lambda: _loop_that_ends(subject).eager(saved_at))
 
 
 def _difference(subject: Subject, first: Vector, second: Vector) -> str:
@@ -48,8 +58,8 @@ def _difference(subject: Subject, first: Vector, second: Vector) -> str:
 def keeps_shapes(subject: Subject) -> str:
     """A step keeps the shapes and dtypes of the parameters and of the state."""
     precisions: tuple[Precision, ...] = ("float64", "float32", "bfloat16")
-    for dtype in precisions:
-        loop = subject.own_loop(replace(subject.task(2), dtype=dtype))
+    for tree, dtype in [*((subject.tree, dtype) for dtype in precisions), (subject.large_tree, precisions[0])]:
+        loop = subject.own_loop(replace(subject.task(2, tree), dtype=dtype))
         try:
             change = loop.changed_shape()
         except (TypeError, RuntimeError):  # `low_precision` reports a crash.
@@ -77,5 +87,5 @@ def jit_equals_eager(subject: Subject) -> str:
 
 @law
 def safe_to_donate(subject: Subject) -> str:
-    """Its first state shares no buffer with the parameters, with itself or with another run, so all can be donated."""
+    """Its state shares no buffer with the parameters, the gradients, itself or another run, so each can be reused."""
     return subject.own_loop(_short_task(subject)).shared_buffer()

@@ -1,7 +1,9 @@
 """A method as the laws see it, and the search for the pace at which it works."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
@@ -125,12 +127,14 @@ class Subject(ABC):
     def small_tree(self) -> Tree:
         return Tree.SMALL if self.tree is Tree.MIXED else self.tree
 
-    @property
+    @lazy
     def large_tree(self) -> Tree:
         if self.tree is not Tree.MIXED:
             return Tree.LARGE_MATRIX
-        is_heavy = self.state_size(self.task(2)) > _HEAVY_STATE * self.tree.value.dim
-        return Tree.MEDIUM if is_heavy else Tree.LARGE
+        size = math.inf
+        with suppress(Exception):  # Its runs report a crash.
+            size = self.state_size(Task.at(self.paces[0], self.tree, 2))
+        return Tree.MEDIUM if size > _HEAVY_STATE * self.tree.value.dim else Tree.LARGE
 
     @lazy
     def paces(self) -> list[Pace]:

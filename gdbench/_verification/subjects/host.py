@@ -101,7 +101,7 @@ class HostSubject(Subject):
     def state_size(self, task: Task) -> float:
         if not isinstance(self.method.step, Iterates):
             return math.inf
-        return self._torch_loop(task).stepped().state_size
+        return sum(tensor.numel() for _, tensor in self._torch_loop(task).stepped().state_tensors())
 
     @lazy
     def is_random(self) -> bool:
@@ -127,7 +127,8 @@ class _TorchLoop:
                     saved = optimisation.saved()
                     optimisation = self._fresh(optimisation.next_point)
                     optimisation.restore(saved)
-                optimisation.step(_Observer(self._task))
+                if not optimisation.has_ended:
+                    optimisation.step(_Observer(self._task))
         return optimisation
 
     def changed_shape(self) -> str:
@@ -145,7 +146,17 @@ class _TorchLoop:
         return Ends(self.stepped().next_point, self.stepped(saved_at).next_point)
 
     def shared_buffer(self) -> str:
-        raise Skip("is not written in JAX")
+        """`zero_grad(set_to_none=False)` writes over a gradient, and a step over the parameters."""
+        optimisation = _TorchLoop(self._subject, self._iterates, replace(self._task, steps=1)).stepped()
+        owners = {}
+        for name, parameter in zip(self._task.tree.leaves, optimisation.parameters, strict=True):
+            owners[parameter.data_ptr()] = f"x{name}"
+            if parameter.grad is not None:
+                owners[parameter.grad.data_ptr()] = f"the gradient of x{name}"
+        for name, tensor in optimisation.state_tensors():
+            if tensor.data_ptr() in owners:
+                return f"state{name} is the same buffer as {owners[tensor.data_ptr()]}"
+        return ""
 
     def jitted(self) -> Vector:
         raise Skip("is not written in JAX")

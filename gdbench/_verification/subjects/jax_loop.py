@@ -148,9 +148,15 @@ class JaxLoop:
 
         with working(ambient(self._task)):
             before, after = jax.eval_shape(before_and_after)
+        # One that was told to keep its moments in another precision may give its updates in that too.
+        moments = {leaf.dtype for leaf in jax.tree.leaves(before.state) if leaf.ndim > 1}
+
+        def as_applied(update: Any) -> Any:
+            return jax.ShapeDtypeStruct(update.shape, self._task.numpy_dtype) if update.dtype in moments else update
+
         return (
             _first_change("x", before.params, after.params)
-            or _first_change("the update of x", before.params, after.updates)
+            or _first_change("the update of x", before.params, jax.tree.map(as_applied, after.updates))
             or _first_change("state", before.state, after.state)
         )
 
