@@ -66,8 +66,8 @@ def stress(session: nox.Session) -> None:
     files = (
         "tests/checks/test_stress.py",
         "tests/checks/test_wrong_methods.py",
-        "tests/verification/test_planted_bugs.py",
-        "tests/verification/test_laws.py",
+        "tests/verification",
+        "tests/methods/test_torch.py",
         "tests/test_solved_suites.py",
     )
     module(session, "pytest", "-q", "--full", *files, *session.posargs)

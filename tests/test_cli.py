@@ -93,7 +93,7 @@ def test_a_halved_beta_exits_1(gdbench, tmp_path):
 def test_verify(gdbench):
     assert gdbench("verify", "optax.sgd", "--claims", "gd")[0] == 0
     status, printed = gdbench("verify", "optax.momentum", "--claims", "gd")
-    assert (status, "gb.as_method('optax.momentum', claims='gd')" in printed) == (1, True)
+    assert (status, "gb.as_method('optax.momentum', claims=['gd'])" in printed) == (1, True)
 
 
 def test_list(gdbench):

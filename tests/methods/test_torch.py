@@ -168,10 +168,11 @@ def test_mistakes_are_named(attempt, words):
 
 
 @pytest.mark.parametrize(("share", "passes"), [(1, True), (1.001, False), (0.999, False)])
-def test_sgd_is_gradient_descent_unless_its_step_is_off(share, passes, skip_unless_sampled):
-    skip_unless_sampled(share, (1, 1.001, 0.999), 1)
+def test_sgd_is_gradient_descent_unless_its_step_is_off(share, passes, full):
     method = gb.from_torch(torch.optim.SGD, lr=gb.per_problem(lambda p: share / p.beta), claims="gd")
-    assert gb.verify(method).ok == passes
+    # The whole of `verify` takes over a minute at Python's pace.
+    results = gb.verify(method) if full else gb.run(gb.families.quadratic(dim=3, condition=1), method)
+    assert results.ok == passes
 
 
 def test_hooks_and_parameters_with_new_memory_are_honoured():

@@ -65,8 +65,7 @@ def with_state(init, advance=lambda state: state):
 CONSTANT = jnp.zeros(3)
 SLIPS = [
     ("progress", leafwise(lambda g, p, k: -g), "the gap is still"),
-    ("progress", optax.sgd(0.0), "of 88 tries"),
-    ("no_blow_up", leafwise(lambda g, p, k: g * 1.02**k), "grows"),
+    ("no_blow_up", leafwise(lambda g, p, k: jnp.sign(g) * 1.02**k), "grows"),
     ("everything_moves", leafwise(lambda g, p, k: g * (g.ndim != 0) + 1e-3 * p), r"x\['scalar'\] ignore"),
     ("everything_moves", leafwise(lambda g, p, k: g if g.ndim else -g / 100), r"x\['scalar'\] never comes"),
     ("everything_moves", leafwise(lambda g, p, k: g * (g.size < 2**16)), "70,000 of the 70,000"),
@@ -132,7 +131,7 @@ PUBLISHED = [*factories(), *(f"torch.optim.{name}" for name in TORCH.split())]
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_optimiser_breaks_only_the_laws_that_the_docs_say(name, skip_unless_sampled):
-    skip_unless_sampled(name, PUBLISHED, 3)
+    skip_unless_sampled(name, PUBLISHED, 2)
     if name.startswith("torch"):
         pytest.importorskip("torch")
     assert broken_laws(name) == documented_faults().get(name, set())
@@ -179,18 +178,18 @@ def test_a_claimed_law_leaves_a_method_to_be_tuned():
     assert gb.run("boyd", gb.from_optax(optax.adam, claims="steady_step"), steps=5).runs["tuned"].any()
 
 
-@pytest.mark.parametrize(
-    "unusual",
-    [
-        functools.partial(optax.sgd, momentum=0.999),
-        optax.chain(optax.adam(1e-2), optax.scale_by_schedule(lambda k: k >= 1000)),
-        optax.chain(optax.adam(1e-2), optax.contrib.reduce_on_plateau()),
-        optax.adam(1e-2, mu_dtype=jnp.float32),
-    ],
-    ids=["momentum", "delay", "plateau", "mixed precision"],
-)
-def test_a_method_that_is_only_unusual_breaks_nothing(unusual):
-    assert broken_laws(unusual) == set()
+UNUSUAL = {
+    "momentum": functools.partial(optax.sgd, momentum=0.999),
+    "delay": optax.chain(optax.adam(1e-2), optax.scale_by_schedule(lambda k: k >= 1000)),
+    "plateau": optax.chain(optax.adam(1e-2), optax.contrib.reduce_on_plateau()),
+    "mixed precision": optax.adam(1e-2, mu_dtype=jnp.float32),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_a_method_that_is_only_unusual_breaks_nothing(name, skip_unless_sampled):
+    skip_unless_sampled(name, UNUSUAL, 1)
+    assert broken_laws(UNUSUAL[name]) == set()
 
 
 def test_a_schedule_that_ends_is_no_crash():

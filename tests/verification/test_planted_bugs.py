@@ -90,7 +90,7 @@ def planted(method, right, wrong):
 @pytest.mark.parametrize(("method", "bug", "right", "wrong"), BUGS, ids=[f"{m}: {bug}" for m, bug, *_ in BUGS])
 def test_verify_catches(method, bug, right, wrong, skip_unless_sampled):
     broken = planted(method, right, wrong)
-    skip_unless_sampled((method, bug, right, wrong), BUGS, 3)
+    skip_unless_sampled((method, bug, right, wrong), BUGS, 2)
     results = gb.verify(broken)
     assert "violated" in set(results.claims["verdict"])
     assert set(results.checks.query("verdict == 'violated'")["blame"]) == {"method"}

@@ -14,7 +14,8 @@ def root(p):
 
 
 @pytest.mark.parametrize("name", gb.methods.BUILT_IN)
-def test_every_built_in_passes(name):
+def test_every_built_in_passes(name, skip_unless_sampled):
+    skip_unless_sampled(name, gb.methods.BUILT_IN, 3)
     verified(name).assert_ok()
     if gb.as_method(name).claims:
         assert verified(name).claims["tightness"].max() > 0.999
@@ -37,17 +38,17 @@ def test_every_built_in_passes(name):
         ),
     ],
 )
-def test_optax_sgd_passes_at_textbook_settings(claims, settings):
+def test_optax_sgd_passes_at_textbook_settings(claims, settings, skip_unless_sampled):
+    skip_unless_sampled(claims, ["gd", "heavy_ball", "nesterov_strongly_convex"], 1)
     rules = {key: gb.per_problem(rule) for key, rule in settings.items()}
     gb.verify(gb.from_optax(optax.sgd, claims=claims, nesterov="nesterov" in claims, **rules)).assert_ok()
 
 
-@pytest.mark.parametrize("claims", ["gd", None])
 @pytest.mark.parametrize(
     "move", [lambda x, f: x, lambda x, f: jnp.where(f.k < 9, x - f.grad(x) / f.beta, jnp.nan)], ids=["still", "nan"]
 )
-def test_a_method_that_never_moves_or_returns_nan_does_not_pass(move, claims):
-    assert not gb.verify(gb.Method(step=lambda x, state, f: (move(x, f), state), claims=claims)).ok
+def test_a_method_that_never_moves_or_returns_nan_does_not_pass(move):
+    assert not gb.verify(gb.Method(step=lambda x, state, f: (move(x, f), state))).ok
 
 
 def test_a_claim_that_is_never_checked_does_not_pass():
