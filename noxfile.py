@@ -66,6 +66,7 @@ def stress(session: nox.Session) -> None:
     files = (
         "tests/checks/test_stress.py",
         "tests/checks/test_wrong_methods.py",
+        "tests/checks/test_blame.py",
         "tests/verification",
         "tests/methods/test_torch.py",
         "tests/test_solved_suites.py",

@@ -31,8 +31,12 @@ def test_a_small_error_in_a_constant_does_not_excuse_a_broken_method(factor):
     assert first["problem"].nunique() == len(slightly_wrong)
 
 
-@pytest.mark.parametrize("error", [1e-9, 1e-4, 0.03, 0.2, 0.7])
-def test_a_correct_method_is_never_blamed_for_an_error_of_any_size(error):
+ERRORS = [1e-9, 1e-4, 0.03, 0.2, 0.7]
+
+
+@pytest.mark.parametrize("error", ERRORS)
+def test_a_correct_method_is_never_blamed_for_an_error_of_any_size(error, skip_unless_sampled):
+    skip_unless_sampled(error, ERRORS, 1)
     wrong = [{"beta": 1 - error}, {"mu": 0.1 * (1 + error)}, {"f_star": 5 - error}, {"f_star": 5 + error / 20}]
     starts = [(1, 1, 1), (1, 0, 0), (0, 0, 1), (1, 0, 10)]
     problems = [problem(start, **declared) for start in starts for declared in wrong]

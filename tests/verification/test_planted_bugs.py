@@ -25,7 +25,7 @@ GRADIENTS = {
     "a square that overflows in float32": "f.grad(x) / jnp.maximum(1, jnp.linalg.norm(f.grad(x)) / 1e35)",
     "a long step from step 300": "f.grad(x) * jnp.where(f.k < 300, 1, 1.01)",
     "a stop at step 20,000": "f.grad(x) * (f.k < 20_000)",
-    "an int32 counter, squared": "f.grad(x) * jnp.where(f.k.astype('int32') ** 2 < 0, 0.5, 1)",
+    "an int32 counter, squared": "f.grad(x) * jnp.where((f.k * (f.k + 1)).astype('int32') < 0, 0.5, 1)",
 }
 
 
