@@ -1,5 +1,6 @@
 """Benchmark first-order optimisers, and check every step against the theory."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -76,11 +77,22 @@ _HOMES = {
 }
 
 
+def _imported(module: str) -> Any:
+    """An import makes many objects and no garbage, so collecting meanwhile would only take a fifth of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return import_module(f"gdbench.{module}")
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(import_module(f"gdbench.{_HOMES[name]}"), name)
+        return getattr(_imported(_HOMES[name]), name)
     if name in __all__:
-        return import_module(f"gdbench.{name}")
+        return _imported(name)
     raise AttributeError(f"module 'gdbench' has no attribute {name!r}")
 
 

@@ -247,7 +247,7 @@ class PreparedProblem:
         Points that go together share a pass over the data. Copies fill the last group, so on large data it is small.
         """
         room = intermediates(traced.jaxpr) + self.problem.dim
-        group = 2 ** int(np.log2(np.clip(2**24 // room, 1, 64)))
+        group = 2 ** int(np.log2(np.clip(2**25 // room, 1, 64)))
         if self.is_large:
             group = min(group, runs)
 

@@ -41,7 +41,7 @@ class Heuristics:
     worth_optimising: float = 2e6
     worth_care: float = 5e8
     worth_sharing: float = 1e6
-    worth_own_thread: float = 4e5
+    worth_own_thread: float = 8e5
     chunk_overhead: float = 1e7
     judging: float = 3000
     host_step: float = 5e5
