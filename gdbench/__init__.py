@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from gdbench import analysis, families, guarantees, learning, methods
     from gdbench._core.constants import about
     from gdbench._core.guarantee import Guarantee, Inequality
-    from gdbench._core.method import Method, Oracle, per_problem
+    from gdbench._core.method import Method, Oracle, per_problem, tune
     from gdbench._core.problem import Problem
     from gdbench._runner.api import run
     from gdbench._runner.resolve import as_method
@@ -50,6 +50,7 @@ __all__ = [
     "replay",
     "run",
     "run_suite",
+    "tune",
     "verify",
 ]
 
@@ -73,6 +74,7 @@ _HOMES = {
     "replay": "_verification.api",
     "run": "_runner.api",
     "run_suite": "suite",
+    "tune": "_core.method",
     "verify": "_verification.api",
 }
 

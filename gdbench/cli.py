@@ -111,6 +111,7 @@ def run(
     record_every: Annotated[int | None, typer.Option(help="The steps between recorded points.")] = None,
     tolerance: Annotated[float | None, typer.Option(help="Replaces the suite's. 0 never stops early.")] = None,
     seeds: Annotated[int | None, typer.Option(help="Replaces the suite's.")] = None,
+    trials: Annotated[int | None, typer.Option(help="The settings that each tuned method tries.")] = None,
     timing: Annotated[bool, typer.Option("--timing", help="Also measure wall time.")] = False,
     scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this dask scheduler.")] = None,
     report: Annotated[bool, typer.Option(help="Write report.html.")] = True,
@@ -119,7 +120,7 @@ def run(
     """Run a suite, check every step, and write a report."""
     folder = out or _new_folder(Path(suite).stem)
     options = _given(steps=steps, tolerance=tolerance, seeds=seeds, timing=timing or None)
-    options |= _given(passes=passes, measure=measure, record_every=record_every)
+    options |= _given(passes=passes, measure=measure, record_every=record_every, trials=trials)
     if report:
         from gdbench._report.vega import scripts
 

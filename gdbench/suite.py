@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gdbench import families
-from gdbench._core.method import Method
+from gdbench._core.method import Method, tune
 from gdbench._core.problem import Problem
 from gdbench._runner.api import run
 from gdbench._runner.resolve import BUNDLED, as_call, as_method, as_problem, claims_of, instances, is_spec, listed
@@ -22,7 +22,7 @@ from gdbench.results import Results
 MAX_PROBLEMS = 10_000
 MAX_BYTES = 2**24
 _BUDGET_KEYS = {"steps", "passes"}
-_RUN_KEYS = ("steps", "passes", "tolerance", "measure", "record_every", "seeds", "dtype", "timing")
+_RUN_KEYS = ("steps", "passes", "tolerance", "measure", "record_every", "seeds", "trials", "dtype", "timing")
 _FILE_KEYS = ("data", "held_out", "matrix")
 
 # A TOML table, as it was read.
@@ -104,8 +104,10 @@ class Suite:
         """Builds every method, which runs the code of any SPEC."""
         methods = []
         for number, table in enumerate(self.method_tables, 1):
-            settings = {key: value for key, value in table.items() if key not in ("name", "label")}
             with _errors_at(self.path, f"method {number}"):
+                settings = {
+                    key: _as_setting(key, value) for key, value in table.items() if key not in ("name", "label")
+                }
                 for given in listed(table["name"]):
                     name = checked("name", given, str)
                     method = as_method(name, self.path.parent, **settings)
@@ -113,6 +115,17 @@ class Suite:
                     claims_of(method)  # Refuses an unknown claim here, where its place in the file can be named.
                     methods.append(dataclasses.replace(method, name=label))
         return methods
+
+
+def _as_setting(key: str, value: Any) -> Any:
+    """`{ tune = [low, high] }`, with any `log` or `whole`, is `gb.tune`."""
+    if not (isinstance(value, dict) and "tune" in value):
+        return value
+    bounds = value["tune"]
+    if not (isinstance(bounds, list) and len(bounds) == 2 and value.keys() <= {"tune", "log", "whole"}):
+        raise InputError(f"Write a range as {key} = {{ tune = [low, high] }}, with log = true if need be.")
+    low, high = bounds
+    return tune(low, high, value.get("log", False), value.get("whole", False))
 
 
 def _suite_path(source: str | os.PathLike[str]) -> Path:
@@ -223,7 +236,7 @@ def run_suite(
 
     Args:
         suite: A TOML file, or the name of a bundled suite.
-        methods: Methods to run beside the suite's own, in any form that `gb.as_method` takes.
+        methods: To run beside the suite's own, in any form that `gb.as_method` takes. The summary leads with them.
         **options: Those of `gb.run`. They replace the suite's.
 
     >>> import pathlib, tempfile
@@ -240,13 +253,15 @@ def run_suite(
     bare_names = [table["name"] for table in suite.method_tables if table.keys() == {"name"}]
     chosen = suite.methods()
     for given in listed(methods):
-        if given in bare_names:  # The suite runs it already.
-            continue
         method = as_method(given)
+        if given in bare_names:  # The suite runs it already.
+            place = [other.label for other in chosen].index(method.label)
+            chosen[place] = dataclasses.replace(chosen[place], featured=True)
+            continue
         label_is_taken = any(method.label == other.label for other in chosen)
         if isinstance(given, str) and is_spec(given) and label_is_taken:
             method = dataclasses.replace(method, label=given)
-        chosen.append(method)
+        chosen.append(dataclasses.replace(method, featured=True))
     defaults = dict(suite.options)
     if options.keys() & _BUDGET_KEYS:  # A budget of either kind replaces the suite's.
         defaults = {key: value for key, value in defaults.items() if key not in _BUDGET_KEYS}

@@ -36,6 +36,9 @@ class CheckKind(StrEnum):
     LAW = auto()
 
 
+# What a step size is usually called.
+RATE_NAMES = ("learning_rate", "lr", "step_size")
+
 STATUSES = [status.value for status in Status]
 # The runs that ended with an iterate worth judging.
 SOUND = [Status.CONVERGED.value, Status.BUDGET.value]

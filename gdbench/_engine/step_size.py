@@ -9,6 +9,7 @@ from gdbench._core.method import RATE_NAMES, Settings
 from gdbench._engine.batch import Batch, identity
 from gdbench._engine.engine import Engine
 from gdbench._engine.timing import bare_run
+from gdbench.methods.schedules import DECAYING
 
 # Two measured steps count as equal within this share.
 _CLOSE = 1e-3
@@ -20,7 +21,7 @@ def step_sizes(engine: Engine, batch: Batch) -> list[float] | None:
     if batch.textbook or not batch.claims:
         return None
     first = batch.settings[0]
-    if first.get("scheduler") is not None:
+    if first.get("scheduler") is not None or first.get("schedule") in DECAYING:
         return [math.nan] * len(batch.settings)
     # In a method that reads β, a learning rate may well be a multiple of 1/β.
     reads_beta = "beta" in engine.method(batch).read

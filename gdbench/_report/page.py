@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from gdbench._report import comparison, headlines
+from gdbench._report import comparison, head_to_head, headlines
 from gdbench._report.document import Block, Figure, Paragraph, Row, Section, Table, walk, write_page
 from gdbench._report.findings import Findings, data_note, findings, why_empty
 from gdbench._report.problem_figures import UNCROWDED
@@ -38,8 +38,10 @@ def document(tables: Tables) -> Document:
         return Document("", [Section("Summary", [Paragraph(reason, "warning")])])
     found = findings(tables)
     problems = problem_sections(found)
+    is_duel_apart = len(found.methods) > 1 and not head_to_head.featured(found)
     sections = [
         Section("Summary", _summary(found, problems)),
+        Section("Head to head", [head_to_head.tabs(found)] if is_duel_apart else []),
         Section("Verdicts", verdict_blocks(found)),
         Section("At the end of the budget", comparison.end_blocks(found)),
         Section("Profiles and costs", comparison.cost_blocks(found)),
@@ -52,7 +54,11 @@ def document(tables: Tables) -> Document:
 
 
 def _summary(found: Findings, problems: list[Section]) -> list[Block]:
-    blocks: list[Block] = [*found.alerts, Row(headlines.cards(found))]
+    featured = head_to_head.featured(found)
+    own_cards = [head_to_head.card(found, method) for method in featured[:1]]
+    blocks: list[Block] = [*found.alerts, Row([*own_cards, *headlines.cards(found)])]
+    if featured:
+        blocks.append(head_to_head.tabs(found))
     if found.overfitting:
         blocks.append(Paragraph(" ".join(found.overfitting), "warning"))
     ranking = headlines.ranking_table(found)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
+from gdbench._core.outcomes import Role
 from gdbench._report.curves import MEASURE_TITLES
 from gdbench._report.document import Block, Figure, Tabs
 from gdbench._report.ends import GAP, GRADIENT, HELD_OUT, TRAINING_LOSS, Quantity
@@ -51,11 +52,14 @@ def _thinned(rates: pd.DataFrame, column: str, points: int) -> pd.DataFrame:
     results = rates.groupby("method", sort=False)[column]
     stride = np.ceil(results.transform("size") / points)
     is_best = rates.index.isin(results.idxmin())
-    return rates[(results.cumcount() % stride == 0) | is_best]
+    return rates[(results.cumcount() % stride == 0) | is_best | rates["chosen"]]
 
 
 def _lines(rates: pd.DataFrame, results: pd.Series) -> pd.DataFrame:
-    return pd.DataFrame({"method": rates["method"], "x": rates["learning_rate"], "y": results})
+    """`joined` marks the points whose other settings are those that were chosen, since only they lie on one curve."""
+    chosen_others = rates["others"].where(rates["chosen"]).groupby(rates["method"]).transform("first")
+    points = pd.DataFrame({"method": rates["method"], "x": rates["learning_rate"], "y": results})
+    return points.assign(chosen=rates["chosen"], joined=rates["others"] == chosen_others, role=rates["role"])
 
 
 def _by_end(found: Findings, problem: str, rates: pd.DataFrame, quantity: Quantity) -> Figure | None:
@@ -96,5 +100,17 @@ def _positive(found: Findings, name: str, lines: pd.DataFrame, title: str, failu
 def _figure(found: Findings, name: str, caption: str, y: Spec, data: dict[str, pd.DataFrame]) -> Figure:
     x = padded_log_axis("x", "Learning rate", data["lines"]["x"])
     series = Series(found.palette, data["lines"]["method"], x, y)
-    spec = chart(series.lines("lines"), series.markers("good", size=30), series.symbols("failed", CROSS, 30))
-    return Figure(name, "Sensitivity to the learning rate", caption, spec, data)
+    every = data["lines"]
+    if (every["role"] == Role.TUNING).any():
+        caption += " A tuned method is shown on its tuning seeds, so it can differ from the reported runs."
+    caption += " A ring marks the chosen rate."
+    if not every["joined"].all():
+        caption += " Points off the lines have other values of another setting, such as the momentum."
+    drawn = data | {"lines": every[every["joined"]], "chosen": data["good"][data["good"]["chosen"]]}
+    marks = (
+        series.markers("good", size=30),
+        series.symbols("chosen", "circle", 260),
+        series.symbols("failed", CROSS, 30),
+    )
+    frames = {key: frame[["method", "x", "y"]] for key, frame in drawn.items()}
+    return Figure(name, "Sensitivity to the learning rate", caption, chart(series.lines("lines"), *marks), frames)

@@ -6,7 +6,7 @@ from html import escape
 from rich.cells import cell_len
 
 from gdbench._core.outcomes import failure_words
-from gdbench._report import headlines
+from gdbench._report import head_to_head, headlines
 from gdbench._report.document import Card, Table
 from gdbench._report.ends import ACCURACY, HELD_OUT_LOSS, best_first
 from gdbench._report.findings import CRASH, Findings, findings, why_empty
@@ -32,6 +32,7 @@ def as_text(tables: Tables) -> str:
     alerts = [alert.text for alert in found.alerts]
     paragraphs = [
         _wrapped([found.scope, *alerts]),
+        *(lines for method in head_to_head.featured(found) for lines in _duel(found, method)),
         _text_table(headlines.ranking_table(found)),
         _wrapped([*result, *_first_few(found.overfitting), *_first_few(found.caveats)]),
         _wrapped(_held_out(found)),
@@ -52,6 +53,11 @@ def as_html(tables: Tables) -> str:
     parts = [
         _html_lines([found.scope]),
         _html_lines([alert.text for alert in found.alerts], "strong"),
+        *(
+            _html_lines([_sentence(head_to_head.card(found, method))], "strong")
+            + _html_table(head_to_head.totals_table(found, method))
+            for method in head_to_head.featured(found)
+        ),
         _html_lines([_sentence(card) for card in headlines.cards(found)], "strong"),
         _html_lines(_first_few(found.overfitting), "strong"),
         _html_lines(_failures(found)),
@@ -63,6 +69,11 @@ def as_html(tables: Tables) -> str:
     ]
     # These classes keep a notebook from typesetting a name that has dollar signs in it.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def _duel(found: Findings, method: str) -> list[list[str]]:
+    table = head_to_head.totals_table(found, method)
+    return [_wrapped([_sentence(head_to_head.card(found, method))]), _text_table(table) + _wrapped([table.caption])]
 
 
 def _sentence(card: Card) -> str:

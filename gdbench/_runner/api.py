@@ -11,7 +11,7 @@ from pydantic import Field, InstanceOf, StrictBool
 
 from gdbench._checks.options import DEFAULT_STEPS, Options
 from gdbench._engine.engine import Engine
-from gdbench._runner import workers
+from gdbench._runner import tuning, workers
 from gdbench._runner.execute import carry_out
 from gdbench._runner.job import Call
 from gdbench._runner.resolve import as_method, as_problem, listed, named_methods, named_problems
@@ -21,6 +21,7 @@ from gdbench.errors import InputError
 from gdbench.results import Results
 
 Steps = Annotated[Count, Field(le=MAX_STEPS)]
+Trials = Annotated[Count, Field(le=1000)]
 Seeds = Annotated[Count, Field(le=MAX_RUNS)]
 
 
@@ -35,6 +36,7 @@ def run(
     measure: str | None = None,
     record_every: Count | None = None,
     seeds: Seeds = 1,
+    trials: Trials | None = None,
     dtype: DType = "float64",
     out: str | InstanceOf[os.PathLike] | None = None,  # type: ignore[type-arg]
     executor: InstanceOf[Executor] | None = None,
@@ -53,6 +55,7 @@ def run(
             "held_out", "accuracy" or a monitor's name ranks and tunes the methods by that at the end of the budget.
         record_every: The steps between rows of `results.steps`. On minibatches only those evaluate all the data.
         seeds: How many. A seed picks the start and any noise, and is the same for every method.
+        trials: How many settings each tuned method tries: 16, or 32 if any method has a `gb.tune` setting.
         dtype: "float64" or "float32".
         out: A folder to save to as the work finishes. An existing results folder is continued.
         executor: Runs the batches elsewhere, such as on a dask cluster.
@@ -74,7 +77,8 @@ def run(
     options = Options(
         steps or DEFAULT_STEPS, tolerance, measure, dtype, passes, steps if passes else None, record_every
     )
-    call = Call(options, seeds, executor, timing, progress)
+    usual_trials = tuning.JOINT_TRIALS if any(method.ranges for method in methods) else tuning.TRIALS
+    call = Call(options, seeds, executor, timing, progress, trials or usual_trials)
     folder = None if out is None else Path(out).absolute()
     with closing(Engine()) as engine:
         return Results(carry_out(engine, problems, methods, call, folder))

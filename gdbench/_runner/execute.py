@@ -173,7 +173,7 @@ def _described(context: RunContext, methods: Sequence[Method], sources: Mapping[
     entries = {}
     guarantees = [GUARANTEES[name] for name in HEADLINE]
     for method in methods:
-        entries[method.name] = MethodEntry(method.tune if method.tuned else None, sources[method.name])
+        entries[method.name] = MethodEntry(", ".join(method.searched) or None, sources[method.name], method.featured)
         guarantees += claims_of(method)[0]
     statements = {
         each.name: GuaranteeEntry(each.statement, each.hypotheses) for each in (*guarantees, *AUDITS, batch_curvature)

@@ -31,6 +31,7 @@ from gdbench._runner.resolve import claims_of
 from gdbench._runner.reuse import Request
 from gdbench._runner.rows import Labels, all_checks, run_rows
 from gdbench._runner.schedule import Schedule
+from gdbench._runner.search import Point, Space, search
 from gdbench._runner.settings_groups import SettingsGroup, code_of, settings_groups
 from gdbench._store.part import Part
 from gdbench._store.schema import Pair
@@ -49,6 +50,7 @@ class Call:
     executor: Executor | None = None
     timing: bool = False
     progress: Callable[[float], None] | None = None
+    trials: int = tuning.TRIALS
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ class Job:
         # No step size is the textbook's on a stochastic problem, so a claim is made at the method's own.
         textbook = claimed.at_textbook_settings and not problem.stochastic
         self.template = Batch(problem, method, claimed.guarantees, textbook, options)
-        self.tuned = method.tune if method.tuned else None
+        self.searched = method.searched
         # The constants that its settings were worked out from.
         self.read: set[str] = set()
         self.skipped: Outcome | None = None
@@ -109,11 +111,11 @@ class Job:
         except Skip as skip:
             grid = [{}]
             self.skipped = Outcome(Status.SKIPPED, str(skip))
-        self.points = plan.grid_points(grid)
+        self.points = plan.grid_points([plan.without(settings, self.searched) for settings in grid])
 
     @property
     def size(self) -> plan.JobSize:
-        trials = tuning.TRIALS * tuning.TRIAL_SEEDS if self.tuned else 0
+        trials = self.call.trials * tuning.TRIAL_SEEDS if self.searched else 0
         options = self.template.options
         rows = kept_rows(options.steps, options.record_every)
         if self.template.problem.stochastic and options.record_every is None:
@@ -127,9 +129,8 @@ class Job:
 
     def request(self, conditions: str) -> Request:
         """What it asks for, to set beside what a folder has. This traces the method."""
-        points = self.points
-        if self.tuned is not None:
-            points = [point.with_setting(self.tuned, 1.0) for point in points]
+        middles = {name: axis.at(0.5) for name, axis in self.template.method.ranges.items()}
+        points = [point.with_settings(dict.fromkeys(self.searched, 1.0) | middles) for point in self.points]
         labels = [point.label for point in self.points]
         codes = set()
         opaque: set[str] = set()
@@ -142,7 +143,7 @@ class Job:
         options = self.call.options
         return Request(
             settings=frozenset(labels),
-            tuned=self.tuned,
+            searched=self.searched,
             seeds=self.call.seeds,
             steps=options.steps if options.passes is None else options.most_steps or math.inf,
             tolerance=options.tolerance,
@@ -173,9 +174,9 @@ class JobRunner:
         """Every run that the job asks for, saved."""
         job = self._job
         runs = []
-        if job.tuned is not None and job.skipped is None:
+        if job.searched and job.skipped is None:
             for point in job.points:
-                runs += self._tune(point, job.tuned)
+                runs += self._tune(point)
         else:
             for group in self._groups(job.points):
                 runs += self._finals(group, share=len(group.points) / len(job.points))
@@ -196,33 +197,42 @@ class JobRunner:
             return seeds
         return [0]
 
-    def _tune(self, point: GridPoint, name: str) -> list[StoredRun]:
-        """The trials for one point of the grid, and the final runs at the best rate."""
+    def _space(self) -> Space:
         job = self._job
-        share = 1 / len(job.points) / (tuning.ROUNDS + 1)
+        method = job.template.method
+        if not method.lacks_rate:
+            return Space(None, [], method.ranges)
         size = job.template.problem.beta
         if size is None:
             size = job.engine.cache.get((start_curvature, job.prepared), lambda: start_curvature(job.prepared))
-        rates = tuning.first_rates(job.prepared, size)
-        (first,) = self._groups([point.with_setting(name, rates[0])])
+        return Space(method.tune, tuning.first_rates(job.prepared, size), method.ranges)
+
+    def _tune(self, point: GridPoint) -> list[StoredRun]:
+        """The trials for one point of the grid, and the final runs at the best settings."""
+        job = self._job
+        share = 1 / len(job.points) / (job.call.trials + 1)
+        space = self._space()
+        (first,) = self._groups([point.with_settings(space.some_settings)])
         if first.failure is not None:
-            return self._finals(first, share * (tuning.ROUNDS + 1))
-        trials: dict[str, StoredRun] = {}
+            return self._finals(first, 1 / len(job.points))
+        trials: dict[Point, list[StoredRun]] = {}
 
-        def attempt(rates: list[float]) -> list[list[StoredRun]]:
+        def attempt(new: list[Point]) -> dict[Point, tuning.Merit]:
+            points = [point.with_settings(space.settings(each)) for each in new]
             by_label: dict[str, list[StoredRun]] = {}
-            points = [point.with_setting(name, rate) for rate in rates]
             for group in self._groups(points):
-                for run in self._trials(group, share * len(group.points) / len(rates)):
-                    trials[run.row.fingerprint] = run
+                for run in self._trials(group, share * len(group.points)):
                     by_label.setdefault(run.row.settings, []).append(run)
-            return [by_label[each.label] for each in points]
+            trials.update(zip(new, (by_label[each.label] for each in points), strict=True))
+            return tuning.merits(trials, job.prepared.declared, job.call.options.target)
 
-        choice = tuning.tune(rates, attempt, job.prepared.declared, job.call.options.target)
-        saved = self._save_together(list(trials.values()))
-        note = f"the best {name} is at the edge of those tried" if choice.at_edge else ""
-        (best,) = self._groups([point.with_setting(name, choice.rate)])
-        return saved + self._finals(best, share, note)
+        choice = search(space, job.call.trials, attempt)
+        saved = self._save_together([run for runs in trials.values() for run in runs])
+        (best,) = self._groups([point.with_settings(choice.settings)])
+        notes = [f"the best {space.rate} is at the edge of those tried"] if choice.at_edge else []
+        if not best.random:
+            notes.append("tuned on the very run that is reported, since the start is fixed")
+        return saved + self._finals(best, share, "; ".join(notes))
 
     def _trials(self, group: SettingsGroup, share: float) -> list[StoredRun]:
         seeds = self._seeds(group, tuning.trial_seeds(self._job.call.seeds))
@@ -269,7 +279,7 @@ class JobRunner:
         if not labels.code:  # These runs equal no others.
             return plan.planned_runs(group.points, seeds, role, uuid.uuid4().hex, str)
         note = labels.note if role == Role.FINAL else ""
-        common = fingerprint(job.pair, job.tuned, labels.code, labels.conditions, sorted(labels.read), note)
+        common = fingerprint(job.pair, job.searched, labels.code, labels.conditions, sorted(labels.read), note)
         return plan.planned_runs(group.points, seeds, role, common, job.prepared.start_fingerprint)
 
     def _obtain(
@@ -281,7 +291,7 @@ class JobRunner:
         labels = self._labels(group, note)
         planned = self._plan(group, seeds, role, labels)
         trial_seeds = None
-        if job.tuned is not None:
+        if job.searched:
             trial_seeds = len(self._seeds(group, tuning.trial_seeds(job.call.seeds)))
         shape = Shape(len(group.points), len(seeds), role, trial_seeds, context.alone)
         batch, places = batched(job.engine, group, shape)

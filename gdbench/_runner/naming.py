@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gdbench._core.method import Method
+from gdbench._core.method import Method, tune
 from gdbench._runner.source import is_plain, pieces, source_digest
 from gdbench.errors import InputError, storable
 from gdbench.methods import BUILT_IN
@@ -69,7 +69,7 @@ def _by_settings(methods: Sequence[Method]) -> list[list[str]]:
             items = value if isinstance(value, list) else [value]
             # The text of a function, for one, has its address in it.
             has_text = all(is_plain(item) or isinstance(item, np.number) for item in items)
-            if isinstance(value, int | float | list) and has_text:
+            if isinstance(value, tune) or (isinstance(value, int | float | list) and has_text):
                 yield f"{key}={value}"
 
     return [list(words(method)) for method in methods]

@@ -34,8 +34,8 @@ class GridPoint(NamedTuple):
             return describe(self.settings | {"#": self.repeat + 1})
         return describe(self.settings)
 
-    def with_setting(self, name: str, value: float) -> "GridPoint":
-        return self._replace(settings=self.settings | {name: value})
+    def with_settings(self, settings: Settings) -> "GridPoint":
+        return self._replace(settings=self.settings | settings)
 
 
 class PlannedRun(NamedTuple):
@@ -52,6 +52,10 @@ class JobSize(NamedTuple):
     runs: int
     dim: int
     rows: int
+
+
+def without(settings: Settings, names: Sequence[str]) -> Settings:
+    return {name: value for name, value in settings.items() if name not in names}
 
 
 def grid_points(grid: Sequence[Settings]) -> list[GridPoint]:

@@ -295,7 +295,9 @@ def named_methods(methods: Sequence[Method]) -> list[Method]:
     """Refuses a name given twice. Unnamed methods that share a label are named by what tells them apart."""
     named = []
     for method, name in zip(methods, naming.names(methods), strict=True):
-        if method.tuned and claims_of(method).guarantees:  # They are made at the textbook step, so nothing is tuned.
+        if (
+            method.lacks_rate and claims_of(method).guarantees
+        ):  # They are made at the textbook step, so nothing is tuned.
             method = at_textbook_step(method)
         named.append(dataclasses.replace(method, name=name))
     return named

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from gdbench._core.outcomes import Status
+from gdbench._runner.plan import without
 from gdbench._store.schema import Pair, RunRow
 from gdbench.errors import InputError
 
@@ -33,15 +34,15 @@ class Request(NamedTuple):
     """What a call asks of one method on one problem.
 
     Attributes:
-        settings: The labels of its grid, which leave out a tuned setting.
-        tuned: The name of the tuned setting.
+        settings: The labels of its grid, which leave out the tuned settings.
+        searched: The names of those.
         conditions: A hash of the options, the libraries and the device.
         codes: Its programs, where they can be hashed.
         opaque: Those of `settings` whose runs can never be reused.
     """
 
     settings: frozenset[str]
-    tuned: str | None
+    searched: tuple[str, ...]
     seeds: int
     steps: float
     tolerance: float
@@ -53,15 +54,13 @@ class Request(NamedTuple):
 
     def setting_of(self, row: RunRow) -> str:
         """The row's label as it would be in `settings`."""
-        if not row.tuned or self.tuned is None:
+        if not row.tuned or not self.searched:
             return row.settings
-        settings = json.loads(row.settings)
-        settings.pop(self.tuned, None)
-        return json.dumps(settings, sort_keys=True)
+        return json.dumps(without(json.loads(row.settings), self.searched), sort_keys=True)
 
     def covers(self, row: RunRow) -> bool:
         """Whether it asks for the row's setting, at any seeds."""
-        return row.tuned == (self.tuned is not None) and self.setting_of(row) in self.settings
+        return row.tuned == bool(self.searched) and self.setting_of(row) in self.settings
 
     def outdates(self, row: RunRow) -> bool:
         """Whether it asks for the row's setting, and cannot reuse any seed of it."""

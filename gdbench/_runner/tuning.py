@@ -1,10 +1,10 @@
-"""Fair tuning: the same range and the same number of trials for every method."""
+"""Fair tuning: the same first rates and the same scoring of trials for every method."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,17 +14,24 @@ from gdbench._core.measures import passes
 from gdbench._store.store import StoredRun
 from gdbench.analysis import scoring
 
+Key = TypeVar("Key")
+
 FIRST_ROUND = 8
 LATER_ROUND = 4
-ROUNDS = 3
-TRIALS = FIRST_ROUND + LATER_ROUND * (ROUNDS - 1)
+# By default every method gets the first, or the second if any has more than a rate to tune.
+TRIALS = 16
+JOINT_TRIALS = 32
 TRIAL_SEEDS = 3
 
 
 class Standing(IntEnum):
+    """That of a setting's median seed. A shaky one has another seed that did worse."""
+
     SOLVED = 0
-    UNSOLVED = 1
-    FAILED = 2
+    SHAKILY_SOLVED = 1
+    UNSOLVED = 2
+    SHAKILY_UNSOLVED = 3
+    FAILED = 4
 
 
 class Merit(NamedTuple):
@@ -35,13 +42,6 @@ class Merit(NamedTuple):
 
     standing: Standing
     amount: float
-
-
-class Choice(NamedTuple):
-    """The best rate, and whether it is at the edge of those tried."""
-
-    rate: float
-    at_edge: bool
 
 
 def trial_seeds(reported: int) -> range:
@@ -66,15 +66,15 @@ def first_rates(prepared: PreparedProblem, curvature: float) -> list[float]:
     high = math.log10(max(10, 3 * reach / step))
     spacing = (high - low) / (FIRST_ROUND - 1)
     first = round(low / spacing)  # So that the textbook step is among the rates.
-    return [_rounded(step * 10 ** (spacing * (first + place))) for place in range(FIRST_ROUND)]
+    return [rounded(step * 10 ** (spacing * (first + place))) for place in range(FIRST_ROUND)]
 
 
-def _rounded(rate: float) -> float:
+def rounded(rate: float) -> float:
     return float(f"{rate:.3g}")
 
 
-def merits(trials: Mapping[float, Sequence[StoredRun]], facts: Facts, target: float) -> dict[float, Merit]:
-    """For each rate, that of its median seed. The trials are scored against each other, as final runs are."""
+def merits(trials: Mapping[Key, Sequence[StoredRun]], facts: Facts, target: float) -> dict[Key, Merit]:
+    """For each setting, that of its median seed. The trials are scored against each other, as final runs are."""
     every = [trial for seeds in trials.values() for trial in seeds]
     columns = {name: [getattr(trial.row, name) for trial in every] for name in scoring.COLUMNS}
     columns["passes"] = [trial.row.cost for trial in every]
@@ -103,35 +103,9 @@ def merits(trials: Mapping[float, Sequence[StoredRun]], facts: Facts, target: fl
 
     in_order = map(merit, range(len(every)))
     medians = {}
-    for rate, seeds in trials.items():
+    for key, seeds in trials.items():
         ranked = sorted(islice(in_order, len(seeds)))
-        medians[rate] = ranked[len(seeds) // 2]
+        median = ranked[len(seeds) // 2]
+        is_shaky = ranked[-1].standing > median.standing
+        medians[key] = Merit(Standing(median.standing + is_shaky), median.amount)
     return medians
-
-
-def tune(
-    rates: list[float], attempt: Callable[[list[float]], list[list[StoredRun]]], facts: Facts, target: float
-) -> Choice:
-    """Each later round goes outward if the best rate is at an edge, and otherwise looks between its neighbours."""
-    trials: dict[float, list[StoredRun]] = {}
-    stride = max(rates[1] / rates[0], 10)
-    for _ in range(ROUNDS):
-        trials.update(zip(rates, attempt(rates), strict=True))
-        merit = merits(trials, facts, target)
-        tried = sorted(merit)
-        best = min(tried, key=merit.__getitem__)
-        if merit[best] == merit[tried[-1]] and merit[best].standing == Standing.UNSOLVED:
-            best = tried[-1]  # Every step so far was too small to change the value.
-        rates = [_rounded(rate) for rate in _next_rates(tried, best, stride)]
-    return Choice(best, at_edge=best in (tried[0], tried[-1]))
-
-
-def _next_rates(tried: list[float], best: float, stride: float) -> list[float]:
-    outward = range(1, LATER_ROUND + 1)
-    if best == tried[0]:
-        return [best * stride**-count for count in outward]
-    if best == tried[-1]:
-        return [best * stride**count for count in outward]
-    place = tried.index(best)
-    neighbours = (tried[place - 1], tried[place + 1])
-    return [best * (neighbour / best) ** (thirds / 3) for neighbour in neighbours for thirds in (1, 2)]

@@ -14,10 +14,18 @@ MANIFEST = "results.json"
 
 @dataclass(frozen=True)
 class MethodEntry:
-    """`tuned` names the setting that was tuned. `source` is a hash of its code and of what that code reads."""
+    """`tuned` names the settings that were tuned, with commas between them.
+
+    `source` is a hash of its code and of what that code reads. The report leads with a `featured` method.
+    """
 
     tuned: str | None = None
     source: str = ""
+    featured: bool = False
+
+    @property
+    def searched(self) -> list[str]:
+        return self.tuned.split(", ") if self.tuned else []
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ def verify(method: Any, *, claims: Claims | None = None, like: Any = None) -> Ve
     guarantees = claims_of(resolved).guarantees
     compared = None if like is None else _compared(resolved, as_method(like))
     subjects = [subject_of(each) for each in _grid_points(resolved)]
-    scope = Scope(guarantees, resolved.tuned, isinstance(resolved, HostMethod))
+    scope = Scope(guarantees, resolved.lacks_rate, isinstance(resolved, HostMethod))
     with closing(Engine()) as engine, one_blas_thread(), Schedule(_THREADS, engine.cancelled) as schedule:
         trials = [schedule.jobs.submit(_try_laws, schedule, subject) for subject in subjects]
         likeness = None if compared is None else schedule.jobs.submit(_likeness, *compared)
@@ -126,7 +126,7 @@ def _worst_findings(trials: list[dict[str, Finding]], subjects: list[Subject]) -
 
 
 def _run_instances(engine: Engine, method: Method, scope: Scope) -> tuple[Store, dict[str, Instance]]:
-    methods = named_methods([at_textbook_step(method) if method.tuned else method])
+    methods = named_methods([at_textbook_step(method) if method.lacks_rate else method])
     stores = []
     instances: dict[str, Instance] = {}
 

@@ -107,7 +107,7 @@ class Comparison:
 
     def _with_rate(self, task: Task) -> Task:
         for subject in self._subjects:
-            if not subject.method.tuned:
+            if not subject.method.lacks_rate:
                 settings = subject.settings(task)
                 for name in (subject.method.tune or "step", *RATE_NAMES):
                     if isinstance(settings.get(name), int | float):
@@ -150,7 +150,7 @@ class Comparison:
                 found = _first_difference(name, ours, theirs, sensitivity)
             if found is None:
                 continue
-            if any(subject.method.tuned for subject in self._subjects):
+            if any(subject.method.lacks_rate for subject in self._subjects):
                 reason = f"{found.finding.reason}. A rate that was not given is {theirs.task.rate:.3g} there"
                 return found._replace(finding=Finding(Verdict.VIOLATED, reason))
             return found

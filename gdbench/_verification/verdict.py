@@ -67,7 +67,7 @@ class Verification(Results):
         self._method_source, self._like_source = evidence.sources
         self.likeness = evidence.likeness
         # With no rate and no theorem, its runs at 1/β are only for information.
-        self._is_judged_by_runs = not method.tuned or bool(claims_of(method).guarantees)
+        self._is_judged_by_runs = not method.lacks_rate or bool(claims_of(method).guarantees)
 
     @cached_property
     def laws(self) -> pd.DataFrame:
@@ -240,7 +240,7 @@ class Verification(Results):
         outcome = "FAILED" if failures else "passed"
         lines = [f"{self._method_name}: {outcome}, in {len(self.runs):,} runs on {len(self.problems)} functions."]
         lines += self._law_lines()
-        if self._method.tuned:
+        if self._method.lacks_rate:
             lines.append(f"It was given no {self._method.tune}, and ran on those functions at 1/beta.")
         lines += self._claim_lines()
         if self._is_judged_by_runs:

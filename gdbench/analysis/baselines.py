@@ -91,7 +91,7 @@ def _untuned_settings(tables: Tables, runs: pd.DataFrame) -> list[str]:
     keys = list(zip(runs["method"], runs["settings"], strict=True))
     texts = {}
     for method, settings in set(keys):
-        texts[method, settings] = settings_text(settings, digits=10, without=tables.manifest.methods[method].tuned)
+        texts[method, settings] = settings_text(settings, digits=10, without=tables.manifest.methods[method].searched)
     return [texts[key] for key in keys]
 
 

@@ -5,7 +5,7 @@ Any other run costs infinity, and stays in every median. A method has solved a p
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from enum import StrEnum, auto
 from functools import partial
 
@@ -316,11 +316,11 @@ def _outcome_counts(runs: pd.DataFrame, index: pd.MultiIndex) -> pd.DataFrame:
     return flags.groupby(PAIR).sum().reindex(index, fill_value=0)
 
 
-def settings_text(settings: str, digits: int = 3, without: str | None = None) -> str:
-    """The JSON of `runs.settings` as `name=value, ...`, less the setting named `without`."""
+def settings_text(settings: str, digits: int = 3, without: Collection[str] = ()) -> str:
+    """The JSON of `runs.settings` as `name=value, ...`, less the settings in `without`."""
     parts = []
     for name, value in json.loads(settings or "{}").items():
-        if name == without:
+        if name in without:
             continue
         if isinstance(value, float):
             parts.append(f"{name}={value:.{digits}g}")

@@ -108,7 +108,7 @@ def ranking(tables: Tables, tolerance: float | None = None, seed: int = 0) -> pd
         table["score"] = np.exp(_mean_over_problems(log_ratios, counted))
         if contested.sum() > 1 or chosen["seeds"].max() > 1:
             random = np.random.default_rng(seed)
-            resampled = _log_ratios(_resample_seeds(tables, tolerance, random), charge)
+            resampled = _log_ratios(resample_seeds(tables, tolerance, random), charge)
             log_scores = _resample_problems(resampled[:, contested], counted, random)
             interval = pd.DataFrame(log_scores).quantile([0.025, 0.975])
             table[["low", "high"]] = np.exp(interval.T.to_numpy())
@@ -176,7 +176,7 @@ def _mean_over_problems(values: _PerPair, counted: _PairMask) -> Float[np.ndarra
         return np.where(counted, values, 0).sum(axis=-2) / counted.sum(axis=-2)
 
 
-def _resample_seeds(tables: Tables, tolerance: float | None, random: np.random.Generator) -> _PerPair:
+def resample_seeds(tables: Tables, tolerance: float | None, random: np.random.Generator) -> _PerPair:
     """The median costs or shortfalls of resampled seeds. Methods share their starts, so they share the draws."""
     runs = run_costs(tables, None if tolerance is None else [tolerance])
     seed_counts = runs.groupby(PAIR).size().reindex(all_pairs(tables), fill_value=0).to_numpy()

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from gdbench._core.outcomes import Role
+from gdbench._core.outcomes import RATE_NAMES, Role
 from gdbench._store.tables import Tables, cached
-from gdbench.analysis.cost import PAIR, best_settings, chosen_runs, scored
+from gdbench.analysis.cost import PAIR, SETTING, best_settings, chosen_runs, scored, settings_text
 
 # A recorded measure has no natural zero, so a rate is about as good as the best if it ends within this share of it.
 NEAR_BEST = 0.1
@@ -23,6 +23,7 @@ def _searched(tables: Tables) -> pd.DataFrame:
 def sensitivity(tables: Tables) -> pd.DataFrame:
     """The median `cost` and measure `reached` at each `learning_rate` tried, with any other settings at their best.
 
+    `others` has those settings, `chosen` marks the row whose setting was, and `role` is "tuning" on the tuning seeds.
     The pairs that are marked `by_end` are tuned on their `shortfall` at the end of the budget. It is `reached`, or
     the recorded measure (1 − x for an accuracy). A held-out measure is read on the half of the rows that tuning sees.
 
@@ -39,7 +40,7 @@ def sensitivity(tables: Tables) -> pd.DataFrame:
     runs = runs[(runs["role"] == Role.TUNING) | ~runs["tuned"]]
     keys = [*PAIR, "learning_rate"]
     table = best_settings(runs, keys)
-    kinds = runs.drop_duplicates(PAIR)[[*PAIR, "by_end", "measure"]]
+    kinds = runs.drop_duplicates(PAIR)[[*PAIR, "by_end", "measure", "role"]]
     table = table.merge(kinds, on=PAIR, how="left")
     is_recorded = ~table["measure"].isin(["gap", "gradient"])
     table["shortfall"] = table["reached"].mask(is_recorded, table["to_choose_by"])
@@ -47,7 +48,11 @@ def sensitivity(tables: Tables) -> pd.DataFrame:
     table = table[rates_tried > 1]
     pair_number = table.groupby(PAIR, sort=False).ngroup()
     table = table.assign(pair=pair_number).sort_values(["pair", "learning_rate"])
-    return table[[*keys, "cost", "reached", "by_end", "measure", "shortfall"]].reset_index(drop=True)
+    chosen = pd.MultiIndex.from_frame(chosen_runs(tables)[SETTING])
+    table["chosen"] = pd.MultiIndex.from_frame(table[SETTING]).isin(chosen)
+    table["others"] = [settings_text(each, digits=10, without=("step", *RATE_NAMES)) for each in table["settings"]]
+    columns = ["cost", "reached", "by_end", "measure", "shortfall", "others", "chosen", "role"]
+    return table[[*keys, *columns]].reset_index(drop=True)
 
 
 def tuning_cost(tables: Tables) -> pd.DataFrame:

@@ -23,7 +23,7 @@ def _array_as_list(value: Any) -> Any:
 # The types of settings. A list or an array is a grid.
 Fraction = Annotated[Real, Field(gt=0, lt=1)]
 Lengths = Annotated[Positive | list[Positive] | InstanceOf[per_problem], BeforeValidator(_array_as_list)]
-Fractions = Annotated[Fraction | list[Fraction], BeforeValidator(_array_as_list)]
+Fractions = Annotated[Fraction | list[Fraction] | InstanceOf[per_problem], BeforeValidator(_array_as_list)]
 
 TEXTBOOK_STEP = per_problem(lambda p: 1 / p.beta)
 _MOST_TRIALS = 200

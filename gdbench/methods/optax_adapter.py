@@ -12,6 +12,7 @@ import optax
 from gdbench._core.method import RATE_NAMES, Claims, Method, Settings, grid, per_problem
 from gdbench._tracing.precision import working
 from gdbench.errors import InputError, one_line
+from gdbench.methods import schedules
 from gdbench.methods.optax_steps import Adapter, Factory, has_state
 from gdbench.methods.settings import (
     checked_settings,
@@ -45,7 +46,8 @@ def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, 
         optimizer: A function that returns a transformation, such as `optax.adam`, or a transformation.
         name: Replaces the name under which its runs are reported.
         claims: A built-in method's name, to claim all of its guarantees, or a list of guarantees.
-        **settings: The factory's arguments. A list is a grid.
+        **settings: The factory's arguments. A list is a grid, and `gb.tune` a range to search. `schedule` is
+            "cosine", "linear" or "warmup_cosine", whose `warmup` is a share of the run.
 
     >>> import gdbench as gb
     >>> import optax
@@ -69,6 +71,7 @@ def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, 
 def _from_factory(factory: Factory, name: str, claims: Claims | None, settings: Settings) -> Method:
     label = _factory_label(factory)
     parameters = inspect.signature(factory).parameters
+    settings, schedule = schedules.split(settings, parameters)
     settings = checked_settings(settings, parameters, label)
     bound = getattr(factory, "keywords", {})  # The arguments that a `functools.partial` has fixed.
     rate = free_rate(factory, parameters)
@@ -92,7 +95,11 @@ def _from_factory(factory: Factory, name: str, claims: Claims | None, settings: 
     takes_rate = any(key in parameters for key in RATE_NAMES)
     if not (_is_from_optax(factory) or settings or bound or takes_rate):
         note = not_tuned_note
-    adapter = Adapter(factory, takes_key)
+    scheduled = free_rate(factory, parameters) if schedule else None
+    if schedule and (scheduled is None or any(callable(each.get(scheduled)) for each in grid(settings))):
+        raise InputError(f"A schedule multiplies a number that is the learning rate, and {label} has none.")
+    settings = settings | schedule
+    adapter = Adapter(factory, takes_key, scheduled, tuple(schedule))
     return Method(
         adapter.init, adapter.step, name=name, settings=settings, claims=claims, tune=rate, note=note, label=label
     )

@@ -28,6 +28,8 @@ _VARIANTS: dict[str, dict[str, Any]] = {
 }
 # What each of these falls back on when no parameter is a matrix.
 _ON_VECTORS = {"optax.contrib.muon": "nadamw", "optax.contrib.galore": "adam"}
+# These find their own step, and are published with a learning rate of 1.
+_PARAMETER_FREE = [f"optax.contrib.{name}" for name in ("cocob", "dadapt_adamw", "dog", "dowg", "prodigy")]
 _SCALED_BY_X = ("optax.fromage", "optax.adafactor")
 _MINIMUM = per_problem(lambda p: float(p.f_star))
 
@@ -81,6 +83,8 @@ def baseline(name: str, /, **settings: Any) -> Method:
         raise InputError(f"{name} cannot be run by name: {REFUSED[name]}.")
     factory = factories()[name]
     defaults = dict(_VARIANTS.get(name, {}))
+    if name in _PARAMETER_FREE:
+        defaults["learning_rate"] = 1.0
     for key, parameter in inspect.signature(factory).parameters.items():
         if key == "weight_decay" and parameter.default:
             defaults[key] = 0

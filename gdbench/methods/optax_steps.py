@@ -11,6 +11,7 @@ import optax
 
 from gdbench._core.method import Oracle, Settings
 from gdbench.methods.base import CLAIMS_ABOUT_X, Scalar, Vector
+from gdbench.methods.schedules import share_of_rate
 
 Factory = Callable[..., optax.GradientTransformation]
 # The problem's own pytree of parameters, and the state of some transformation.
@@ -27,15 +28,28 @@ class _Carried(NamedTuple):
 
 @dataclass(frozen=True)
 class Adapter:
-    """Builds the transformation inside the traced step, so that its float settings can be traced too."""
+    """Builds the transformation inside the traced step, so that its float settings can be traced too.
+
+    `scheduled` names the rate that a schedule multiplies, and `schedule_keys` the settings that are that schedule's.
+    """
 
     factory: Factory
     takes_key: bool = False
+    scheduled: str | None = None
+    schedule_keys: tuple[str, ...] = ()
 
     def _build(self, f: Oracle, settings: Settings) -> optax.GradientTransformation:
         if self.takes_key:
             settings = {"key": f.key} | settings
-        return self.factory(**settings)
+        if self.scheduled is None:
+            return self.factory(**settings)
+        schedule = {key: settings[key] for key in self.schedule_keys}
+        own = {key: value for key, value in settings.items() if key not in schedule}
+
+        def rate(k: Scalar) -> Scalar:
+            return own[str(self.scheduled)] * share_of_rate(k=k.astype(float), horizon=f.horizon, xp=jnp, **schedule)
+
+        return self.factory(**own | {self.scheduled: rate})
 
     def init(self, x0: Vector, f: Oracle, **settings: Any) -> _Carried:
         transformation = self._build(f, settings)

@@ -17,6 +17,7 @@ from gdbench._core.method import Claims, HostMethod, Method, Settings, grid, per
 from gdbench._support.extras import extra
 from gdbench._support.randomness import TURNS, RandomStream
 from gdbench.errors import InputError, one_line, unknown
+from gdbench.methods import schedules
 from gdbench.methods.settings import (
     Parameters,
     checked_settings,
@@ -71,6 +72,9 @@ def from_torch(optimizer: Any, /, *, name: str = "", claims: Claims | None = Non
 
     parameters = _parameters(optimizer)
     ours = {key: settings.pop(key) for key in ("scheduler", "closure") if key in settings}
+    settings, schedule = schedules.split(settings, parameters)
+    if schedule and "scheduler" in ours:
+        raise InputError("schedule and scheduler contradict each other. Give only one of them.")
     settings = checked_settings(settings, parameters, label) | ours
     rate = free_rate(optimizer, parameters)
     stand_ins = {rate: _TRIAL_RATE} if rate else {}
@@ -83,6 +87,8 @@ def from_torch(optimizer: Any, /, *, name: str = "", claims: Claims | None = Non
         note = not_tuned_note
     if first.get("line_search_fn", getattr(optimizer, "keywords", {}).get("line_search_fn")):
         rate = None
+    iterates = dataclasses.replace(iterates, schedule_keys=tuple(schedule))
+    settings = settings | schedule
     return HostMethod(step=iterates, name=name, settings=settings, claims=claims, tune=rate, note=note, label=label)
 
 

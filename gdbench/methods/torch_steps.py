@@ -16,6 +16,7 @@ from gdbench._core.host_oracle import HostOracle, Vector
 from gdbench._core.method import Settings
 from gdbench._core.oracle import Skip
 from gdbench.methods.base import CLAIMS_ABOUT_X
+from gdbench.methods.schedules import share_of_rate
 
 Shapes = Sequence[tuple[int, ...]]
 
@@ -207,6 +208,12 @@ class InMuonGroups:
         return self.factory(groups, **settings)
 
 
+def _named_scheduler(schedule: Settings, optimiser: Any, horizon: int) -> Any:
+    from torch.optim.lr_scheduler import LambdaLR
+
+    return LambdaLR(optimiser, lambda k: float(share_of_rate(k=k, horizon=horizon, xp=np, **schedule)))
+
+
 def _horizon_argument(make_scheduler: Callable[..., Any], horizon: int) -> Settings:
     parameters = inspect.signature(make_scheduler).parameters
     if getattr(make_scheduler, "keywords", {}).get("epochs"):  # OneCycleLR then works out its own.
@@ -224,10 +231,16 @@ class Iterates:
     factory: Callable[..., Any]
     needs_closure: bool = False
     only_matrices: str = ""
+    # The settings that are those of a schedule by name.
+    schedule_keys: tuple[str, ...] = ()
 
     def begin(self, x0: Vector, settings: Settings, shapes: Shapes, horizon: int) -> Optimisation:
         if self.only_matrices and any(len(shape) != 2 for shape in shapes):
             raise Skip(f"needs every parameter to be a matrix ({self.only_matrices})")
+        if self.schedule_keys:
+            schedule = {key: settings[key] for key in self.schedule_keys}
+            settings = {key: value for key, value in settings.items() if key not in schedule}
+            settings["scheduler"] = partial(_named_scheduler, schedule)
         optimisation = Optimisation(self.factory, settings, x0, shapes, horizon)
         optimisation.with_closure |= self.needs_closure
         return optimisation

@@ -18,7 +18,7 @@ def test_every_job_comes_once_and_the_first_ones_have_every_problem_and_method(p
 
 def test_settings_that_are_written_alike_get_their_own_labels_at_any_rate():
     points = plan.grid_points([{"schedule": lambda k: 1}, {"schedule": lambda k: 2}])
-    assert [point.with_setting("rate", 0.5).label for point in points] == [
+    assert [point.with_settings({"rate": 0.5}).label for point in points] == [
         '{"rate": 0.5, "schedule": "<lambda>"}',
         '{"#": 2, "rate": 0.5, "schedule": "<lambda>"}',
     ]

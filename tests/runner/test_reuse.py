@@ -75,7 +75,7 @@ def test_a_new_version_must_cover_all_results_of_the_old_but_not_its_crashes(cha
 
 
 def test_a_new_tuning_replaces_only_the_old_tuning_of_the_same_grid_point():
-    request = ASKED._replace(settings=frozenset({'{"b1": 0.9}'}), tuned="rate")
+    request = ASKED._replace(settings=frozenset({'{"b1": 0.9}'}), searched=("rate",))
     stored = [trial(1), trial(1, "final", 0), trial(2, "final", 7), trial(1, b1=0.5), ROW]
     current = [trial(2), trial(2, "final", 0)]
     assert superseded(stored, current, request, new_version=False) == [True, True, False, False, False]

@@ -108,7 +108,7 @@ class Subject(ABC):
 
     def settings(self, task: Task) -> Settings:
         settings, *_ = self.method.grid(task.problem, task.steps, set())
-        if self.method.tuned:
+        if self.method.lacks_rate:
             assert self.method.tune is not None
             settings[self.method.tune] = task.rate
         return settings
@@ -139,7 +139,7 @@ class Subject(ABC):
     @lazy
     def paces(self) -> list[Pace]:
         """Its rates. With no rate to choose, the bowls from the most ordinary on."""
-        if self.method.tuned:
+        if self.method.lacks_rate:
             return [Pace(float(rate)) for rate in _RATES]
         digits = sorted(itertools.product(_BETA_DIGITS, _DISTANCE_DIGITS), key=lambda pair: sum(map(abs, pair)))
         return [Pace(None, 10.0**beta, 10.0**distance) for beta, distance in digits]
