@@ -41,10 +41,10 @@ def document(tables: Tables) -> Document:
     is_duel_apart = len(found.methods) > 1 and not head_to_head.featured(found)
     sections = [
         Section("Summary", _summary(found, problems)),
-        Section("Head to head", [head_to_head.tabs(found)] if is_duel_apart else []),
         Section("Verdicts", verdict_blocks(found)),
         Section("At the end of the budget", comparison.end_blocks(found)),
         Section("Profiles and costs", comparison.cost_blocks(found)),
+        Section("Head to head", [head_to_head.tabs(found)] if is_duel_apart else []),
         Section("Problems", problems),
         Section("Theory and practice", theory_blocks(found)),
         Section("Tuning", comparison.tuning_blocks(found)),
