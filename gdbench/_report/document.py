@@ -18,10 +18,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from gdbench._report.text import cell
+from gdbench._report.dark import chart_rules, on_dark
+from gdbench._report.formulas import Statements, typeset
+from gdbench._report.outline import Outline
+from gdbench._report.text import cell, file_stem
 from gdbench._report.theme import CONFIG, Spec
 from gdbench._report.vega import scripts
 from gdbench._support.files import write_text
+from gdbench.analysis.spreadsheet import as_csv
 from gdbench.errors import InputError, printable
 
 if TYPE_CHECKING:
@@ -33,10 +37,14 @@ _NUMBER = re.compile(r"-?[\d∞][\d∞.,e/%×–-]*")
 
 @dataclass(frozen=True)
 class Paragraph:
-    """Running text. The tones "good", "warning" and "bad" set it in a coloured box."""
+    """Running text. The tones "good", "warning" and "bad" set it in a coloured box.
+
+    With `formula`, the page typesets its subscripts and superscripts, so it must hold no name from a user.
+    """
 
     text: str
     tone: Tone = ""
+    formula: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +67,7 @@ class Table:
         raw: What the CSV holds instead, where the cells of `frame` are already worded for a reader.
         tones: A tone for some cells: it has the rows of `frame`, and any of its columns.
         colours: A cell whose text is a key gets a dot of that colour on the page; see `theme.Palette`.
+        formulas: The headings of the columns whose cells the page typesets, there and wherever they are quoted.
     """
 
     name: str
@@ -68,6 +77,7 @@ class Table:
     raw: pd.DataFrame | None = None
     tones: pd.DataFrame | None = None
     colours: Mapping[str, str] = field(default_factory=dict)
+    formulas: Sequence[str] = ("Statement",)
 
     @property
     def headings(self) -> list[str]:
@@ -90,6 +100,10 @@ class Table:
         if not self.cells:
             return [False] * len(self.frame.columns)
         return [_is_numeric(column) for column in zip(*self.cells, strict=True)]
+
+    def csv(self) -> str:
+        """Every number in full, with no cell that a spreadsheet would run."""
+        return as_csv(self.frame if self.raw is None else self.raw)
 
 
 def _is_numeric(column: Sequence[str]) -> bool:
@@ -174,16 +188,36 @@ def walk(blocks: Sequence[Block]) -> Iterator[Block]:
             yield from walk(block.blocks)
 
 
-def write_page(title: str, sections: Sequence[Section], path: Path, subtitle: str = "") -> Path:
-    """Writes one HTML file that needs no network."""
-    vega = scripts().result()
-    page = _template().render(title=title, subtitle=subtitle, sections=sections, config=CONFIG, vega=vega)
+def write_page(title: str, sections: Sequence[Section], path: Path, subtitle: str = "", exports: bool = True) -> Path:
+    """Writes one HTML file that needs no network. With `exports`, it ends by saying how to export a benchmark."""
+    blocks = list(walk(sections))
+    inner_blocks = [block for section in sections for block in walk(section.blocks)]
+    page = _template().render(
+        title=title,
+        subtitle=subtitle,
+        sections=sections,
+        exports=exports,
+        outline=Outline([printable(block.title) for block in inner_blocks if isinstance(block, Section)]),
+        prose=Statements(_formulas(blocks)).html,
+        dark_charts=chart_rules(block.bare_spec() for block in blocks if isinstance(block, Figure)),
+        config=CONFIG,
+        vega=scripts().result(),
+    )
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_text(path, page)
     except OSError as error:
         raise InputError(f"The report cannot be written to {path}: {error.strerror}.") from None
     return path
+
+
+def _formulas(blocks: Sequence[Block]) -> Iterator[str]:
+    """Every cell that a table marks as a formula."""
+    for block in blocks:
+        if isinstance(block, Table):
+            for position, heading in enumerate(block.headings):
+                if heading in block.formulas:
+                    yield from (row[position] for row in block.cells)
 
 
 @functools.cache
@@ -198,7 +232,14 @@ def _template() -> "jinja2.Template":
         undefined=jinja2.StrictUndefined,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters |= {"kind": lambda block: type(block).__name__, "text": printable, "packed": _packed}
+    environment.filters |= {
+        "kind": lambda block: type(block).__name__,
+        "text": printable,
+        "packed": _packed,
+        "typeset": typeset,
+        "on_dark": on_dark,
+        "file_stem": file_stem,
+    }
     return environment.get_template("page.html")
 
 
@@ -239,7 +280,7 @@ def _packed_column(column: pd.Series) -> Spec:
 
 
 def _packed(figure: Figure) -> Spec:
-    """What `page.js` needs to draw a figure, with the data by columns to keep the file small."""
+    """What `charts.js` needs to draw a figure, with the data by columns to keep the file small."""
     data = {}
     for name, frame in figure.data.items():
         data[name] = {heading: _packed_column(column) for heading, column in frame.items()}

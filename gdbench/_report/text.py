@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable
 from numbers import Integral, Real
 
@@ -10,6 +11,7 @@ import pandas as pd
 from gdbench.errors import printable
 
 MISSING = "–"
+_LONGEST_STEM = 100
 
 
 def number(value: float) -> str:
@@ -54,3 +56,13 @@ def some(names: Iterable[str], most: int = 3) -> str:
     if len(names) > most:
         text += f" and {len(names) - most:,} more"
     return text
+
+
+def file_stem(name: str) -> str:
+    """A file name that every file system and `\\includegraphics` accept."""
+    ascii_name = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    stem = re.sub(r"[^a-z0-9_]+", "-", ascii_name.lower()).strip("-") or "unnamed"
+    if len(stem) <= _LONGEST_STEM:
+        return stem
+    half = _LONGEST_STEM // 2
+    return f"{stem[:half]}-{stem[-half:]}"
