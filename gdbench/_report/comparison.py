@@ -9,8 +9,8 @@ from gdbench import analysis
 from gdbench._report.document import Block, Figure, Row, Section, Table, Tabs
 from gdbench._report.ends import HELD_OUT, Quantity
 from gdbench._report.findings import OUT_OF_STEPS, Findings, why_unscored, why_unsolved
-from gdbench._report.layers import Series, chart, field, layer
-from gdbench._report.text import MISSING, number
+from gdbench._report.layers import IS_REAL, Series, chart, layer, texts
+from gdbench._report.text import MISSING, cell, number
 from gdbench._report.theme import Spec, linear_axis, log_axis
 from gdbench.analysis.cost import ChosenBy
 from gdbench.analysis.profiles import PENALTY
@@ -54,7 +54,7 @@ def ranking_figure(found: Findings) -> Figure | None:
     colour = found.palette.colour("method") | {"legend": None}
     shape = found.palette.shape("method") | {"legend": None}
     bars = {"y": y, "color": colour, "x": x | {"field": "low"}, "x2": {"field": "high"}}
-    points = {"y": y, "color": colour, "x": x, "shape": shape, "tooltip": field("score")}
+    points = {"y": y, "color": colour, "x": x, "shape": shape, "tooltip": texts({"text": "Score"})}
     spec = chart(
         layer("ranking", "rule", bars, strokeWidth=2),
         layer("ranking", "point", points, size=90),
@@ -72,7 +72,8 @@ def ranking_figure(found: Findings) -> Figure | None:
         )
     if ranking["low"].notna().any():
         caption += " Bars are 95% bootstrap intervals over problems and seeds."
-    return Figure("ranking", "Scores", caption, spec, {"ranking": ranking[["method", "score", "low", "high"]]})
+    scores = ranking[["method", "score", "low", "high"]].assign(text=ranking["score"].map(cell))
+    return Figure("ranking", "Scores", caption, spec, {"ranking": scores})
 
 
 def end_blocks(found: Findings) -> list[Block]:
@@ -158,13 +159,20 @@ def _profile_chart(
     ends = ends.assign(x=past_jumps * spacing**place)
     high = past_jumps * spacing ** (place.max() + 1)
 
-    lines = pd.concat([profile.assign(x=profile["x"].clip(lower=low)), ends.assign(x=high)])
+    jumps = profile.assign(x=profile["x"].clip(lower=low), real=(profile["x"] >= low).astype(int))
+    lines = pd.concat([jumps, ends.assign(x=high, real=0)])
     lines = lines.drop_duplicates(["method", "x"], keep="last")
     x = log_axis("x", x_title, low, high)
     y = linear_axis("y", f"Share of problems solved to {number(found.target)}", domain=[-0.01, 1.01], nice=False)
     y["axis"]["format"] = "%"
     series = Series(found.palette, found.ranking["method"], x, y)
-    spec = chart(series.lines("lines", interpolate="step-after"), series.markers("ends"), height=300)
+    ends["solved"] = ends["y"].map("{:.0%}".format)
+    spec = chart(
+        series.lines("lines", interpolate="step-after"),
+        *series.readout("lines", series.values(y_format=".0%"), where=IS_REAL),
+        series.markers("ends", tooltip=texts({"solved": "Solved in the end"})),
+        height=300,
+    )
     return spec, {"lines": lines, "ends": ends}
 
 

@@ -9,15 +9,19 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from gdbench._core.outcomes import SOUND
+from gdbench._core.outcomes import SOUND, Status
 from gdbench._core.records import Surface
 from gdbench._report.findings import TableRow
+from gdbench._report.text import counted, number
 from gdbench.analysis.history import ULPS, History
 
 # A failed run is followed this far above its start, and then leaves the chart.
 _HIGHEST_FAILURE = 1e3
 _HIGHEST = 1e30
 _MOST_RINGS = 64
+# Stand in for zero and infinity, which have no logarithms to interpolate.
+_TINY = 1e-300
+_HUGE = 1e300
 
 _PerStep = Float[np.ndarray, " steps"]
 _PerPoint = Float[np.ndarray, " points"]
@@ -34,16 +38,21 @@ class Axis(StrEnum):
 
 
 AXIS_TITLES = {Axis.PASSES: "Evaluations (passes over the data)", Axis.STEP: "Step", Axis.SECONDS: "Time (seconds)"}
-MEASURE_TITLES = {"gap": "Relative gap (f − f*)/(f0 − f*)", "gradient": "Gradient norm, relative to the start"}
+MEASURE_TITLES = {
+    "gap": "Relative gap (f − f*)/(f0 − f*)",
+    "lowest": "Relative gap to the lowest value found",
+    "gradient": "Gradient norm, relative to the start",
+}
 
 
 class Mark(NamedTuple):
-    """A point on its own: where a curve ends, where a run failed, or a bound that covers one step."""
+    """A point on its own: where a run failed, or a bound that covers one step. `note` is for its tooltip."""
 
     method: str
-    kind: Literal["end", "failed", "bound"]
+    kind: Literal["failed", "bound"]
     x: float
     y: float
+    note: str
 
 
 class Run(NamedTuple):
@@ -61,6 +70,10 @@ class Run(NamedTuple):
             scale = steps["_scale"][0] or np.inf
             y = steps["_progress"]
             bound = steps["gap_bound"]
+        elif measure == "lowest":
+            scale = 1.0
+            y = steps["_distance"]
+            bound = np.full(len(y), np.nan)
         else:
             scale = steps["grad_norm"][0] or np.inf
             y = steps["grad_norm"] / scale
@@ -73,6 +86,19 @@ class Run(NamedTuple):
             seconds_per_pass = self.row.seconds / (self.row.passes or 1)
             return self.steps["passes"] * seconds_per_pass
         return self.steps[axis].astype(float)
+
+    @property
+    def is_over_budget(self) -> bool:
+        """Whether it made more passes than the tables count. A failure counts whenever it comes."""
+        return not self.failed and self.steps["passes"][-1] > self.row.allowed
+
+    def within_budget(self) -> "Run":
+        """Its steps up to the one at which the tables read it."""
+        if not self.is_over_budget:
+            return self
+        count = max(np.count_nonzero(self.steps["passes"] <= self.row.allowed), 1)
+        steps = {name: column[:count] for name, column in self.steps.items()}
+        return Run(self.row, steps, self.y[:count], self.bound[:count])
 
     @property
     def eps(self) -> float:
@@ -122,16 +148,16 @@ class Window:
                 ceiling = max(ceiling, 3 * run.bound[-1])
         return Window(min(floor, 0.5), ceiling)
 
-    def logs(self, y: _PerStep) -> _PerStep:
-        """The logarithms of the values, clipped to the window."""
-        return np.log(np.clip(y, self.floor, self.ceiling))
-
     def length(self, run: Run) -> int:
         """How many of its steps are drawn: up to the one at which it leaves the window for good."""
         inside = np.flatnonzero((run.y > self.floor) & (run.y < self.ceiling))
         if not inside.size:
             return min(1, len(run.y))
         return min(inside[-1] + 2, len(run.y))
+
+    def end(self, run: Run, axis: Axis) -> float:
+        """Where on the axis its last drawn step is."""
+        return float(run.x(axis)[self.length(run) - 1])
 
 
 def spaced(count: int, points: int, log: bool) -> Int[np.ndarray, " points"]:
@@ -164,32 +190,41 @@ def band_caption(seeds: Seeds) -> list[str]:
     return [f"Lines are medians of {count} seeds, and bands span {span}."]
 
 
-def band(seeds: list[Run], axis: Axis, window: Window, points: int, log: bool) -> Columns:
-    """One method's median `y`, quartiles `low` and `high`, and `bound`, at some values of `x`.
+def median_end(seeds: list[Run], axis: Axis, window: Window) -> float:
+    """Where more than half of the seeds have ended."""
+    ends = sorted(window.end(run, axis) for run in seeds)
+    return ends[len(ends) // 2]
 
-    A seed that stops keeps its last value, and one that fails counts as being at the top of the window.
+
+def band(seeds: list[Run], axis: Axis, window: Window, points: int, log: bool, through: float | None = None) -> Columns:
+    """One method's median `y`, quartiles `low` and `high`, and `bound`, at some values of `x` that include `through`.
+
+    A seed that stops keeps its last value, and one that fails counts as infinite. All are then clipped to the window,
+    and `real` marks the medians that this leaves as they were.
     """
     xs = [run.x(axis)[: window.length(run)] for run in seeds]
-    ends = np.sort([x[-1] for x in xs])
     longest = max(xs, key=lambda x: x[-1])
+    ends = [x[-1] for x in xs]
+    if through is not None:
+        ends.append(through)
     grid = np.union1d(longest[spaced(len(longest), points, log)], ends)
 
     logs = []
-    for run, x in zip(seeds, xs, strict=True):
-        after_the_end = np.log(window.ceiling) if run.failed else None
-        logs.append(np.interp(grid, x, window.logs(run.y[: len(x)]), right=after_the_end))
-    median = np.exp(np.median(logs, axis=0))
-    median_end = ends[len(ends) // 2]
-    columns = {"x": grid, "y": np.where(grid <= median_end, median, np.nan)}
-
-    columns |= quartiles(np.exp(logs))
+    for run in seeds:
+        after_the_end = np.log(_HUGE) if run.failed else None
+        logs.append(np.interp(grid, run.x(axis), np.log(run.y.clip(_TINY, _HUGE)), right=after_the_end))
+    values = np.exp(logs)
+    median = np.median(values, axis=0)
+    clipped = median.clip(window.floor, window.ceiling)
+    columns = {"x": grid, "y": clipped, "real": clipped == median}
+    columns |= quartiles(values.clip(window.floor, window.ceiling))
 
     log_bounds = []
     for run, x in zip(seeds, xs, strict=True):
         bound = run.bound[: len(x)]
         known = np.isfinite(bound)
         if known.mean() >= 0.5:  # A sparser one is left to `marks`.
-            log_bound = np.log(np.maximum(bound[known], 1e-300))
+            log_bound = np.log(np.maximum(bound[known], _TINY))
             log_bounds.append(np.interp(grid, x[known], log_bound, left=np.nan, right=np.nan))
     if log_bounds:
         columns["bound"] = np.exp(np.fmax.reduce(log_bounds))
@@ -201,8 +236,10 @@ def marks(method: str, seeds: list[Run], axis: Axis, window: Window) -> Iterator
     for run in seeds:
         if run.failed:
             last = window.length(run) - 1
-            clipped = float(np.exp(window.logs(run.y[last])))
-            yield Mark(method, "failed", run.x(axis)[last], clipped)
+            clipped = float(np.clip(run.y[last], window.floor, window.ceiling))
+            failure = "crashed" if run.row.status == Status.ERROR else "diverged"
+            note = f"seed {run.row.seed} {failure}, and ended after {counted(run.row.steps, 'step')}"
+            yield Mark(method, "failed", run.x(axis)[last], clipped, note)
     first = seeds[0]
     known = np.isfinite(first.bound)
     if known.mean() < 0.5:
@@ -210,26 +247,16 @@ def marks(method: str, seeds: list[Run], axis: Axis, window: Window) -> Iterator
         x = first.x(axis)
         for step in np.flatnonzero(known)[-_MOST_RINGS:]:
             if window.floor <= first.bound[step] <= window.ceiling:
-                yield Mark(method, "bound", x[step], first.bound[step])
+                note = f"{number(first.bound[step])} at step {first.steps['step'][step]:,}"
+                yield Mark(method, "bound", x[step], first.bound[step], note)
 
 
-def removed_shares(run: Run, promised: float, noise: float, points: int) -> Columns:
-    """The share of the gap that steps removed. Thinning keeps the worst of each stretch, so it hides no violation."""
-    gap = run.steps["gap"]
-    step = run.steps["step"]
-    with np.errstate(all="ignore"):
-        share = np.nan_to_num(1 - gap[1:] / gap[:-1], nan=-np.inf)
-        # Below these gaps, rounding in the gap or in the iterate would be a visible part of what is promised.
-        gap_floor = 30 * noise / promised
-        iterate_floor = gap[0] * (1000 * run.eps / promised) ** 2
-        is_measurable = gap[:-1] > max(gap_floor, iterate_floor)
-    kept = np.flatnonzero(is_measurable & (np.diff(step) == 1))
-    worst = []
-    if kept.size:
-        starts = np.union1d([0], spaced(len(kept), points, log=True))
-        for stretch in np.split(kept, starts[1:]):
-            worst.append(stretch[np.argmin(share[stretch])])
-    return {"x": step[1:][worst].astype(float), "y": np.minimum(share[worst], 1)}
+def place_of(run: Run, step: int, axis: Axis, window: Window) -> tuple[float, float]:
+    """Where the run's own curve is after this many steps, within the window."""
+    steps = run.steps["step"]
+    x = np.interp(step, steps, run.x(axis))
+    log_y = np.interp(step, steps, np.log(run.y.clip(window.floor, window.ceiling)))
+    return float(x), float(np.exp(log_y))
 
 
 def path(run: Run, surface: Surface, points: int) -> Columns:

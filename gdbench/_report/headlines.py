@@ -30,7 +30,8 @@ def cards(found: Findings) -> list[Card]:
 
 def _health(found: Findings) -> Card:
     if len(found.failures):
-        return Card(_HEALTH, f"Yes: {_what_broke(found.failures)}", _causes(found.failures), "bad")
+        detail = _causes(found.failures) + _divergences(found, "Also,")
+        return Card(_HEALTH, f"Yes: {_what_broke(found.failures)}", detail, "bad")
     if found.tables.nothing_ran:
         return Card(_HEALTH, "Nothing ran", "Every method was skipped on every problem.", "bad")
 
@@ -38,11 +39,24 @@ def _health(found: Findings) -> Card:
     detail = "No guarantee could be checked."
     if len(held):
         detail = f"In {held['steps'].sum():,} checks of a step, these held: {some(held['guarantee'])}."
-    diverged = found.pairs[found.pairs["diverged"] > 0]
-    if len(diverged):
-        detail += f" But {counted(diverged['diverged'].sum(), 'run')} diverged: {some(diverged['method'])}."
-    all_is_well = found.tables.manifest.complete and diverged.empty
+    divergences = _divergences(found, "But")
+    detail += divergences
+    all_is_well = found.tables.manifest.complete and not divergences
     return Card(_HEALTH, "No violation, no crash", detail, "good" if all_is_well else "warning")
+
+
+def _divergences(found: Findings, opening: str) -> str:
+    """Further sentences on the runs that diverged, or "". A method that never did anything else is always named."""
+    ran = found.pairs[found.pairs["seeds"] > found.pairs["skipped"]]
+    totals = ran.groupby("method", sort=False).agg(diverged=("diverged", "sum"), runs=("seeds", "sum"))
+    totals = totals[totals["diverged"] > 0].sort_values("diverged", ascending=False, kind="stable")
+    if totals.empty:
+        return ""
+    text = f" {opening} {counted(totals['diverged'].sum(), 'run')} diverged: {some(totals.index)}."
+    always = totals.index[totals["diverged"] == totals["runs"]]
+    if len(always) and totals["runs"].sum() > 1:
+        text += f" Every run of {some(always, len(always))} diverged."
+    return text
 
 
 def _failed_on_estimates(failures: pd.DataFrame) -> pd.DataFrame:

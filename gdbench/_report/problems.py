@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from gdbench import analysis
-from gdbench._core.outcomes import STRANDED, Status, Verdict
+from gdbench._core.outcomes import STRANDED, CheckKind, Status, Verdict
 from gdbench._core.records import ProblemEntry
+from gdbench._report import faults
+from gdbench._report.convergence import outcome
 from gdbench._report.document import Block, Figure, Paragraph, Row, Section, Table, Tone
 from gdbench._report.ends import GAP, GRADIENT, HELD_OUT, TRAINING_LOSS, Quantity, best_first
-from gdbench._report.findings import Findings, TableRow, data_note, why_unscored
+from gdbench._report.findings import CRASH, Findings, TableRow, data_note, why_unscored
 from gdbench._report.problem_figures import ProblemFigures
 from gdbench._report.recorded_figures import recorded_figures
 from gdbench._report.sensitivity_figures import sensitivity
@@ -26,13 +28,14 @@ from gdbench.analysis.rates import MOST_SEEDS
 _POINTS = 45_000
 # With more problems than this, only the first two, and those on which something broke, start unfolded.
 _MOST_UNFOLDED = 12
+_SYMBOLS = {"beta": "β", "mu": "μ", "f_star": "f*"}
 _CHOICE_WORDS = {ChosenBy.TUNING: " (tuned)", ChosenBy.GRID: " (best of a grid)"}
 
 
 def problem_sections(found: Findings) -> list[Section]:
     """A section for each problem, in order."""
     all_runs = _drawn_runs(found.tables)
-    factors = _strongest_factors(found.tables, all_runs)
+    claims = _applied_claims(found.tables, all_runs)
     rates = analysis.sensitivity(found.tables)
     curve_count = len(found.problems) * len(found.methods)
     points = int(np.clip(_POINTS / curve_count, 40, 300))
@@ -45,15 +48,18 @@ def problem_sections(found: Findings) -> list[Section]:
         by_rate = sensitivity(found, name, rates[rates["problem"] == name], figures.stops_on_gap, points)
         recorded = recorded_figures(found, name, figures.seeds, points)
         measure = [recorded.pop(quantity) for quantity in list(recorded) if quantity == found.ends.get(name)]
-        others = [*recorded.values(), figures.contraction(factors), figures.paths(), figures.spectrum(), by_rate]
+        promises = figures.promises(claims[claims["problem"] == name])
+        refuted = faults.refutations(found, name)
+        others = [*recorded.values(), *promises, figures.paths(), figures.spectrum(), by_rate]
         blocks = [
-            _facts(found.tables.manifest.problems[name], _shared_note(pairs)),
+            _facts(found.tables.manifest.problems[name], _shared_note(pairs), refuted),
+            *_refutation_blocks(refuted),
             *_figure_blocks(figures, measure, others),
             _results_table(found, name, pairs, runs, figures.stops_on_gap),
         ]
-        broken = found.failures.loc[found.failures["problem"] == name, "guarantee"].replace("", "a crash")
-        if len(broken):
-            sections.append(Section(name, blocks, note=f"broken: {some(broken)}", tone="bad"))
+        failures = found.failures[found.failures["problem"] == name]
+        if len(failures):
+            sections.append(Section(name, blocks, note=_what_broke(failures, refuted), tone="bad"))
         else:
             folded = len(found.problems) > _MOST_UNFOLDED and position >= 2
             sections.append(Section(name, blocks, folded, note=_outcome(pairs)))
@@ -63,17 +69,33 @@ def problem_sections(found: Findings) -> list[Section]:
 def _drawn_runs(tables: Tables) -> pd.DataFrame:
     """The first seeds of each chosen setting, with the columns that `ProblemFigures` needs."""
     runs = chosen_runs(tables).assign(gap_resolution=gap_resolution(tables.runs))
-    violations = tables.checks[tables.checks["verdict"] == Verdict.VIOLATED]
-    runs["violating"] = runs["run"].isin(violations["run"])
     return runs.groupby(PAIR).head(MOST_SEEDS)
 
 
-def _strongest_factors(tables: Tables, runs: pd.DataFrame) -> pd.DataFrame:
-    """By run, the check that promises the smallest factor of contraction."""
+def _applied_claims(tables: Tables, runs: pd.DataFrame) -> pd.DataFrame:
+    """The checks of these runs whose hypotheses were met."""
     checks = tables.checks
-    contracts = checks["factor"].between(0, 1, inclusive="left")
-    checks = checks[contracts & checks["run"].isin(runs["run"])]
-    return checks.sort_values("factor", kind="stable").drop_duplicates("run").set_index("run")
+    applied = (checks["kind"] == CheckKind.CLAIM) & (checks["verdict"] != Verdict.NOT_APPLICABLE)
+    return checks[applied & checks["run"].isin(runs["run"])]
+
+
+def _what_broke(failures: pd.DataFrame, refuted: dict[str, str]) -> str:
+    """The refuted constants, and whatever they do not explain."""
+    parts = []
+    if refuted:
+        parts.append(f"declared {some(refuted)} refuted")
+    unexplained = failures[faults.blames_method(failures["blame"])]
+    if len(unexplained):
+        broken = unexplained["guarantee"].mask(unexplained["kind"] == CRASH, "a crash")
+        parts.append(f"broken: {some(broken)}")
+    return "; ".join(parts)
+
+
+def _refutation_blocks(refuted: dict[str, str]) -> list[Block]:
+    if not refuted:
+        return []
+    consequence = "Bounds that rest on a refuted constant need not hold, and a method that was handed it was misled."
+    return [Paragraph(" ".join([*dict.fromkeys(refuted.values()), consequence]), "bad")]
 
 
 def _figure_blocks(figures: ProblemFigures, measure: list[Figure], others: Sequence[Block | None]) -> list[Block]:
@@ -104,15 +126,15 @@ def _outcome(pairs: pd.DataFrame) -> str:
     return f"solved by {len(solved)} of {len(pairs)}; cheapest: {some(cheapest, 2)}"
 
 
-def _facts(problem: ProblemEntry, note: str) -> Paragraph:
+def _facts(problem: ProblemEntry, note: str, refuted: dict[str, str]) -> Paragraph:
     facts = [f"Dimension {problem.dim:,}"]
-    if problem.beta is not None:
-        facts.append(f"β = {problem.beta:.6g} ({problem.beta_source})")
-    if problem.mu is not None:
-        facts.append(f"μ = {problem.mu:.6g} ({problem.mu_source})")
-    if problem.f_star is not None:
-        facts.append(f"f* = {problem.f_star:.6g} ({problem.f_star_source})")
-    if problem.beta and problem.mu:
+    for name, symbol in _SYMBOLS.items():
+        value = getattr(problem, name)
+        if value is not None:
+            source = getattr(problem, f"{name}_source")
+            standing = f"{source}, refuted" if name in refuted else source
+            facts.append(f"{symbol} = {value:.6g} ({standing})")
+    if problem.beta and problem.mu and not refuted.keys() & {"beta", "mu"}:
         facts.append(f"κ = β/μ = {number(problem.beta / problem.mu)}")
     if problem.stochastic:
         facts.append("stochastic gradients")
@@ -131,11 +153,16 @@ def _results_table(found: Findings, name: str, pairs: pd.DataFrame, runs: pd.Dat
     claims_of = defaultdict(list)
     for claim in found.claims[found.claims["problem"] == name].itertuples():
         claims_of[claim.method].append(claim)
+    failed_claims = faults.failed_claims(found)
+    violations_of = defaultdict(list)
+    for failure in failed_claims[failed_claims["problem"] == name].itertuples():
+        if failure.verdict == Verdict.VIOLATED:
+            violations_of[failure.method].append(failure)
 
     rows = []
     tones = []
     for pair in pairs.itertuples():
-        guarantees, guarantees_tone = _guarantees(claims_of[pair.method])
+        guarantees, guarantees_tone = _guarantees(claims_of[pair.method], violations_of[pair.method])
         setting = settings_text(pair.settings) + _CHOICE_WORDS.get(pair.chosen_by, "")
         rows.append(
             {
@@ -143,7 +170,7 @@ def _results_table(found: Findings, name: str, pairs: pd.DataFrame, runs: pd.Dat
                 "Setting": setting or MISSING,
                 "Handed": pair.knows or None,
                 **_final_values(pair, measure),
-                "Outcome": _pair_outcome(pair),
+                "Outcome": outcome(pair),
                 "Passes": pair.cost,
                 "Spread": _spread(pair),
                 "Steps": pair.steps,
@@ -186,16 +213,13 @@ def _final_values(pair: TableRow, measure: Quantity | None) -> dict[str, str | N
     return {f"Final {each.words}": None if math.isnan(value) else each.text(value) for each, value in values.items()}
 
 
-def _pair_outcome(pair: TableRow) -> str:
-    if pair.solved:
-        return "solved"
-    return why_unscored(pair) or "finished"
-
-
-def _guarantees(claims: list[TableRow]) -> tuple[str | None, Tone]:
-    violated = [claim.guarantee for claim in claims if claim.violated]
-    if violated:
-        return f"violated: {some(violated, 2)}", "bad"
+def _guarantees(claims: list[TableRow], violations: list[TableRow]) -> tuple[str | None, Tone]:
+    own = [violation.guarantee for violation in violations if violation.blame == "method"]
+    if own:
+        return f"violated: {some(own, 2)}", "bad"
+    if violations:
+        broken = some((violation.guarantee for violation in violations), 2)
+        return f"broken by {faults.at_fault(violations[0].blame)}: {broken}", "warning"
     held = [claim.guarantee for claim in claims if claim.held]
     if held:
         return f"{len(held)} held", ""

@@ -5,19 +5,19 @@ import pandas as pd
 
 from gdbench._core.measures import HELD_OUT_COLUMNS
 from gdbench._report import curves
+from gdbench._report.convergence import UNCROWDED
 from gdbench._report.curves import AXIS_TITLES, Axis, Columns, Run, Seeds
 from gdbench._report.document import Figure
 from gdbench._report.ends import ACCURACY, HELD_OUT, TRAINING_LOSS, Quantity, recorded
-from gdbench._report.findings import Findings
-from gdbench._report.layers import Series, chart
-from gdbench._report.problem_figures import UNCROWDED
-from gdbench._report.text import some
+from gdbench._report.findings import Findings, TableRow
+from gdbench._report.layers import IS_REAL, Series, chart, texts
+from gdbench._report.text import MISSING, some
 from gdbench._report.theme import Spec, linear_axis, log_axis
 
 # The columns of a run's history that are neither a monitor nor a held-out result.
 _OTHER_COLUMNS = {
     *("run", "step", "passes", "value_evals", "grad_evals", "x1", "x2"),
-    *("value", "gap", "grad_norm", "gap_bound", "grad_bound", "_scale", "_progress"),
+    *("value", "gap", "grad_norm", "gap_bound", "grad_bound", "_scale", "_progress", "_distance"),
     *HELD_OUT_COLUMNS.values(),
 }
 # Positive values that span more than this factor get a logarithmic axis.
@@ -26,6 +26,7 @@ _WIDE_SPAN = 10
 
 def recorded_figures(found: Findings, problem: str, seeds: Seeds, points: int) -> dict[Quantity, Figure]:
     """A figure for each quantity that the problem's runs recorded."""
+    seeds = {method: [run.within_budget() for run in runs] for method, runs in seeds.items()}
     runs = [run for method_runs in seeds.values() for run in method_runs]
     columns = {column for run in runs for column in run.steps} - _OTHER_COLUMNS
     has_held_out = any(pd.notna(run.row.held_out) for run in runs)
@@ -76,29 +77,67 @@ def _range(seeds: Seeds, quantity: Quantity) -> tuple[float, float]:
 
 
 def _band(runs: list[Run], quantity: Quantity, limits: tuple[float, float], points: int) -> Columns:
-    """One method's median and quartiles. A seed that stops keeps its last value, and one that fails takes the worst."""
+    """One method's median and quartiles. A seed that stops keeps its last value, and one that fails takes the worst.
+
+    They are clipped to the limits, and `real` marks the medians that this leaves as they were.
+    """
     known = [_known(run, quantity) for run in runs]
     longest = max((passes for passes, _ in known), key=lambda passes: passes[-1])
     grid = longest[curves.spaced(len(longest), points, log=False)]
-    low, high = limits
-    worst = low if quantity.higher_is_better else high
+    worst = -np.inf if quantity.higher_is_better else np.inf
     rows = []
     for run, (passes, values) in zip(runs, known, strict=True):
         after_the_end = worst if run.failed else None
-        rows.append(np.interp(grid, passes, values.clip(low, high), right=after_the_end))
-    return {"x": grid, "y": np.median(rows, axis=0), **curves.quartiles(np.array(rows))}
+        rows.append(np.interp(grid, passes, values, right=after_the_end))
+    median = np.median(rows, axis=0)
+    clipped = median.clip(*limits)
+    return {"x": grid, "y": clipped, "real": clipped == median, **curves.quartiles(np.clip(rows, *limits))}
+
+
+def _tabulated(pair: TableRow, quantity: Quantity, is_measure: bool) -> float | None:
+    """The final value that the tables give, which is NaN for a failure. None if they do not have this quantity."""
+    if is_measure:
+        return float(pair.end)
+    if quantity in HELD_OUT:
+        return float(getattr(pair, quantity.column))
+    return None
+
+
+def _ends(found: Findings, problem: str, quantity: Quantity, lines: pd.DataFrame) -> pd.DataFrame:
+    """The last point of each line, with the `final` value as the tables write it."""
+    pairs = {pair.method: pair for pair in found.pairs[found.pairs["problem"] == problem].itertuples()}
+    is_measure = found.ends.get(problem) == quantity
+    ends = []
+    for last in lines.drop_duplicates("method", keep="last").itertuples():
+        final = _tabulated(pairs[last.method], quantity, is_measure)
+        if final is None:
+            final = last.y if last.real else np.nan
+        if np.isfinite(final):
+            ends.append((last.method, last.x, final, quantity.text(final)))
+        else:
+            ends.append((last.method, last.x, last.y, MISSING))
+    return pd.DataFrame(ends, columns=["method", "x", "y", "final"])
 
 
 def _figure(found: Findings, problem: str, quantity: Quantity, seeds: Seeds, points: int) -> Figure:
     limits = _range(seeds, quantity)
     lines = curves.stacked({method: _band(runs, quantity, limits, points) for method, runs in seeds.items()})
+    lines = lines.astype({"real": int})
+    ends = _ends(found, problem, quantity, lines)
+    ends["y"] = ends["y"].clip(*limits)
     x = linear_axis("x", AXIS_TITLES[Axis.PASSES], domain=[0, lines["x"].max() or 1], nice=False)
     x["axis"]["format"] = ",.6~g"
     series = Series(found.palette, seeds, x, quantity_axis(quantity, quantity.heading, *limits))
-    layers = [series.lines("lines"), series.markers("end")]
+    # A monitor's name is the user's, so it is kept out of the tooltip's expression.
+    tooltip = series.values(y_title="Value", y_format=".3~%" if quantity == ACCURACY else ".4~g")
+    layers = [
+        series.lines("lines"),
+        *series.readout("lines", tooltip, where=IS_REAL),
+        series.markers("end", tooltip=texts({"final": "Final value"})),
+    ]
     if "low" in lines:
         layers.insert(0, series.bands("lines"))
-    data: dict[str, pd.DataFrame] = {"lines": lines, "end": lines.drop_duplicates("method", keep="last")}
+    data = {"lines": lines, "end": ends}
     is_measure = found.ends.get(problem) == quantity
     caption = _caption(quantity, seeds, is_measure)
     spec = chart(*layers)

@@ -50,7 +50,9 @@ def _scaling_figure(found: Findings, name: str, rates: pd.DataFrame, fits: pd.Da
     y = padded_log_axis("observed", "Steps per decade of the gap", rates["observed"])
     series = Series(found.palette, rates["method"], x, y)
     spec = chart(
-        series.lines("lines", strokeWidth=1.2), series.markers("settled"), series.symbols("early", "circle", 36)
+        series.lines("lines", strokeWidth=1.2),
+        series.markers("settled"),
+        series.symbols("early", "circle", 36, tooltip=series.values(y_format=",.4~g")),
     )
     caption = (
         "The slope of a line is the exponent of κ, which theory puts at 1 for gradient descent and 1/2 with "
@@ -93,7 +95,7 @@ def _against_prediction(
     y = padded_log_axis("observed", f"Observed {unit}", values)
     methods = sorted(set(rows["method"]), key=found.methods.index)
     dots = Series(found.palette, methods, x, y).markers("rows", size=40)
-    dots["encoding"]["tooltip"].append({"field": "problem"})
+    dots["encoding"]["tooltip"].append({"field": "problem", "title": "Problem"})
     diagonal = layer("diagonal", "line", {"x": x, "y": y}, color=MUTED, strokeWidth=1, strokeDash=DOTTED)
     corners = x["scale"]["domain"]
     data = {

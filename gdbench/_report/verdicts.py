@@ -1,14 +1,18 @@
 """The tables of what the checks found: failures, and verdicts by method, by guarantee and by audit."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from gdbench._core.outcomes import CheckKind, Verdict
+from gdbench._report import faults
 from gdbench._report.document import Block, Section, Table
 from gdbench._report.findings import CRASH, VERDICTS, Findings
-from gdbench._report.text import counted
+from gdbench._report.text import MISSING, counted, some
 
 CLAIMS_NONE = "claims none"
+_EXCUSED = "not at fault"
 _MOST_UNFOLDED_ROWS = 20
 
 
@@ -24,30 +28,30 @@ def verdict_blocks(found: Findings) -> list[Block]:
     return blocks
 
 
-def _at_fault(blame: str) -> str:
-    """`blame` is "method", "method or beta", or a constant such as "beta"."""
-    if blame.startswith("method"):
-        return "the " + blame.replace(" or ", " or the estimated ")
-    return f"the declared {blame}"
-
-
 def _failure_table(found: Findings) -> Table:
-    rows = found.failures
-    # The audits of every method report a refuted constant, so only the first is kept.
-    is_repeat = (rows["kind"] == CheckKind.AUDIT) & rows.duplicated(["problem", "kind", "blame"])
-    rows = rows[~is_repeat]
+    # Several audits report a refuted constant, so only the first is kept. Any method's runs can show it.
+    audits = faults.failed_audits(found).drop_duplicates(["problem", "blame"])
+    audits = audits.assign(method=MISSING, reason=audits["reason"] + " (in a run of " + audits["method"] + ")")
+    others = found.failures[found.failures["kind"] != CheckKind.AUDIT]
+    is_excused = ~faults.blames_method(others["blame"])
+    rows = pd.concat([audits, others[~is_excused], others[is_excused]], ignore_index=True)
     frame = pd.DataFrame(
         {
             "Problem": rows["problem"],
             "Method": rows["method"],
             "What broke": rows["guarantee"].where(rows["kind"] != CRASH, "the run crashed"),
             "Runs": rows["runs"],
-            "At fault": rows["blame"].map(_at_fault),
+            "At fault": rows["blame"].map(faults.at_fault),
             "Evidence": rows["reason"],
         }
     )
     caption = "Each refuted constant, violated guarantee and crash, with the evidence of the first run to show it."
-    tones = pd.DataFrame({"What broke": "bad"}, frame.index)
+    if len(audits):
+        caption += " An audit counts the runs of all methods."
+    if is_excused.any():
+        caption += " Amber guarantees were broken by a wrong constant, and not by their method."
+    tone = rows["blame"].map(faults.claim_tone).mask(rows["kind"] == CheckKind.AUDIT, "bad")
+    tones = pd.DataFrame({"What broke": tone})
     return Table("failures", "Failures", caption, frame, tones=tones, colours=found.colours)
 
 
@@ -60,12 +64,14 @@ def verdict_table(found: Findings) -> Table:
     totals = totals.reindex(found.methods, fill_value=0)
     totals.columns = ["Guarantees", "Held", "Violated", "Unresolved", "Not applicable"]
 
-    failed_claims = found.failures[found.failures["kind"] == CheckKind.CLAIM]
-    has_failed = totals.index.isin(failed_claims["method"])
+    failed = faults.failed_claims(found)
+    is_guilty = totals.index.isin(failed.loc[failed["blame"] == "method", "method"])
+    is_suspect = totals.index.isin(failed.loc[faults.blames_method(failed["blame"]), "method"])
     # A method gets the first of these that is true of it.
     conditions = {
-        "violated": totals["Violated"] > 0,
-        "failed on an estimate": has_failed,
+        "violated": is_guilty,
+        "failed on an estimate": is_suspect,
+        _EXCUSED: totals["Violated"] > 0,
         "held": totals["Held"] > 0,
         "unresolved": totals["Unresolved"] > 0,
         "none applies here": totals.index.isin(claims["method"]),
@@ -74,12 +80,15 @@ def verdict_table(found: Findings) -> Table:
 
     frame = totals.reset_index(names="Method")
     frame.insert(1, "Verdict", verdict)
-    tones = pd.DataFrame({"Verdict": np.select([has_failed, verdict == "held"], ["bad", "good"], "muted")})
+    tone = np.select([is_suspect, verdict == _EXCUSED, verdict == "held"], ["bad", "warning", "good"], "muted")
+    tones = pd.DataFrame({"Verdict": tone})
     caption = (
         "Every step of every run is checked against the guarantees that its method claims, and each run counts "
         "once for each guarantee. Unresolved means that rounding or an estimated constant leaves it open; not "
         "applicable, that a hypothesis is missing."
     )
+    if _EXCUSED in verdict:
+        caption += " A method is not at fault if a refuted constant explains every violation."
     if found.tables.stored["must_stay"].any():
         caption += " On a stochastic problem, the descent lemma is checked on each step's own batch or noise."
     return Table("verdicts", "Verdicts by method", caption, frame, tones=tones, colours=found.colours)
@@ -90,12 +99,23 @@ def _guarantee_table(found: Findings) -> Table:
     rows = groups.agg(dict.fromkeys(VERDICTS, "sum") | {"tightness": "max"}).reset_index()
     rows = _with_statements(found, _in_method_order(found, rows))
     caption = "Runs with each verdict. Tightness is the nearest that any step came to the bound: 1 attains it."
-    return _table(found, "guarantees", "Each guarantee", caption, rows)
+    table = _table(found, "guarantees", "Each guarantee", caption, rows)
+
+    failed = faults.failed_claims(found)
+    own = failed[failed["blame"] == "method"]
+    guilty = set(zip(own["method"], own["guarantee"], strict=True))
+    is_guilty = [(row.method, row.guarantee) in guilty for row in rows.itertuples()]
+    tone = np.select([np.array(is_guilty, bool), rows["violated"] > 0], ["bad", "warning"], "")
+    return replace(table, tones=pd.DataFrame({"Violated": tone}, rows.index))
 
 
 def _audit_table(found: Findings) -> Table:
     audits = found.verdicts[found.verdicts["kind"] == CheckKind.AUDIT]
     rows = audits.groupby("guarantee", sort=False)[VERDICTS].sum().reset_index()
+    failed = faults.failed_audits(found)
+    if len(failed):
+        counts = failed["problem"] + failed["runs"].map(" ({:,})".format)
+        rows["refuted_on"] = rows["guarantee"].map(counts.groupby(failed["guarantee"]).agg(some))
     rows = _with_statements(found, rows)
     rows = rows.rename(columns={"guarantee": "audit", "held": "not_refuted", "violated": "refuted"})
     caption = "Runs in which what was seen agreed with the problem's declared constants. That never confirms them."
@@ -138,4 +158,8 @@ def _as_section(table: Table) -> Section:
     violated = sum("bad" in tones for tones in table.cell_tones)
     if violated:
         return Section(table.title, [table], folded, note=f"{violated:,} of {rows:,} violated", tone="bad")
+    excused = sum("warning" in tones for tones in table.cell_tones)
+    if excused:
+        note = f"{excused:,} of {rows:,} broken by a wrong constant"
+        return Section(table.title, [table], folded, note=note, tone="warning")
     return Section(table.title, [table], folded, note=counted(rows, "row"))

@@ -15,6 +15,7 @@ from gdbench._core.records import Surface
 from gdbench._report import curves
 from gdbench._report.document import Figure, Section, Table, walk, write_page
 from gdbench._report.page import document
+from gdbench._report.step_figures import removed_shares
 from gdbench._report.text import number
 from gdbench._report.vega import scripts
 from tests.analysis.by_hand import results, run, three_by_four
@@ -133,9 +134,9 @@ def test_thinning_keeps_the_one_step_that_breaks_the_contraction():
     gaps[7777] = gaps[7776]
     row = SimpleNamespace(dtype="float64")
     history = {"gap": gaps, "step": np.arange(9000)}
-    drawn = curves.removed_shares(curves.Run(row, history, gaps, gaps), 1e-3, 0, 50)
+    drawn = removed_shares(curves.Run(row, history, gaps, gaps), 1e-3, 0, 50)
     assert len(drawn["x"]) <= 51
-    assert (drawn["x"][drawn["y"].argmin()], drawn["y"].min()) == (7777, 0)
+    assert (drawn["x"][drawn["y"].argmin()], drawn["y"].min()) == (7776, 0)  # The step from x_7776 to x_7777.
 
 
 def test_contours_of_a_bowl_are_circles():
