@@ -19,6 +19,10 @@ from gdbench.learning.theory.tour import GAUSSIAN_FEATURES, GAUSSIAN_ROWS, Tour
 
 _APPROXIMATION, _OPTIMIZATION, _GENERALIZATION = COLOURS[3], COLOURS[8], COLOURS[1]
 _STEP = Axis("step", "steps")
+# Losses that span more than this factor get a logarithmic axis.
+_WIDE_SPAN = 20
+# A margin above a larger loss could overflow.
+_HIGHEST = 1e300
 
 
 class Contents(NamedTuple):
@@ -36,14 +40,17 @@ class Contents(NamedTuple):
     verdicts: pd.DataFrame
 
 
-def _highest_loss_shown(training: pd.Series, total: pd.Series) -> float:
-    """The top of the loss axis. It cuts off a distant start, which would flatten the rest of the run."""
+def _loss_axis(best: float, training: pd.Series, total: pd.Series) -> Axis:
+    """Holds the whole run. It is logarithmic where a distant start, or a blow-up, would flatten the rest."""
     finite = np.isfinite(total) & np.isfinite(training)
     levels = np.fmax(training, total)[finite]
-    settled = max(levels.min(), 0)
-    if levels.iloc[-1] < levels.iloc[0]:
-        settled = levels.iloc[-1]
-    return min(1.05 * levels.max(), 4 * settled)
+    lowest = min(best, total[finite].min())
+    highest = min(levels.max(), _HIGHEST)
+    if total[finite].min() > 0 and highest > _WIDE_SPAN * levels.min():
+        # A training loss of zero has no place on this axis.
+        bottom = max(lowest, total[finite].min() / 1000) / 2
+        return Axis("loss (logarithmic)", "log", (bottom, highest))
+    return Axis("loss", ends=(min(0, lowest), highest + 0.05 * abs(highest)))
 
 
 def _stacked_errors(method: str, steps: pd.DataFrame) -> Figure:
@@ -51,14 +58,13 @@ def _stacked_errors(method: str, steps: pd.DataFrame) -> Figure:
     best = steps["approximation"]
     training = best + steps["optimization"]
     total = steps["total"]
-    bottom = min(0, best.iloc[0], total.min())
-    top = _highest_loss_shown(training, total)
+    loss = _loss_axis(best.iloc[0], training, total)
     return plot(
         f"The three errors of {method}",
         "The bands add up to the black line. Where that line dips into the bands below, the generalization "
         "error is negative.",
         _STEP,
-        Axis("loss", ends=(bottom, top)),
+        loss,
         [
             Series("approximation", k, best, "band", _APPROXIMATION, base=0),
             Series("optimization", k, training, "band", _OPTIMIZATION, base=best),
@@ -69,15 +75,15 @@ def _stacked_errors(method: str, steps: pd.DataFrame) -> Figure:
 
 
 def _error_range(steps: pd.DataFrame) -> tuple[float, float] | None:
-    """The ends of the error axis: from well below the usual statistical error to above the errors at the start."""
+    """The ends of the error axis: from well below the usual statistical error to above the largest error."""
     statistical = steps["statistical"]
     statistical = statistical[(statistical > 0) & np.isfinite(statistical)]
-    at_start = steps.loc[steps["step"] == 0, ["optimization", "statistical"]]
-    top = 2 * at_start.max(axis=None)
-    if statistical.empty or not 0 < top < np.inf:
+    errors = steps[["optimization", "statistical"]].to_numpy(float)
+    top = 2 * min(errors[np.isfinite(errors)].max(initial=0), _HIGHEST)
+    if statistical.empty or top <= 0:
         return None
     usual = statistical.median()
-    return min(usual, top) / 300, max(top, 2 * usual)
+    return min(usual, top) / 300, top
 
 
 def _optimization_against_statistical(decomposition: Decomposition) -> Figure:

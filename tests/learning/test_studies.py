@@ -10,7 +10,7 @@ import gdbench as gb
 from gdbench import learning
 from gdbench._report.document import Figure, walk
 from gdbench.learning import page
-from gdbench.learning.theory import bounds, evidence, experiments
+from gdbench.learning.theory import bounds, evidence, experiments, statements, tails, theorems
 
 GENERATOR = np.random.default_rng(0)
 X = GENERATOR.standard_normal((60, 3))
@@ -95,6 +95,43 @@ def test_the_report_has_every_part_and_each_chart_draws(study, tmp_path, monkeyp
         assert "NaN" not in drawn
         assert "role-mark" in drawn
         assert "concat" in figure.chart or drawn.count("role-axis-title") == 2
+
+
+def test_every_bound_has_its_meaning_and_conditions_on_the_page(study):
+    blocks = list(walk(theorems.sections(study.tour, study.verdicts())))
+    stated = [each for each in vars(statements).values() if isinstance(each, statements.Statement)]
+    assert len(stated) == 14
+    for statement in stated:
+        assert statement.meaning.isascii()
+        assert all(paragraph in blocks for paragraph in statement.paragraphs())
+
+
+def test_only_what_was_drawn_at_random_is_called_simulated(study):
+    figures = [block for block in walk([tails.concentration_section(study.tour)]) if isinstance(block, Figure)]
+    has_dots = [any(layer["mark"]["type"] == "point" for layer in figure.chart["layer"]) for figure in figures]
+    assert ["simulated" in figure.caption for figure in figures] == has_dots == [False, True, True, False, True, True]
+
+
+def assert_nothing_runs_off_the_top(figure):
+    top = figure.chart["encoding"]["y"]["scale"]["domain"][1]
+    assert pd.concat(figure.data.values())["y"].max() < top
+
+
+def test_the_charts_of_the_three_errors_hold_the_whole_run(study):
+    for decomposition in (study.decomposition, study.tour.population, study.tour.network):
+        for block in walk(page._charts(decomposition)):
+            if isinstance(block, Figure):
+                assert_nothing_runs_off_the_top(block)
+
+
+@pytest.mark.parametrize("best", [0.0, 0.1])
+def test_a_distant_start_gets_a_logarithmic_axis(best):
+    optimization = np.array([1e6, 10, 0.01])
+    columns = {"step": [0, 1, 2], "approximation": best, "optimization": optimization}
+    figure = page._stacked_errors("m", pd.DataFrame(columns).assign(total=best + optimization + 0.2))
+    assert figure.chart["encoding"]["y"]["scale"]["type"] == "log"
+    assert_nothing_runs_off_the_top(figure)
+    assert "NaN" not in vl_convert.vegalite_to_svg(figure.spec())
 
 
 def test_a_table_of_your_own(table, tmp_path):

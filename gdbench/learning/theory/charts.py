@@ -94,7 +94,9 @@ def _frame(series: Series, y_axis: Axis) -> pd.DataFrame:
     x, y, base = np.broadcast_arrays(*arrays)
     frame = pd.DataFrame({"x": x, "y": y, "base": base}).assign(label=series.label)
     if y_axis.scale == "log":
-        return frame[frame["y"] > 0]
+        frame = frame[frame["y"] > 0]
+        if y_axis.ends:  # A band that starts at zero is drawn from below the axis.
+            frame = frame.assign(base=frame["base"].clip(lower=y_axis.ends[0] / 2))
     return frame
 
 

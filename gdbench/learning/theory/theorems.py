@@ -6,22 +6,23 @@ import pandas as pd
 from gdbench._report.document import Block, Figure, Paragraph, Row, Section, Table
 from gdbench._report.text import number
 from gdbench._report.theme import BAD, COLOURS, INK
-from gdbench.learning.theory import bounds, experiments
+from gdbench.learning.theory import bounds, experiments, statements
 from gdbench.learning.theory.barron import barron_constant
 from gdbench.learning.theory.charts import BOUND, EXACT, MEASURED, Axis, Series, labellings, plot
 from gdbench.learning.theory.evidence import CAUGHT, LEVEL, Finding
-from gdbench.learning.theory.experiments import COINS, DELTA, DRAWS, RESAMPLES, SVM_MARGIN, SVM_ROWS
+from gdbench.learning.theory.experiments import DELTA, RESAMPLES, SVM_MARGIN, SVM_ROWS
 from gdbench.learning.theory.networks import MAX_WEIGHTS, threshold_network
 from gdbench.learning.theory.selection import Selection
 from gdbench.learning.theory.shattering import shatter
+from gdbench.learning.theory.statements import Statement
+from gdbench.learning.theory.tails import concentration_section
 from gdbench.learning.theory.tour import CUBIC_ROWS, Tour
 
 _SIZE = Axis("sample size m", "log")
-_TAIL = Axis("probability", "log")
 
 
-def _theorem(title: str, statement: str, *blocks: Block) -> Section:
-    return Section(title, [Paragraph(statement), Row(blocks)])
+def _theorem(title: str, statement: Statement, *blocks: Block) -> Section:
+    return Section(title, [*statement.paragraphs(), Row(blocks)])
 
 
 def _against(rows: pd.DataFrame, observed: str, bound: str = "bound") -> list[Series]:
@@ -51,7 +52,7 @@ def _threshold_networks(tour: Tour) -> Section:
     )
     return _theorem(
         "One dimension",
-        "If g is ρ-Lipschitz on [0, 1], one hidden layer of ⌈ρ/ε⌉ threshold units is always within ε of it.",
+        statements.THRESHOLDS,
         staircase,
         errors,
     )
@@ -75,13 +76,12 @@ def _relu_networks(tour: Tour) -> Section:
         "Error of the ReLU network",
         "The mean error at random points, for g(x) = 0.9 x[d] + 0.1 min x, with δ = ε = 0.1.",
         Axis("dimension d", "whole"),
-        Axis("L1 error"),
+        Axis("L1 error", ends=(0, 1.15 * relu[["bound", "observed"]].max(axis=None))),
         _against(relu, "measured", "bound 2ε"),
     )
     return _theorem(
         "The curse of dimension",
-        "If ‖x − y‖∞ ≤ δ implies |g(x) − g(y)| ≤ ε on [0, 1]ᵈ, two hidden layers of ReLUs reach an L1 error "
-        "of 2ε, with one soft indicator for each cell of a grid.",
+        statements.RELUS,
         sizes,
         cube,
     )
@@ -128,8 +128,7 @@ def _barron(tour: Tour) -> Section:
     caption = "Sigmoid units for a squared error of 0.01 grow like d. Units for a grid of side 0.1 grow like 10ᵈ."
     return _theorem(
         "Barron's theorem",
-        "Let C = (2π)⁻ᵈ ∫ ‖w‖ |f̂(w)| dw. On a ball of radius r, n sigmoid units and a bias reach a mean "
-        "squared error of (2rC)²/n, in any dimension. The proof draws the units at random, and so do we.",
+        statements.BARRON,
         sigmoid,
         Table("barron", "The Gaussian exp(−‖x‖²/2)", caption, _gaussian_constants()),
     )
@@ -137,66 +136,6 @@ def _barron(tour: Tour) -> Section:
 
 def _approximation(tour: Tour) -> Section:
     return Section("Approximation", [_threshold_networks(tour), _relu_networks(tour), _barron(tour)])
-
-
-def _concentration(tour: Tour) -> Section:
-    def tail(claim: str, title: str, caption: str, x: str, *more: Series) -> Figure:
-        rows = tour.rows(claim)
-        series = [
-            Series("bound", rows["x"], rows["bound"], "dashed", BOUND),
-            Series("exact", rows["x"], rows["exact"], "line", EXACT),
-            Series("simulated", rows["x"], rows["observed"], "dots", MEASURED),
-        ]
-        return plot(title, caption, Axis(x), _TAIL, [*series, *more])
-
-    wrong = tour.rows("Hoeffding with its exponent doubled")
-    figures = [
-        plot(
-            "Jensen",
-            "f(E X) ≤ E f(X) for convex f. Here X is a die and f(x) = xᵖ. The two are equal when f is linear.",
-            Axis("power p"),
-            Axis("value", "log"),
-            _against(tour.rows("Jensen"), "f(E X)", "E f(X)"),
-        ),
-        tail(
-            "Markov",
-            "Markov",
-            "P(X > t) ≤ E X/t for X ≥ 0. Here X is exponential. Knowing only the mean, the bound falls slowly.",
-            "threshold t",
-        ),
-        tail(
-            "Chernoff",
-            "Chernoff",
-            f"P(X > ε) ≤ inf exp(−tε) E exp(tX) over t ≥ 0, which is Markov for exp(tX). X is the share of heads in "
-            f"{COINS} coins of bias 0.1, less 0.1. The bound now falls at the true rate.",
-            "deviation ε",
-        ),
-        plot(
-            "Hoeffding's lemma",
-            "E exp(tX) ≤ exp(t²(b − a)²/8) for a centred X in [a, b], here a coin of bias 0.3. It frees Chernoff's "
-            "bound from the distribution.",
-            Axis("t"),
-            Axis("moment generating function", "log"),
-            _against(tour.rows("Hoeffding's lemma"), "exact"),
-        ),
-        tail(
-            "Hoeffding",
-            "Hoeffding's inequality",
-            f"P(|mean − E mean| > ε) ≤ 2 exp(−2mε²), here for m = {COINS} fair coins. The red bound has its "
-            "exponent doubled on purpose, and the dots rise above it.",
-            "deviation ε",
-            Series("wrong on purpose", wrong["x"], wrong["bound"], "dashed", BAD),
-        ),
-        tail(
-            "union bound",
-            "The union bound",
-            "P(any Aᵢ) ≤ Σ P(Aᵢ), here for independent events of probability 0.02. "
-            "It is tight while overlaps are rare.",
-            "number of events",
-        ),
-    ]
-    words = f"Dashed lines are bounds, solid lines are exact, and each dot is {DRAWS:,} simulated draws."
-    return Section("Concentration", [Paragraph(words), Row(figures[:2]), Row(figures[2:4]), Row(figures[4:])])
 
 
 def _resampled(tour: Tour, claim: str, title: str, caption: str, y: str, *more: Series) -> Figure:
@@ -222,13 +161,12 @@ def _finite(tour: Tour) -> Section:
     needed = bounds.sample_complexity(hypotheses=count, gamma=0.05, delta=DELTA)
     return _theorem(
         "A finite class",
-        "With probability 1 − δ, every hypothesis in H has |risk − empirical risk| ≤ γ = √(ln(2|H|/δ)/2m), and so "
-        f"the empirical risk minimiser is within 2γ of the best. Here H is {count} decision stumps, for which "
-        f"γ = 0.05 needs m = {needed:,}.",
+        statements.FINITE_CLASS,
         _resampled(
             tour,
             "finite class",
             "The worst hypothesis",
+            f"H is {count} decision stumps, for which γ = 0.05 needs m = {needed:,}. "
             f"The red bound forgets the union over H, and failed in up to {wrong['observed'].max():.0%} of resamples.",
             "largest |risk − empirical risk|",
             Series("wrong on purpose", wrong["x"], wrong["limit"], "dashed", BAD),
@@ -289,8 +227,7 @@ def _vc(tour: Tour) -> Section:
         gaps.append(row)
     return _theorem(
         "The VC bound",
-        "With probability 1 − δ, every classifier has risk ≤ empirical risk + √((d (ln(2m/d) + 1) + ln(4/δ))/m). "
-        "That is Vapnik's constant; the usual symmetrisation proof gives √8 times as much.",
+        statements.VC,
         _resampled(
             tour,
             "VC",
@@ -320,21 +257,18 @@ def _machines(tour: Tour) -> Section:
         "margin bound": rows["margin_bound"].map(_worded),
         "VC bound": rows["vc_bound"].map(_worded),
     }
-    return _theorem(
-        "Support vector machines",
-        "For data in a ball of radius R, classifiers with a margin of half-width M have "
-        "d ≤ min(⌈R²/M²⌉, features) + 1, "
-        "even with a kernel. R and M must be fixed beforehand, and points inside the margin count as errors. Leaving "
-        "out a point that is not a support vector changes nothing, so their share bounds the leave-one-out error, "
-        "and in expectation the risk.",
-        Table(
-            "svm",
-            f"Three kernels on {SVM_ROWS} rows, with M = {SVM_MARGIN} R",
-            "The support vectors bound the leave-one-out error, and the last two columns bound the true risk; above 1 "
-            "they say nothing. " + _failed(margin, "The linear kernel's margin bound"),
-            pd.DataFrame(table),
-        ),
+    kernels = Table(
+        "svm",
+        f"Three kernels on {SVM_ROWS} rows, with M = {SVM_MARGIN} R",
+        "The support vectors bound the leave-one-out error, and the last two columns bound the true risk; above 1 "
+        "they say nothing. " + _failed(margin, "The linear kernel's margin bound"),
+        pd.DataFrame(table),
     )
+    both_bounds = [
+        Section("The margin bound", statements.MARGIN.paragraphs()),
+        Section("The leave-one-out bound", statements.LEAVE_ONE_OUT.paragraphs()),
+    ]
+    return Section("Support vector machines", [Row(both_bounds), kernels])
 
 
 def _degrees(title: str, selection: Selection) -> Figure:
@@ -360,17 +294,20 @@ def _degrees(title: str, selection: Selection) -> Figure:
 
 def _generalization(tour: Tour) -> Section:
     populations = Paragraph(
-        "These bounds need independent draws, a loss in [0, 1], and a class fixed before the data is seen. The breast "
-        "cancer data serves as the population: samples are drawn from it with replacement, so every true risk is "
-        f"known exactly. Throughout, δ = {DELTA}."
+        "The risk of a model is its error on the whole population, and its empirical risk is its error on the training "
+        "sample. The breast cancer data serves as the population: samples are drawn from it with replacement, so every "
+        f"risk is known exactly. A bound may fail on a share δ of samples, and throughout δ = {DELTA}."
     )
-    structural = _theorem(
-        "Structural risk minimisation",
-        "Give the t-th of some nested classes δ/(t(t + 1)), minimise the empirical risk in each, and pick the least "
-        "sum of that risk and the VC gap. Here the classes are the signs of polynomials in one feature, with "
-        "d = degree + 1. " + _failed(tour.rows("structural risk"), "On the cubic, the bound of some degree"),
+    polynomials = Paragraph(
+        "Here the classes are the signs of polynomials in one feature, with d = degree + 1. "
+        + _failed(tour.rows("structural risk"), "On the cubic, the bound of some degree")
+    )
+    choices = [
         _degrees(f"A cubic with 15% wrong labels, m = {CUBIC_ROWS}", tour.cubic),
         _degrees("Iris versicolor, from petal length", tour.iris),
+    ]
+    structural = Section(
+        "Structural risk minimisation", [*statements.STRUCTURAL_RISK.paragraphs(), polynomials, Row(choices)]
     )
     return Section(
         "Generalization", [populations, _finite(tour), _shattering(), _vc(tour), _machines(tour), structural]
@@ -386,7 +323,7 @@ def sections(tour: Tour, verdicts: pd.DataFrame) -> list[Section]:
     )
     return [
         _approximation(tour),
-        _concentration(tour),
+        concentration_section(tour),
         _generalization(tour),
         Section("Verdicts", [Table("verdicts", "Every claim", caption, verdicts, tones=tones.to_frame())]),
     ]
