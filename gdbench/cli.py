@@ -1,5 +1,6 @@
 """The command line. It parses and prints, and imports the rest only when a command needs it."""
 
+import dataclasses
 import datetime
 import enum
 import itertools
@@ -94,10 +95,22 @@ def _cluster(address: str) -> Iterator[Any]:
         yield client.get_executor(pure=False)
 
 
-def _publish(results: "gb.Results", folder: Path, export: bool) -> None:
+def _publish(results: "gb.Results", folder: Path, export: bool, reset: bool = False, **given: Any) -> None:
+    """`given` are options of `Results.export`. The others stay as the last export had them, unless `reset`."""
     _say(f"Report: {results.report(folder / 'report.html')}")
-    if export or (folder / "export").is_dir():  # Files that are already there must not fall behind the results.
-        _say(f"Exported {len(results.export(folder / 'export'))} files to {folder / 'export'}")
+    destination = folder / "export"
+    is_asked_for = export or reset or given
+    if not is_asked_for and not destination.is_dir():  # Files that are already there must not fall behind the results.
+        return
+    from gdbench._report.export_options import ExportOptions
+
+    kept = ExportOptions()
+    if not reset:
+        kept = dataclasses.replace(ExportOptions.read(destination), **dict.fromkeys(given))
+    if str(kept):
+        _say(f"Kept from the last export: {kept}. `gdbench report {folder} --reset` drops these options.")
+    paths = results.export(destination, **vars(kept) | given)
+    _say(f"Exported {len(paths)} files to {destination}")
 
 
 @app.command()
@@ -148,11 +161,23 @@ def list_(topic: Annotated[Topic | None, typer.Argument(help="By default, all fo
 
 
 @app.command()
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR")], export: Export = False) -> None:
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    export: Export = False,
+    method: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Export this one. Repeat for more.")] = None,
+    problem: Annotated[list[str] | None, typer.Option(metavar="NAME", help="The same, for problems.")] = None,
+    label: Annotated[list[str] | None, typer.Option(metavar="NAME=TEXT", help="Export a name as this text.")] = None,
+    width: Annotated[float | None, typer.Option(metavar="INCHES", help="Export for a column of this width.")] = None,
+    reset: Annotated[bool, typer.Option("--reset", help="Export without the last export's options.")] = False,
+) -> None:
     """Rebuild the report of saved results. It runs nothing."""
+    from gdbench._report.export_options import parse_labels
+
     results = gb.load(folder)
+    labels = parse_labels(label or [], [*results.manifest.methods, *results.manifest.problems])
+    options = _given(methods=method or None, problems=problem or None, labels=labels or None, width=width)
     _say(f"{results}\n")
-    _publish(results, folder, export)
+    _publish(results, folder, export, reset, **options)
 
 
 @app.command()

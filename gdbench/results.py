@@ -1,6 +1,7 @@
 """The object that users hold."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gdbench._core.outcomes import Status, failure_words
@@ -88,22 +89,37 @@ class Results(Tables):
 
         return write_report(self, Path(path))
 
-    def export(self, folder: str | os.PathLike[str]) -> list[Path]:
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        methods: str | Sequence[str] | None = None,
+        problems: str | Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        width: float | None = None,
+    ) -> list[Path]:
         """Writes the report's figures as PDF and SVG, and its tables as LaTeX, Markdown and CSV. Returns their paths.
+
+        The few that a paper needs are at the top of the folder, with one figure of all the problems.
 
         Args:
             folder: Files that an earlier export wrote there, and that this one does not write, are removed.
+            methods: The names of those to show. Every table and ranking is then of these alone.
+            problems: The same for problems, in the order of their panels and rows.
+            labels: The text to show for a method or a problem, by its name.
+            width: The width of the paper's column in inches. Figures are drawn to it, with text of 7 pt or more.
 
         >>> import tempfile
         >>> import gdbench as gb
         >>> results = gb.run("boyd", ["gd", "nesterov"])
         >>> with tempfile.TemporaryDirectory() as folder:
-        ...     [path.name for path in results.export(folder)]
-        ['ranking.tex', 'ranking.md', 'ranking.csv', 'boyd-evaluations.svg', 'boyd-evaluations.pdf', ...]
+        ...     [path.name for path in results.export(folder, labels={"gd": "Gradient descent"}, width=3.25)]
+        ['convergence.svg', 'convergence.pdf', ...]
         """
         from gdbench._report.export import export
+        from gdbench._report.export_options import ExportOptions
 
-        return export(self, Path(folder))
+        options = ExportOptions.of(methods, problems, labels, width)
+        return export(self._store, Path(folder), options)
 
     def __repr__(self) -> str:
         from gdbench._report.summary import as_text

@@ -102,6 +102,24 @@ def test_list(gdbench):
     assert all(word in printed for word in ("rastrigin", "optax.contrib.muon", "kantorovich", "standard"))
 
 
+def test_a_refreshed_export_keeps_its_options(gdbench, tmp_path):
+    def ranked():
+        return (tmp_path / "out/export/ranking.md").read_text("utf-8")
+
+    (tmp_path / "s.toml").write_text('problems = ["boyd"]\nmethods = ["gd", "nesterov"]')
+    gdbench("run", "s.toml", "--out", "out", "--no-report")
+    assert gdbench("report", "out", "--method", "gd", "--label", "gd=Step = 1/L")[0] == 0
+    for refresh in (["report", "out", "--width", "3"], ["run", "s.toml", "--out", "out"]):
+        status, printed = gdbench(*refresh)
+        assert (status, "Kept from the last export: only the methods gd; 1 label" in printed) == (0, True)
+        assert ("Step = 1/L" in ranked(), "nesterov" in ranked()) == (True, False)
+    assert "3 inches wide" in printed
+    status, printed = gdbench("report", "out", "--problem", "boid")
+    assert (status, "Did you mean 'boyd'" in printed) == (2, True)
+    assert "Kept" not in gdbench("report", "out", "--reset")[1]
+    assert ("Step = 1/L" in ranked(), "nesterov" in ranked()) == (False, True)
+
+
 @pytest.mark.parametrize(
     ("args", "message"),
     [

@@ -1,120 +1,139 @@
-"""A document's figures as PDF and SVG, and its tables as LaTeX, Markdown and CSV."""
+"""A document's figures as PDF and SVG, and its tables as LaTeX, Markdown and CSV, sorted into folders."""
 
-import hashlib
-import os
 import re
-import shutil
-import tempfile
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from functools import partial
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
-from gdbench._report.document import Figure, Section, Table, walk
+from gdbench._report.column import at_width, fitted
+from gdbench._report.document import Block, Figure, Section, Table, walk
+from gdbench._report.export_folder import write_files
+from gdbench._report.export_options import OPTIONS, ExportOptions
+from gdbench._report.findings import Findings, findings, why_empty
 from gdbench._report.markup import as_latex, as_markdown, markdown_text
 from gdbench._report.page import document
+from gdbench._report.panels import CONVERGENCE, convergence_panels
+from gdbench._report.subset import subset
+from gdbench._report.text import number
 from gdbench._report.vega import as_svgs
+from gdbench._store.store import Store
 from gdbench._store.tables import Tables
-from gdbench._support.files import TEMPORARY, write_atomically, write_text
 from gdbench.analysis.spreadsheet import as_csv
-from gdbench.errors import InputError
 
 _LONGEST_STEM = 100
-# Lists the files that an export wrote, with their checksums, so that the next one knows which it may remove.
-RECORD = ".gdbench-export"
+# The width of the text on a US letter page, in inches.
+_PAGE_WIDTH = 6.5
+_HEAD_TO_HEAD = "head-to-head"
+# What a paper needs, besides the main cost table.
+_ON_TOP = (CONVERGENCE, "ranking", _HEAD_TO_HEAD, "performance-profile")
+# Windows keeps these names for devices.
+_DEVICES = ("con", "prn", "aux", "nul", *(f"{port}{digit}" for port in ("com", "lpt") for digit in range(10)))
 
 
-def export(tables: Tables, folder: Path) -> list[Path]:
-    """Exports everything in the report."""
-    return write_exports(document(tables).sections, folder)
+def export(store: Store, folder: Path, options: ExportOptions) -> list[Path]:
+    """Exports everything in the report of the chosen methods and problems, and one figure of all those problems."""
+    tables = Tables(subset(store, options))
+    blocks: list[Block] = list(document(tables).sections)
+    on_top = list(_ON_TOP)
+    if not why_empty(tables):
+        found = findings(tables)
+        on_top += _main_cost_tables(found)
+        panels = convergence_panels(_leading_figures(blocks), found.palette, options.width or _PAGE_WIDTH)
+        if panels:
+            blocks.insert(0, panels)
+    # The options go first, so that a refresh finds them even if this process is killed while the files move.
+    files = chain([(OPTIONS, options.as_json())], _files(blocks, on_top, options.width))
+    return write_files(folder, files)[1:]
 
 
-def write_exports(sections: Sequence[Section], folder: Path) -> list[Path]:
-    """Writes the files side by side in `folder`, with the figures' captions in `captions.md`.
-
-    It removes the files of an earlier export that this one lacks, unless they were edited since. Every file is written
-    to a temporary folder first, so a full disk or a figure that cannot be drawn leaves the earlier export as it was.
-    """
-    folder = Path(folder)
-    is_new = not os.path.lexists(folder)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".", suffix=TEMPORARY, dir=folder) as staging:
-            staged = []
-            for name, content in _files(sections):
-                path = Path(staging, name)
-                path.write_bytes(content)
-                staged.append(path)
-            _replace_export(folder, staged)
-    except OSError as error:
-        raise InputError(f"The exports cannot be written to {folder}: {error.strerror}.") from None
-    finally:
-        # The command line exports again wherever it finds this folder, so a failure must not leave an empty one.
-        if is_new:
-            with suppress(OSError):
-                folder.rmdir()  # It fails unless the folder is empty.
-    return [folder / path.name for path in staged]
+def write_exports(blocks: Sequence[Block], folder: Path, width: float | None = None) -> list[Path]:
+    """Exports any document. `width` is that of the column, in inches."""
+    return write_files(Path(folder), _files(blocks, _ON_TOP, width))
 
 
-def _replace_export(folder: Path, staged: list[Path]) -> None:
-    """Moves the staged files into `folder`, and removes what is left of the earlier export."""
-    old_lines = _read_record(folder)
-    new_lines = {_record_line(path) for path in staged}
-    # Both exports are recorded while the files move, so that the next one can clean up if this process is killed.
-    _write_record(folder, old_lines | new_lines)
-    for path in staged:
-        write_atomically(folder / path.name, partial(shutil.move, path))
-
-    old_names = {line.partition("  ")[2] for line in old_lines}
-    stale_names = old_names - {path.name for path in staged}
-    for path in list(folder.iterdir()):
-        is_stale = path.name in stale_names and path.is_file() and not path.is_symlink()
-        if is_stale and _record_line(path) in old_lines:
-            path.unlink()
-    _write_record(folder, new_lines)
+def _main_cost_tables(found: Findings) -> list[str]:
+    """The names of the tables that hold what the methods are ranked by."""
+    names = [f"final-{quantity.words}" for quantity in found.ends.values()]
+    if not found.all_by_end:
+        names.append(f"passes-to-{number(found.target)}")
+    return names
 
 
-def _record_line(path: Path) -> str:
-    checksum = hashlib.sha256(path.read_bytes()).hexdigest()
-    return f"{checksum}  {path.name}"
+def _problems_of(blocks: Sequence[Block]) -> dict[Figure | Table, str]:
+    """The problem of each block that has one. It is the title of a section around the block, and starts its name."""
+    problems = {}
+    sections = [block for block in walk(blocks) if isinstance(block, Section)]
+    for section in sections:
+        for block in walk(section.blocks):
+            if isinstance(block, Figure | Table) and block.name.startswith(f"{section.title}-"):
+                problems[block] = section.title
+    return problems
 
 
-def _read_record(folder: Path) -> set[str]:
-    try:
-        text = (folder / RECORD).read_text(encoding="utf-8", errors="replace")
-    except FileNotFoundError:
-        return set()
-    return set(text.splitlines())
+def _leading_figures(blocks: Sequence[Block]) -> dict[str, Figure]:
+    """The first figure of each problem, which draws what its runs are judged by against their cost."""
+    figures: dict[str, Figure] = {}
+    for block, problem in _problems_of(blocks).items():
+        if isinstance(block, Figure):
+            figures.setdefault(problem, block)
+    return figures
 
 
-def _write_record(folder: Path, lines: Iterable[str]) -> None:
-    write_text(folder / RECORD, "".join(f"{line}\n" for line in sorted(lines)))
+def _places(blocks: Sequence[Block], on_top: Collection[str]) -> dict[Figure | Table, str]:
+    """Each block's path without a suffix, those on top first. A block that the document shows twice has one."""
+    problems = _problems_of(blocks)
+    taken_folders = set(_DEVICES)
+    problem_folders = {name: _new_stem(name, taken_folders) for name in dict.fromkeys(problems.values())}
+    folders: dict[Figure | Table, str] = {}
+    for block in walk(blocks):
+        if not isinstance(block, Figure | Table):
+            continue
+        if block in problems:
+            folders[block] = f"problems/{problem_folders[problems[block]]}/"
+        elif block.name in on_top:
+            folders[block] = ""
+        elif block.name.startswith(f"{_HEAD_TO_HEAD}-"):
+            folders[block] = f"{_HEAD_TO_HEAD}/"
+        elif isinstance(block, Figure):
+            folders[block] = "figures/"
+        else:
+            folders[block] = "tables/"
+
+    # Stems differ across folders too, since a table's stem is its label in LaTeX.
+    table_stems = {"captions"}
+    figure_stems: set[str] = set()
+    places = {}
+    for block in sorted(folders, key=lambda block: folders[block] != ""):
+        taken = table_stems if isinstance(block, Table) else figure_stems
+        places[block] = folders[block] + _new_stem(block.name, taken)
+    return places
 
 
-def _files(sections: Sequence[Section]) -> Iterator[tuple[str, bytes]]:
+def _files(blocks: Sequence[Block], on_top: Collection[str], width: float | None) -> Iterator[tuple[str, bytes]]:
     """The name and the content of each file."""
     import vl_convert
 
-    # A block that the document shows twice is exported once.
-    blocks = dict.fromkeys(block for block in walk(sections) if isinstance(block, Figure | Table))
-    svgs = as_svgs(block.spec() for block in blocks if isinstance(block, Figure))
-    table_stems = {"captions"}
-    figure_stems: set[str] = set()
+    places = _places(blocks, on_top)
+    specs = (block.spec() for block in places if isinstance(block, Figure))
+    if width:
+        specs = (fitted(spec, width) for spec in specs)
+    svgs = as_svgs(specs)
     captions = []
-    for block in blocks:
+    for block, place in places.items():
         if isinstance(block, Table):
-            stem = _new_stem(block.name, table_stems)
             numbers = block.frame if block.raw is None else block.raw
-            yield f"{stem}.tex", as_latex(block, stem).encode()
-            yield f"{stem}.md", as_markdown(block).encode()
-            yield f"{stem}.csv", as_csv(numbers).encode()
+            stem = place.rpartition("/")[2]
+            yield f"{place}.tex", as_latex(block, stem, width).encode()
+            yield f"{place}.md", as_markdown(block).encode()
+            yield f"{place}.csv", as_csv(numbers).encode()
         else:
-            stem = _new_stem(block.name, figure_stems)
             svg = next(svgs)
-            yield f"{stem}.svg", svg.encode()
-            yield f"{stem}.pdf", vl_convert.svg_to_pdf(svg)
-            captions.append(f"- `{stem}`: **{markdown_text(block.title)}.** {markdown_text(block.caption)}\n")
+            if width or block.name == CONVERGENCE:
+                svg = at_width(svg, width or _PAGE_WIDTH)
+            yield f"{place}.svg", svg.encode()
+            yield f"{place}.pdf", vl_convert.svg_to_pdf(svg)
+            captions.append(f"- `{place}`: **{markdown_text(block.title)}.** {markdown_text(block.caption)}\n")
     if captions:
         yield "captions.md", "".join(captions).encode()
 

@@ -9,6 +9,11 @@ from gdbench.errors import printable
 
 _ROWS_A_PAGE = 40
 _LONG_TEXT = 45
+# The size of \small in a 10 pt paper, and the least that it may shrink to.
+_SMALL_POINTS = 9
+_LEAST_POINTS = 7
+_EMS_A_CHARACTER = 0.52
+_TIGHT_PADDING = 3
 _SHRINK_TO_FIT = r"\ifdim\wd0>\linewidth\ifdefined\resizebox\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi\usebox0"
 _MATHS = {
     "≤": r"\leq",
@@ -98,29 +103,100 @@ def _cells(table: Table, escape: Callable[[str], str], bold: str) -> list[list[s
     return [list(map(marked_up, texts, tones)) for texts, tones in zip(table.cells, table.cell_tones, strict=True)]
 
 
-def _column_type(texts: tuple[str, ...], is_numeric: bool) -> str:
-    """Long text wraps, in a column that is wide enough for its longest word."""
-    if is_numeric:
-        return "r"
-    if max(map(len, texts)) <= _LONG_TEXT:
-        return "l"
+def _wraps(texts: tuple[str, ...], is_numeric: bool) -> bool:
+    return not is_numeric and max(map(len, texts)) > _LONG_TEXT
+
+
+def _wrapped_ems(texts: tuple[str, ...]) -> float:
+    """A column of long text is wide enough for its longest word."""
     words = " ".join(texts).split(" ")
-    width = max(20, 0.7 * max(map(len, words)))
-    return f"p{{{width:.0f}em}}"
+    return max(20, 0.7 * max(map(len, words)))
+
+
+def _column_type(texts: tuple[str, ...], is_numeric: bool) -> str:
+    if _wraps(texts, is_numeric):
+        return f"p{{{_wrapped_ems(texts):.0f}em}}"
+    return "r" if is_numeric else "l"
 
 
 def _latex_row(cells: Iterable[str]) -> str:
     return " & ".join(cells) + " \\\\"
 
 
-def as_latex(table: Table, label: str) -> str:
-    """A float to `\\input`, in ASCII, that needs only booktabs. A long table continues in further floats."""
-    rows = _cells(table, _latex_text, bold="\\textbf{{{}}}")
+def _column_points(texts: tuple[str, ...], is_numeric: bool) -> float:
+    """About how wide a column is set, with the space around it."""
+    ems = _EMS_A_CHARACTER * max(map(len, texts))
+    if _wraps(texts, is_numeric):
+        ems = _wrapped_ems(texts)
+    return ems * _SMALL_POINTS + 2 * _TIGHT_PADDING
+
+
+def _column_groups(table: Table, width: float | None) -> list[list[int]]:
+    """The columns of each piece of a table that would shrink too far in `width` inches. All name their rows."""
+    positions = list(range(len(table.headings)))
+    if width is None:
+        return [positions]
     columns = zip(table.headings, *table.cells, strict=True)
-    column_types = "".join(map(_column_type, columns, table.numeric))
+    points = list(map(_column_points, columns, table.numeric))
+    room = 72 * width * _SMALL_POINTS / _LEAST_POINTS
+    first_names_rows = len({row[0] for row in table.cells}) == len(table.cells)
+    keys = positions[:1] if first_names_rows and not table.numeric[0] else positions[:2]
+    groups = [list(keys)]
+    for position in positions[len(keys) :]:
+        needed = sum(points[each] for each in (*groups[-1], position))
+        if needed > room and groups[-1] != keys:
+            groups.append(list(keys))
+        groups[-1].append(position)
+    return groups
+
+
+def _tabular(table: Table, rows: list[list[str]], positions: list[int]) -> list[str]:
+    """The lines that set some columns of these escaped rows."""
+    columns = zip(table.headings, *table.cells, strict=True)
+    types = list(map(_column_type, columns, table.numeric))
+    column_types = "".join(types[position] for position in positions)
+    headings = list(map(_latex_text, table.headings))
+    heading, *body = (_latex_row(row[position] for position in positions) for row in (headings, *rows))
+    return [
+        f"\\par\\smallskip\\sbox0{{\\begin{{tabular}}{{{column_types}}}",
+        "\\toprule",
+        heading,
+        "\\midrule",
+        *body,
+        "\\bottomrule",
+        "\\end{tabular}}",
+        _SHRINK_TO_FIT,
+    ]
+
+
+def _floats(table: Table, width: float | None) -> list[list[str]]:
+    """The lines inside each float. Pieces share one as far as a page has room."""
+    rows = _cells(table, _latex_text, bold="\\textbf{{{}}}")
+    floats: list[list[str]] = []
+    rows_left = 0
+    for positions in _column_groups(table, width):
+        for start in range(0, max(len(rows), 1), _ROWS_A_PAGE):
+            piece = rows[start : start + _ROWS_A_PAGE]
+            height = len(piece) + 2
+            if height > rows_left:
+                floats.append([])
+                rows_left = _ROWS_A_PAGE
+            floats[-1] += _tabular(table, piece, positions)
+            rows_left -= height
+    return floats
+
+
+def as_latex(table: Table, label: str, width: float | None = None) -> str:
+    """A float to `\\input`, in ASCII, that needs only booktabs. A long table continues in further floats.
+
+    A table that could not be read in a column of `width` inches is cut into pieces, one under another.
+    """
+    style = "\\centering\\small\\sloppy"
+    if width:
+        style += f"\\setlength{{\\tabcolsep}}{{{_TIGHT_PADDING}pt}}"
     lines = ["% Needs booktabs. With graphicx too, a table that is too wide shrinks to fit."]
-    for start in range(0, max(len(rows), 1), _ROWS_A_PAGE):
-        if start == 0:
+    for position, body in enumerate(_floats(table, width)):
+        if position == 0:
             caption = _latex_text(f"{table.title}. {table.caption}")
             label_command = f"\\label{{tab:{label}}}"
         else:
@@ -128,16 +204,9 @@ def as_latex(table: Table, label: str) -> str:
             label_command = ""
         lines += [
             "\\begin{table}[htbp]",
-            "\\centering\\small\\sloppy",
+            style,
             f"\\caption{{{caption}}}{label_command}",
-            f"\\smallskip\\sbox0{{\\begin{{tabular}}{{{column_types}}}",
-            "\\toprule",
-            _latex_row(map(_latex_text, table.headings)),
-            "\\midrule",
-            *map(_latex_row, rows[start : start + _ROWS_A_PAGE]),
-            "\\bottomrule",
-            "\\end{tabular}}",
-            _SHRINK_TO_FIT,
+            *body,
             "\\end{table}",
         ]
     return "\n".join(lines) + "\n"

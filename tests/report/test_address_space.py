@@ -44,4 +44,4 @@ def test_under_a_hard_limit_the_report_works_and_the_export_says_why_it_cannot(t
 
 def test_under_a_soft_limit_the_export_works(tmp_path):
     assert under_limit(tmp_path, "soft") == ""
-    assert (tmp_path / "export" / "p-steps.pdf").read_bytes().startswith(b"%PDF")
+    assert (tmp_path / "export/problems/p/p-steps.pdf").read_bytes().startswith(b"%PDF")
