@@ -27,12 +27,19 @@ def pixels(inches: float) -> int:
 def wrapped(text: str, room: float) -> list[str]:
     """Lines that fit in `room` pixels. Where it can, it breaks between a phrase and the formula that follows."""
     most = max(int(room / _CHARACTER), 1)
+    text = text.strip()
     if len(text) <= most:
         return [text]
     phrases = re.split(r"(?<=[,:]) | (?=\()", text, maxsplit=1)
     if max(map(len, phrases)) <= most:
         return phrases
-    return textwrap.wrap(text, most)
+    lines = textwrap.wrap(text, most)
+    # Lines of about one length leave no word alone on the last.
+    for length in range(max(len(text) // len(lines), *map(len, text.split())), most):
+        balanced = textwrap.wrap(text, length)
+        if len(balanced) == len(lines):
+            return balanced
+    return lines
 
 
 def legend_below(labels: Iterable[str], room: float) -> Spec:
