@@ -238,7 +238,9 @@ def tuning_blocks(found: Findings) -> list[Block]:
             " Where the end is ranked, it spans those that end within twice the best gap, "
             f"or within {NEAR_BEST:.0%} of the best of a recorded measure."
         )
-    totals["chosen_on"] = totals["chosen_by"].map({ChosenBy.TUNING: "other seeds", ChosenBy.GRID: "the reported seeds"})
+    totals["chosen_on"] = totals["chosen_by"].map(
+        {ChosenBy.TUNING: "other seeds, where the start is random", ChosenBy.GRID: "the reported seeds"}
+    )
     by_method = headed_table(
         found,
         "tuning",

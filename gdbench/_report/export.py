@@ -1,7 +1,5 @@
 """A document's figures as PDF and SVG, and its tables as LaTeX, Markdown and CSV, sorted into folders."""
 
-import re
-import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -15,13 +13,11 @@ from gdbench._report.markup import as_latex, as_markdown, markdown_text
 from gdbench._report.page import document
 from gdbench._report.panels import CONVERGENCE, convergence_panels
 from gdbench._report.subset import subset
-from gdbench._report.text import number
+from gdbench._report.text import file_stem, number
 from gdbench._report.vega import as_svgs
 from gdbench._store.store import Store
 from gdbench._store.tables import Tables
-from gdbench.analysis.spreadsheet import as_csv
 
-_LONGEST_STEM = 100
 # The width of the text on a US letter page, in inches.
 _PAGE_WIDTH = 6.5
 _HEAD_TO_HEAD = "head-to-head"
@@ -122,11 +118,10 @@ def _files(blocks: Sequence[Block], on_top: Collection[str], width: float | None
     captions = []
     for block, place in places.items():
         if isinstance(block, Table):
-            numbers = block.frame if block.raw is None else block.raw
             stem = place.rpartition("/")[2]
             yield f"{place}.tex", as_latex(block, stem, width).encode()
             yield f"{place}.md", as_markdown(block).encode()
-            yield f"{place}.csv", as_csv(numbers).encode()
+            yield f"{place}.csv", block.csv().encode()
         else:
             svg = next(svgs)
             if width or block.name == CONVERGENCE:
@@ -139,12 +134,8 @@ def _files(blocks: Sequence[Block], on_top: Collection[str], width: float | None
 
 
 def _new_stem(name: str, taken: set[str]) -> str:
-    """A file name that every file system and `\\includegraphics` accept. It is not in `taken`, and is added to it."""
-    ascii_name = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-    base = re.sub(r"[^a-z0-9_]+", "-", ascii_name.lower()).strip("-") or "unnamed"
-    if len(base) > _LONGEST_STEM:
-        half = _LONGEST_STEM // 2
-        base = f"{base[:half]}-{base[-half:]}"
+    """A file name that is not in `taken`, and is added to it."""
+    base = file_stem(name)
     stem = base
     copy = 1
     while stem in taken:

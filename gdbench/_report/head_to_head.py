@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from gdbench._report.document import Block, Card, Row, Table, Tabs
+from gdbench._report.document import Block, Card, Row, Section, Table, Tabs
 from gdbench._report.findings import Findings, TableRow, why_unscored
 from gdbench._report.text import MISSING, counted, number, some
 from gdbench.analysis.duels import Duel, head_to_head, head_to_head_totals
@@ -87,7 +87,7 @@ def _cell(duel: TableRow) -> str:
         return str(duel.outcome)
     if math.isnan(duel.low) or duel.low == duel.high:
         return number(duel.ratio)
-    return f"{number(duel.ratio)} ({_interval(duel)})"
+    return f"{number(duel.ratio)} ({duel.low:.2g}–{duel.high:.2g})"
 
 
 def _problem_table(found: Findings, method: str, name: str) -> Table:
@@ -115,7 +115,9 @@ def tabs(found: Findings) -> Tabs:
     views: dict[str, Block] = {}
     for method in methods[: max(_MOST_VIEWS, len(featured(found)))]:
         name = f"head-to-head-{method}" if views else "head-to-head"
-        tables = [totals_table(found, method, name), _problem_table(found, method, f"{name}-by-problem")]
         has_card_above = method in featured(found)[:1]
-        views[method] = Row(tables if has_card_above else [card(found, method), *tables])
+        cards = [] if has_card_above else [card(found, method)]
+        by_problem = _problem_table(found, method, f"{name}-by-problem")
+        blocks: list[Block] = [Row([*cards, totals_table(found, method, name)]), by_problem]
+        views[method] = Section(f"Head to head: {method}", blocks)
     return Tabs(views)

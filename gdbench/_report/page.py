@@ -57,12 +57,12 @@ def _summary(found: Findings, problems: list[Section]) -> list[Block]:
     featured = head_to_head.featured(found)
     own_cards = [head_to_head.card(found, method) for method in featured[:1]]
     blocks: list[Block] = [*found.alerts, Row([*own_cards, *headlines.cards(found)])]
-    if featured:
-        blocks.append(head_to_head.tabs(found))
     if found.overfitting:
         blocks.append(Paragraph(" ".join(found.overfitting), "warning"))
     ranking = headlines.ranking_table(found)
     figure = _lead_figure(found, problems)
+    if featured:
+        blocks.append(head_to_head.tabs(found))
     if figure:
         blocks.append(Row([ranking, figure]))
     else:

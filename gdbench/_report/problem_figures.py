@@ -184,4 +184,4 @@ class ProblemFigures:
 def _scored_distance(tables: Tables, run: int, steps: History) -> np.ndarray:
     """At each of the run's steps, the quantity from which the tables get its cost and what it reached."""
     one_run = scoring.Curves(positions=np.array([run]), starts=np.array([0]), columns=steps)
-    return scoring._distance_along(scoring_runs(tables), one_run)
+    return scoring.distance_along(scoring_runs(tables), one_run)

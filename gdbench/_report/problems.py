@@ -37,6 +37,7 @@ def problem_sections(found: Findings) -> list[Section]:
     all_runs = _drawn_runs(found.tables)
     claims = _applied_claims(found.tables, all_runs)
     rates = analysis.sensitivity(found.tables)
+    solved_by = found.tables.runs.groupby("problem")["solved_by"].first()
     curve_count = len(found.problems) * len(found.methods)
     points = int(np.clip(_POINTS / curve_count, 40, 300))
 
@@ -45,7 +46,7 @@ def problem_sections(found: Findings) -> list[Section]:
         runs = all_runs[all_runs["problem"] == name]
         pairs = found.pairs[found.pairs["problem"] == name]
         figures = ProblemFigures(found, name, runs, points)
-        by_rate = sensitivity(found, name, rates[rates["problem"] == name], figures.stops_on_gap, points)
+        by_rate = sensitivity(found, name, rates[rates["problem"] == name], solved_by.get(name, "gap"), points)
         recorded = recorded_figures(found, name, figures.seeds, points)
         measure = [recorded.pop(quantity) for quantity in list(recorded) if quantity == found.ends.get(name)]
         promises = figures.promises(claims[claims["problem"] == name])

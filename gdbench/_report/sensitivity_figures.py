@@ -22,7 +22,7 @@ _END_TITLES = {
 }
 
 
-def sensitivity(found: Findings, problem: str, rates: pd.DataFrame, stops_on_gap: bool, points: int) -> Block | None:
+def sensitivity(found: Findings, problem: str, rates: pd.DataFrame, solved_by: str, points: int) -> Block | None:
     """`rates` has the problem's rows of `analysis.sensitivity`, of which about `points` are drawn for a method."""
     if rates.empty:
         return None
@@ -31,7 +31,7 @@ def sensitivity(found: Findings, problem: str, rates: pd.DataFrame, stops_on_gap
 
     thinned = _thinned(rates, "cost", points)
     cost_title = f"Passes to {number(found.target)}"
-    accuracy_title = MEASURE_TITLES["gap" if stops_on_gap else "gradient"]
+    accuracy_title = MEASURE_TITLES[solved_by]
     cost = _lines(thinned, thinned["cost"])
     accuracy = _lines(thinned, thinned["reached"])
     figures = {
@@ -109,7 +109,7 @@ def _figure(found: Findings, name: str, caption: str, y: Spec, data: dict[str, p
     drawn = data | {"lines": every[every["joined"]], "chosen": data["good"][data["good"]["chosen"]]}
     marks = (
         series.markers("good", size=30),
-        series.symbols("chosen", "circle", 260),
+        series.symbols("chosen", "circle", 260, series.values()),
         series.symbols("failed", CROSS, 30),
     )
     frames = {key: frame[["method", "x", "y"]] for key, frame in drawn.items()}

@@ -217,7 +217,6 @@ def as_runs(
     must_stay = numbers["must_stay"] > 0
     out_of_steps = (status == Status.BUDGET.value) | (sound & must_stay)
     cost = numbers["passes"]
-
     cut_short_at = _least_of_group(np.where(out_of_steps, cost, np.inf), contests)
     allowed = np.maximum(cut_short_at, numbers["allowance"] * _ROUNDING)
 
@@ -294,7 +293,7 @@ def _height_bound(runs: Runs, value: _PerRun, grad_norm: _PerRun) -> _PerRun:
     return np.where(np.isnan(runs.minimum), 1.0, height)
 
 
-def _distance_along(runs: Runs, curves: Curves) -> _PerStep:
+def distance_along(runs: Runs, curves: Curves) -> _PerStep:
     """At each step, the quantity that has to fall to the tolerance: the run's measure, or the bound on its height."""
     chosen = runs.take(curves.positions)
     by_lowest = chosen.solved_by == "lowest"
@@ -348,7 +347,7 @@ def score(
     needs_steps = runs.sound & (may_be_sooner.any(axis=1) | overspent | runs.by_end)
     for curves in read(np.flatnonzero(needs_steps)):
         rows = curves.positions
-        distance = _distance_along(runs, curves)
+        distance = distance_along(runs, curves)
         in_budget = curves.columns["passes"] <= curves.repeated(runs.allowed[rows])
         last_in_budget = curves.starts + np.add.reduceat(in_budget, curves.starts, dtype=int) - 1
         for place, level in enumerate(levels):

@@ -227,6 +227,6 @@ def _summary(study: Contents) -> Section:
 def write_report(study: Contents, path: Path) -> Path:
     sections = [_summary(study), _errors(study), _curves(study.curves)]
     if study.tour is None:
-        return write_page(f"Learning from {study.data_name}", sections, path, f"family: {study.family}")
+        return write_page(f"Learning from {study.data_name}", sections, path, f"family: {study.family}", exports=False)
     sections += theorems.sections(study.tour, study.verdicts)
-    return write_page("Learning theory that runs", sections, path, "Each theorem beside an experiment.")
+    return write_page("Learning theory that runs", sections, path, "Each theorem beside an experiment.", exports=False)

@@ -16,7 +16,7 @@ SHOW_ALL = """() => {
     document.querySelectorAll('.view').forEach(each => each.hidden = false);
 }"""
 EMPTY_CHARTS = """() => [...document.querySelectorAll('.chart')]
-    .filter(chart => !chart.querySelector('.role-mark path') || /NaN|Infinity/.test(chart.innerHTML))
+    .filter(chart => !chart.querySelector('.role-mark:not(.mark-rect) path') || /NaN|Infinity/.test(chart.innerHTML))
     .map(chart => chart.ariaLabel)"""
 SMALLEST_TEXT = """() => Math.min(...[...document.querySelectorAll('.chart text')].map(text => {
     const {a, b} = text.getScreenCTM();
