@@ -72,6 +72,8 @@ class tune(per_problem):
             checked(f"tune's {name}", value, Real)
         if not low < high or (checked("tune's log", log, StrictBool) and low <= 0):
             raise InputError(f"tune({low}, {high}) is not valid: it needs low < high, and with log=True also 0 < low.")
+        if whole and (low % 1 or high % 1):
+            raise InputError(f"tune({low}, {high}) is not valid: with whole=True the bounds must be whole numbers.")
         vars(self).update(low=low, high=high, log=log, whole=checked("tune's whole", whole, StrictBool))
 
     def rule(self, _: Any) -> float:  # type: ignore[override]

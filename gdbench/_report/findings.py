@@ -201,6 +201,12 @@ class Findings:
         rows = pd.concat([failed, crashed[columns]]).sort_values("kind", kind="stable")
         return rows.groupby(keys, sort=False).agg(reason=("reason", "first"), runs=("reason", "size")).reset_index()
 
+    @cached_property
+    def _trial_counts(self) -> pd.Series:
+        """How many settings each search tried."""
+        trials = self.tables.stored[self.tables.stored["role"] == Role.TUNING]
+        return trials.groupby([*PAIR, "order"])["settings"].nunique()
+
     @property
     def alerts(self) -> list[Paragraph]:
         """One warning, if the results are not exactly those of one finished call."""
@@ -214,6 +220,9 @@ class Findings:
             conditions = self.tables.stored[[budget, "tolerance", "dtype"]].drop_duplicates()
             if len(conditions) > 1:
                 sentences.append("The runs differ in their steps, tolerance or precision, so the ranking is not fair.")
+            if self._trial_counts.nunique() > 1:
+                span = f"{self._trial_counts.min()} to {self._trial_counts.max()}"
+                sentences.append(f"The methods were tuned with {span} trials, so the ranking is not fair.")
         missing = int((self.pairs["status"] == NO_RUN).sum())
         if missing:
             sentences.append(f"Pairs of a problem and a method that have no run count as unsolved: {missing:,}.")

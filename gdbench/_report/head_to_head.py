@@ -87,7 +87,7 @@ def _cell(duel: TableRow) -> str:
         return str(duel.outcome)
     if math.isnan(duel.low) or duel.low == duel.high:
         return number(duel.ratio)
-    return f"{number(duel.ratio)} ({duel.low:.2g}–{duel.high:.2g})"
+    return f"{number(duel.ratio)} ({_interval(duel)})"
 
 
 def _problem_table(found: Findings, method: str, name: str) -> Table:

@@ -250,6 +250,7 @@ def _ranking_caption(found: Findings, shown: pd.DataFrame) -> str:
         sentences.append("The score is how many times worse than the best method it does, so 1 is best.")
     elif "Score" in shown:
         sentences.append("The score is the cost in passes over that of the cheapest method, so 1 is best.")
+    sentences += [alert.text for alert in found.alerts]  # An exported table is read without the page around it.
     if found.handed:
         sentences.append(f"{HANDED} was handed constants of the problem.")
     return " ".join(sentences)

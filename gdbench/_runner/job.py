@@ -229,7 +229,7 @@ class JobRunner:
         choice = search(space, job.call.trials, attempt)
         saved = self._save_together([run for runs in trials.values() for run in runs])
         (best,) = self._groups([point.with_settings(choice.settings)])
-        notes = [f"the best {space.rate} is at the edge of those tried"] if choice.at_edge else []
+        notes = [f"the best {name} is at the edge of those tried" for name in choice.at_edge]
         if not best.random:
             notes.append("tuned on the very run that is reported, since the start is fixed")
         return saved + self._finals(best, share, "; ".join(notes))

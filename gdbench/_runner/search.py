@@ -60,10 +60,10 @@ class Space(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """The settings, and whether their rate is at the edge of those tried."""
+    """The settings, and the names of those that are at the edge of what was tried."""
 
     settings: Settings
-    at_edge: bool
+    at_edge: list[str]
 
 
 def round_sizes(trials: int) -> list[int]:
@@ -84,8 +84,17 @@ def search(space: Space, trials: int, attempt: Callable[[list[Point]], dict[Poin
         if points:
             merits = attempt(points)
     chosen = _with_room(space, merits)
-    rates = [point[0] for point in merits]
-    return Choice(space.settings(chosen), at_edge=space.rate is not None and chosen[0] in (min(rates), max(rates)))
+    return Choice(space.settings(chosen), _at_edge(space, chosen, list(merits)))
+
+
+def _at_edge(space: Space, chosen: Point, tried: list[Point]) -> list[str]:
+    """A range that starts at 0 has nothing below it."""
+    names = []
+    for (name, value), values in zip(space.settings(chosen).items(), zip(*tried, strict=True), strict=True):
+        starts_at_zero = name in space.ranges and space.ranges[name].low == 0
+        if value == max(values) or (value == min(values) and not starts_at_zero):
+            names.append(name)
+    return names
 
 
 def _new(proposed: Iterator[Point], tried: Mapping[Point, Merit], size: int) -> list[Point]:

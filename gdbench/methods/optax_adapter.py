@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from gdbench._core.method import RATE_NAMES, Claims, Method, Settings, grid, per_problem
+from gdbench._core.method import RATE_NAMES, Claims, Method, Settings, grid, per_problem, tune
 from gdbench._tracing.precision import working
 from gdbench.errors import InputError, one_line
 from gdbench.methods import schedules
@@ -141,7 +141,7 @@ def _transformation_label(transformation: optax.GradientTransformation) -> str:
 
 def _build_once(factory: Factory, label: str, settings: Settings) -> optax.GradientTransformation | None:
     """The factory's transformation at its first settings, so that a mistake in it shows before any long work."""
-    first = grid(settings)[0]
+    first = {key: value.at(0.5) if isinstance(value, tune) else value for key, value in grid(settings)[0].items()}
     # A `per_problem` rule has no value until there is a problem.
     stand_ins = {key: 0.5 for key, value in first.items() if isinstance(value, per_problem)}
     try:

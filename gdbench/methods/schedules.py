@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from gdbench._core.method import Settings, grid, per_problem
+from gdbench._core.method import Settings, grid, per_problem, tune
 from gdbench._support.validation import checked
 from gdbench.errors import InputError, unknown
 
@@ -23,8 +23,10 @@ def split(settings: Settings, own_names: Any) -> tuple[Settings, Settings]:
     for point in points:
         if point["schedule"] not in NAMES:
             raise unknown("schedule", str(point["schedule"]), NAMES)
-        if not isinstance(point.get("warmup", 0), per_problem):
-            checked("warmup", point.get("warmup", 0), Annotated[float, Field(ge=0, lt=1)])
+        warmup = point.get("warmup", 0)
+        for share in (warmup.low, warmup.high) if isinstance(warmup, tune) else (warmup,):
+            if not isinstance(share, per_problem):
+                checked("warmup", share, Annotated[float, Field(ge=0, lt=1)])
     has_warmup = any(point["schedule"] == "warmup_cosine" for point in points)
     if "warmup" in ours and not has_warmup:
         raise InputError('warmup needs schedule = "warmup_cosine".')

@@ -160,6 +160,8 @@ def test_a_parameter_free_method_runs_as_published():
 @pytest.mark.parametrize(
     ("attempt", "words"),
     [
+        (lambda: gb.tune(0.2, 0.8, whole=True), "whole numbers"),
+        (lambda: gb.from_optax(optax.sgd, schedule="warmup_cosine", warmup=gb.tune(0, 20)), "less than 1"),
         (lambda: gb.tune(1, 0), "low < high"),
         (lambda: gb.tune(0, 1, log=True), "0 < low"),
         (lambda: gb.from_optax(optax.sgd, momentum=[0.1, gb.tune(0, 1)]), "inside a list"),
@@ -170,3 +172,15 @@ def test_a_parameter_free_method_runs_as_published():
 def test_mistakes_are_named(attempt, words):
     with pytest.raises(gb.InputError, match=words):
         attempt()
+
+
+def test_unequal_trials_in_a_folder_and_the_edge_of_a_range_are_said(tmp_path):
+    gb.run("boyd", "optax.adam", steps=20, trials=9, out=tmp_path)
+    timid = gb.from_optax(optax.sgd, learning_rate=gb.tune(1e-6, 1e-3, log=True))
+    summary = " ".join(str(gb.run("boyd", timid, steps=20, trials=12, out=tmp_path)).split())
+    assert "tuned with 9 to 12 trials, so the ranking is not fair" in summary
+    assert "optax.sgd on boyd: the best learning_rate is at the edge" in summary
+
+
+def test_a_range_leaves_the_step_to_a_line_search():
+    assert gb.from_optax(optax.lbfgs, memory_size=gb.tune(1, 5, whole=True)).searched == ("memory_size",)
