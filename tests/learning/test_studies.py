@@ -80,7 +80,7 @@ def test_the_report_has_every_part_and_each_chart_draws(study, tmp_path, monkeyp
     sections = []
     write_page = page.write_page
 
-    def recording(title, given, *rest):
+    def recording(title, given, *rest, **options):
         sections.extend(given)
         return write_page(title, given, *rest)
 
