@@ -105,8 +105,8 @@ def bench(session: nox.Session) -> None:
 
 @nox.session(venv_backend="venv")
 def speed(session: nox.Session) -> None:
-    """gdbench beside hand-written JAX, plain PyTorch and benchopt, with equal results asserted."""
-    session.install("-e", ".", "benchopt", "torch==2.13.0")
+    """gdbench beside hand-written JAX, plain PyTorch, benchopt and PEPit, with equal results asserted."""
+    session.install("-e", ".", "benchopt", "pepit", "torch==2.13.0")
     session.run("python", "-m", "benchmarks.speed", *session.posargs)
 
 

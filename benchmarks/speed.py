@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import optax
 import pandas as pd
 
 import gdbench as gb
@@ -153,6 +154,22 @@ def rerun(suite, folder):
     return "its first run", first, again
 
 
+def proof(name, _):
+    """Nesterov's momentum, from optax's code and in PEPit's symbols. Each repeat has another momentum."""
+    from benchmarks import pepit
+
+    steps = int(name.removeprefix("prove_"))
+    theirs, mine = [], []
+    for repeat in range(REPEATS + 1):
+        momentum = 0.9 - repeat / 100
+        seconds, expected = timed(partial(pepit.nesterov, momentum, steps))
+        theirs.append(seconds)
+        seconds, found = timed(partial(gb.prove, optax.sgd(1.0, momentum, nesterov=True), steps))
+        mine.append(seconds)
+        np.testing.assert_allclose(found.bound, expected, rtol=1e-3)
+    return "PEPit", min(theirs[1:]), min(mine[1:])
+
+
 CASES = {
     "sweep": whole_process,
     "hard_sweep": whole_process,
@@ -167,6 +184,9 @@ CASES = {
     "long": python_loop,
     "many_small": benchopt,
     "standard": rerun,
+    "prove_10": proof,
+    "prove_20": proof,
+    "prove_40": proof,
 }
 
 if __name__ == "__main__":

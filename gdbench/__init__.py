@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gdbench._runner.api import run
     from gdbench._runner.resolve import as_method
     from gdbench._verification.api import replay, verify
+    from gdbench._verification.proofs.proof import prove
     from gdbench.methods.optax_adapter import from_optax
     from gdbench.methods.optimistix_adapter import from_optimistix
     from gdbench.methods.python_adapter import from_python
@@ -47,6 +48,7 @@ __all__ = [
     "load",
     "methods",
     "per_problem",
+    "prove",
     "replay",
     "run",
     "run_suite",
@@ -71,6 +73,7 @@ _HOMES = {
     "from_torch": "methods.torch_adapter",
     "load": "results",
     "per_problem": "_core.method",
+    "prove": "_verification.proofs.proof",
     "replay": "_verification.api",
     "run": "_runner.api",
     "run_suite": "suite",

@@ -21,7 +21,7 @@ from gdbench.errors import InputError, one_line, printable_lines
 
 app = typer.Typer(
     help="Benchmark first-order optimisers in JAX, and check every step against the theory.\n\n"
-    "Exit status: 0 all is well; 1 a violation, a crashed run or a regression; 2 bad input.",
+    "Exit status: 0 all is well; 1 a violation, a crashed run, a regression or no certified bound; 2 bad input.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -193,6 +193,23 @@ def verify(
     results = gb.verify(method, claims=claims or None, like=like)
     _say(results)
     raise typer.Exit(0 if results.ok else 1)
+
+
+@app.command()
+def prove(
+    method: Annotated[str, typer.Argument(metavar="SPEC", help=f"The method: {_SPEC}.")],
+    steps: Annotated[int, typer.Option(help="How many steps it takes.")] = 15,
+    condition: Annotated[float | None, typer.Option(help="beta/mu. Without it, all convex functions.")] = None,
+    measure: Annotated[str, typer.Option(help="gap, gradient or distance.")] = "gap",
+    out: Out = None,
+    report: Annotated[bool, typer.Option(help="Write proof.html.")] = True,
+) -> None:
+    """Find a linear method's exact worst case, with a certificate and the function that attains it."""
+    proof = gb.prove(method, steps=steps, condition=condition, measure=measure)  # type: ignore[arg-type]
+    _say(proof)
+    if report and proof.bound is not None:
+        _say(f"\nReport: {proof.report((out or _new_folder('proof')) / 'proof.html')}")
+    raise typer.Exit(1 if proof.bound is None else 0)
 
 
 @app.command()

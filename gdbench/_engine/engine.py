@@ -138,7 +138,8 @@ class Engine:
         method = self.method(batch)
         rounding = Rounding(method.update_type, from_start=not batch.method.built_in)
         looks_ahead = isinstance(method, TriedMethod) and method.looks_ahead
-        return Conduct(batch.claims, _claimed_settings(batch), rounding, method.random, looks_ahead)
+        settings = _claimed_settings(batch) | _covered(batch, self.prepared(batch.problem, batch.options.dtype))
+        return Conduct(batch.claims, settings, rounding, method.random, looks_ahead)
 
     def _compiled_driver(self, batch: Batch, most_turns: int) -> Driver:
         prepared = self.prepared(batch.problem, batch.options.dtype)
@@ -152,6 +153,18 @@ class Engine:
         if batch.problem.stochastic:
             return TrainingDriver(prepared, partial(HostTrainer, prepared, runs, batch), batch, self._conduct(batch))
         return HostDriver(prepared, runs, batch, self._conduct(batch))
+
+
+def _covered(batch: Batch, prepared: PreparedProblem) -> Columns:
+    """For each claim that decides so itself, the runs that it applies to."""
+    distinct = {identity(settings): settings for settings in batch.settings}
+    covered = {}
+    for claim in batch.claims:
+        if claim.covers is not None and not prepared.declared.lacks(claim.needs):
+            circumstances = (prepared.declared, batch.options.steps)
+            found = {key: claim.covers(batch.method, each, *circumstances) for key, each in distinct.items()}
+            covered[claim.name] = np.array([found[identity(settings)] for settings in batch.settings])
+    return covered
 
 
 def _claimed_settings(batch: Batch) -> Columns:

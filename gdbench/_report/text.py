@@ -66,3 +66,22 @@ def file_stem(name: str) -> str:
         return stem
     half = _LONGEST_STEM // 2
     return f"{stem[:half]}-{stem[-half:]}"
+
+
+def aligned(table: pd.DataFrame) -> str:
+    """The table as indented text for a terminal, with its columns aligned on the left."""
+    rows = [list(table.columns)]
+    for values in table.itertuples(index=False):
+        rows.append([_six_digits(value) for value in values])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = []
+    for row in rows:
+        padded = [text.ljust(width) for text, width in zip(row, widths, strict=True)]
+        lines.append("  " + "  ".join(padded).rstrip())
+    return "\n".join(lines)
+
+
+def _six_digits(value: object) -> str:
+    if isinstance(value, float):
+        return "" if math.isnan(value) else f"{value:.6g}"
+    return str(value)

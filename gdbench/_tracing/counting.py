@@ -9,14 +9,15 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir, partial_eval
 from jaxtyping import Bool, Int
 
-from gdbench._tracing.interpreter import CONTAINERS, Interpreter, Outcome, called_program, encloses
+from gdbench._tracing.interpreter import CONTAINERS, Interpreter, Outcome, called_program, encloses, without_dead_code
 from gdbench._tracing.precision import equations
 from gdbench._tracing.traced import Traced
 
 # The identity, marking a result as evaluated. Its `cost` is (values, gradients, rows read for the values, rows read for
 # the gradients). `_Counter` takes it out again. Being linear,
 # it also marks the derivative of a gradient, so a Hessian-vector product counts as one gradient.
-_mark = Primitive("gdbench_counted")
+MARK = "gdbench_counted"
+_mark = Primitive(MARK)
 
 
 def _transposed_mark(cotangent: Any, _: Any, cost: tuple[int, ...]) -> list[Any]:
@@ -86,9 +87,7 @@ class _Counter(Interpreter):
         return going & (tally[_TURNS] < self._most_turns), tally + _ONE_TURN
 
     def prepared(self, jaxpr: Any) -> Any:
-        """JAX leaves dead code in the body of a `while` or a solver, such as the gradient beside a Hessian product."""
-        every_result = [True] * len(jaxpr.outvars)
-        return partial_eval.dce_jaxpr_consts(jaxpr, every_result, instantiate=True)[0]
+        return without_dead_code(jaxpr)
 
     def apply(self, equation: Any, cells: list[Any]) -> Outcome:
         if equation.primitive is _mark:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.interpreters import partial_eval
 
 from gdbench._tracing.precision import equations
 
@@ -30,6 +31,12 @@ Outcome = tuple[list[Any], Any]
 def open_jaxpr(program: Any) -> Jaxpr:
     """The equations of a program, whether or not it comes with its constants."""
     return getattr(program, "jaxpr", program)
+
+
+def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
+    """JAX leaves some in the body of a `while` or a solver, such as the gradient beside a Hessian product."""
+    every_result = [True] * len(jaxpr.outvars)
+    return partial_eval.dce_jaxpr_consts(jaxpr, every_result, instantiate=True)[0]
 
 
 def bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:

@@ -10,12 +10,16 @@ def _names(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-# Each result is a copy of an operand's entry, but for its sign.
-EXACT = _names(
+# Each result is a copy of an operand's entry, which no float helps to choose.
+MOVES = _names(
     """broadcast_in_dim concatenate copy copy_p device_put dynamic_slice dynamic_update_slice gather name pad
     optimization_barrier reshape rev scatter sharding_constraint slice split squeeze stack stop_gradient tile
-    transpose unstack select_n neg abs max min clamp real imag conj complex sort top_k reduce_max reduce_min cummax
-    cummin reduce_window_max reduce_window_min scatter-max scatter-min"""
+    transpose unstack select_n"""
+)
+# Each result is a copy of an operand's entry, but for its sign.
+EXACT = MOVES | _names(
+    """neg abs max min clamp real imag conj complex sort top_k reduce_max reduce_min cummax cummin reduce_window_max
+    reduce_window_min scatter-max scatter-min"""
 )
 # The result is a step function of the operands, or has none, so every copy takes that of the unperturbed run.
 DECISIONS = _names("sign floor ceil round iota empty empty2")

@@ -22,6 +22,15 @@ T = TypeVar("T")
 # A matrix product does this many terms in the time of one elementwise operation.
 _TERMS_AT_ONCE = 8
 _process_cache = KeyedCache(capacity=512)
+# These kernels share their work among XLA's threads, and wait for it on one of them. As many at once as there are
+# threads wait for ever.
+_FANNING_OUT = ("@lapack_", "stablehlo.fft")
+_one_at_a_time = threading.Lock()
+
+
+def _alone(executable: Callable[..., Any], *args: Any) -> Any:
+    with _one_at_a_time:
+        return jax.block_until_ready(executable(*args))
 
 
 def cached_in_process(key: Hashable, build: Callable[[], T]) -> T:
@@ -100,6 +109,7 @@ class Program:
         # The text does not show what a callback does, so such a program never equals another. It is searched in
         # place of the equations because any primitive may lower to one.
         self.opaque = "callback" in text
+        self._fans_out = current_device().platform == "cpu" and any(kernel in text for kernel in _FANNING_OUT)
         self.digest = hashlib.sha256(text.encode()).hexdigest()
 
     @staticmethod
@@ -131,7 +141,8 @@ class Program:
         options = self._options(repeats, careful)
         with self._lock:
             if options not in self._executables:
-                self._executables[options] = self._lowered.compile(dict(accepted(options)))
+                executable = self._lowered.compile(dict(accepted(options)))
+                self._executables[options] = functools.partial(_alone, executable) if self._fans_out else executable
         return self._executables[options]
 
     def __call__(self, *args: Any) -> Any:

@@ -275,7 +275,8 @@ class _Perturber(Interpreter):
         operands = [perturbed(cell.copy, approximate=iterates) for cell in cells]
         copies: list[Copy] = []
         for result in bind(equation, operands):
-            if is_key(result):
+            # What a solver decides, such as an active set, is a branch like any other.
+            if is_key(result) or (is_solver(equation) and not is_inexact(jax.typeof(result))):
                 copies.append(None)
             else:
                 copies.append(perturbed(result, approximate=iterates or calls_out))

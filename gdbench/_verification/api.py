@@ -24,6 +24,7 @@ from gdbench._verification.likeness import Comparison, Likeness, Replay
 from gdbench._verification.subjects import subject_of
 from gdbench._verification.subjects.base import Subject
 from gdbench._verification.verdict import PRECEDENCE, Evidence, Verification
+from gdbench._verification.worst_cases import WorstCases, worst_cases_of
 from gdbench.errors import InputError, unknown
 
 _THREADS = 2
@@ -51,12 +52,14 @@ def verify(method: Any, *, claims: Claims | None = None, like: Any = None) -> Ve
     subjects = [subject_of(each) for each in _grid_points(resolved)]
     scope = Scope(guarantees, resolved.lacks_rate, isinstance(resolved, HostMethod))
     with closing(Engine()) as engine, one_blas_thread(), Schedule(_THREADS, engine.cancelled) as schedule:
+        worst_cases = schedule.jobs.submit(worst_cases_of, _grid_points(resolved))
         trials = [schedule.jobs.submit(_try_laws, schedule, subject) for subject in subjects]
         likeness = None if compared is None else schedule.jobs.submit(_likeness, *compared)
-        store, instances = _run_instances(engine, resolved, scope)
+        store, instances = _run_instances(engine, resolved, scope, worst_cases)
         findings = _worst_findings([trial.result() for trial in trials], subjects)
         sources = (_source_of("method", method, claims), _source_of("like", like, None))
-        evidence = Evidence(instances, findings, None if likeness is None else likeness.result(), sources)
+        alike = None if likeness is None else likeness.result()
+        evidence = Evidence(instances, findings, alike, sources, worst_cases.result().proved)
     return Verification(store, resolved, evidence)
 
 
@@ -125,7 +128,9 @@ def _worst_findings(trials: list[dict[str, Finding]], subjects: list[Subject]) -
     return worst
 
 
-def _run_instances(engine: Engine, method: Method, scope: Scope) -> tuple[Store, dict[str, Instance]]:
+def _run_instances(
+    engine: Engine, method: Method, scope: Scope, worst_cases: Future[WorstCases]
+) -> tuple[Store, dict[str, Instance]]:
     methods = named_methods([at_textbook_step(method) if method.lacks_rate else method])
     stores = []
     instances: dict[str, Instance] = {}
@@ -139,6 +144,7 @@ def _run_instances(engine: Engine, method: Method, scope: Scope) -> tuple[Store,
     run(plan(scope))
     if all(row.status == Status.SKIPPED for store in stores for part in store.selection for row in part.rows()):
         run(on_minibatches())
+    run(worst_cases.result().stages)
     problems = {name: entry for store in stores for name, entry in store.manifest.problems.items()}
     selection = {part: runs for store in stores for part, runs in store.selection.items()}
     return Store(replace(stores[0].manifest, problems=problems), selection), instances

@@ -45,7 +45,8 @@ class Scope(NamedTuple):
 class Instance(NamedTuple):
     """A problem, and the family and arguments that built it.
 
-    With `starts`, a run starts at `starts[seed]`. With `shapes`, its parameters are a list of such arrays.
+    With `starts`, a run starts at `starts[seed]`. With `shapes`, its parameters are a list of such arrays. One that
+    no family built has the `code` that does.
     """
 
     problem: Problem
@@ -53,9 +54,12 @@ class Instance(NamedTuple):
     arguments: dict[str, Any]
     starts: Float[np.ndarray, "seeds dim"] | None
     shapes: list[tuple[int, ...]] | None = None
+    code: str = ""
 
     def source(self, seed: int) -> str:
         """Python that builds the problem, with this seed's start unless the family draws that."""
+        if self.code:
+            return self.code
         words = [f"{key}={value!r}" for key, value in self.arguments.items()]
         if self.starts is not None:
             words.append(f"x0={self.starts[seed].tolist()}")

@@ -10,6 +10,7 @@ import pandas as pd
 
 from gdbench._core.method import Method
 from gdbench._core.outcomes import CheckKind, Status, Verdict
+from gdbench._report.text import aligned
 from gdbench._runner.resolve import claims_of
 from gdbench._store.folder import Store
 from gdbench._verification.instances import LONG_HORIZON, SHORT_HORIZONS, Instance, ogm_theta
@@ -45,12 +46,16 @@ class _Stall(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """All that `verify` found besides its runs. `sources` are lines of Python that define `method` and `like`."""
+    """All that `verify` found besides its runs. `sources` are lines of Python that define `method` and `like`.
+
+    `proved` has its worst gap on convex functions after each of the short horizons, or the reason that there is none.
+    """
 
     instances: dict[str, Instance]
     findings: dict[str, Finding]
     likeness: Likeness | None
     sources: tuple[str, str]
+    proved: list[float] | str
 
 
 class Verification(Results):
@@ -64,6 +69,7 @@ class Verification(Results):
         self._method = method
         self._instances = evidence.instances
         self._findings = evidence.findings
+        self._proved = evidence.proved
         self._method_source, self._like_source = evidence.sources
         self.likeness = evidence.likeness
         # With no rate and no theorem, its runs at 1/β are only for information.
@@ -122,10 +128,11 @@ class Verification(Results):
 
     @cached_property
     def worst_cases(self) -> pd.DataFrame:
-        """The worst gap found after N steps, which is a lower bound on the method's true worst case.
+        """The worst gap after N steps.
 
-        `convex` is gap/(βR²) on convex functions, beside the exact worst cases of `gd` and `ogm`. At κ = 10,
-        `quadratic` is gap/(βR²) on quadratics and `strongly_convex` is gap/gap₀.
+        `convex` is gap/(βR²) on convex functions, beside the exact worst cases of `gd` and `ogm`. Where `proved`, it is
+        exact too, at β = 1. Otherwise it is only the worst that was found, and the truth may be far larger. So are
+        `quadratic`, which is gap/(βR²) on quadratics, and `strongly_convex`, which is gap/gap₀, both at κ = 10.
         """
         runs = self._started
         gap = runs["gap"].fillna(np.inf)
@@ -143,6 +150,9 @@ class Verification(Results):
         table = worst_by_budget.reindex(pd.Index(SHORT_HORIZONS, name="steps"))
         table.insert(1, "gd", [1 / (4 * n + 2) for n in SHORT_HORIZONS])
         table.insert(2, "ogm", [1 / (2 * ogm_theta(n) ** 2) for n in SHORT_HORIZONS])
+        table["proved"] = not isinstance(self._proved, str)
+        if not isinstance(self._proved, str):
+            table["convex"] = self._proved
         return table.reset_index()
 
     @cached_property
@@ -264,16 +274,16 @@ class Verification(Results):
         if self.claims.empty:
             return ["It makes no claim, so no guarantee was checked."]
         table = self.claims[["guarantee", "verdict", "tightness", "problem"]]
-        return ["", _aligned(table.rename(columns={"problem": "worst on"}))]
+        return ["", aligned(table.rename(columns={"problem": "worst on"}))]
 
     def _worst_case_lines(self) -> list[str]:
-        if self.worst_cases["convex"].isna().all():
-            return []
+        if isinstance(self._proved, str):
+            return ["", textwrap.fill(f"Its worst case is not known, since {self._proved}.", 100)]
         table = self.worst_cases[["steps", "convex", "gd", "ogm"]]
         return [
             "",
-            "The worst gap/(βR²) found on convex functions. It is a lower bound on the true worst case:",
-            _aligned(table.rename(columns={"convex": "found"})),
+            "Its worst gap on convex functions, with β = 1 and R = 1:",
+            aligned(table.rename(columns={"convex": "proved"})),
         ]
 
     def _stall_lines(self) -> list[str]:
@@ -287,22 +297,3 @@ class Verification(Results):
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
-
-
-def _aligned(table: pd.DataFrame) -> str:
-    """The table as indented text, with its columns aligned on the left."""
-    rows = [list(table.columns)]
-    for values in table.itertuples(index=False):
-        rows.append([_cell(value) for value in values])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
-        lines.append("  " + "  ".join(padded).rstrip())
-    return "\n".join(lines)
-
-
-def _cell(value: object) -> str:
-    if isinstance(value, float):
-        return "" if np.isnan(value) else f"{value:.6g}"
-    return str(value)

@@ -84,7 +84,7 @@ def test_worst_cases_equal_the_published_ones(name, column, steps, published):
 def test_heavy_ball_shows_its_published_cycle():
     shown = str(verified("heavy_ball"))
     assert all(f"{point / 1225:.6g}" in shown for point in (792, -2208, 2592))
-    assert "lower bound on the true worst case" in shown
+    assert "Its worst case is not known, since it needs strong convexity" in shown
     assert verified("gd").stalls.empty
 
 
