@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 from gdbench.errors import InputError
 
 if TYPE_CHECKING:
-    from gdbench import analysis, families, guarantees, learning, methods
+    from gdbench import analysis, families, guarantees, learning, methods, penalties
     from gdbench._core.constants import about
     from gdbench._core.guarantee import Guarantee, Inequality
     from gdbench._core.method import Method, Oracle, per_problem, tune
+    from gdbench._core.penalty import Penalty
     from gdbench._core.problem import Problem
     from gdbench._runner.api import run
     from gdbench._runner.resolve import as_method
@@ -32,6 +33,7 @@ __all__ = [
     "InputError",
     "Method",
     "Oracle",
+    "Penalty",
     "Problem",
     "Results",
     "about",
@@ -47,6 +49,7 @@ __all__ = [
     "learning",
     "load",
     "methods",
+    "penalties",
     "per_problem",
     "prove",
     "replay",
@@ -62,6 +65,7 @@ _HOMES = {
     "Inequality": "_core.guarantee",
     "Method": "_core.method",
     "Oracle": "_core.method",
+    "Penalty": "_core.penalty",
     "Problem": "_core.problem",
     "Results": "results",
     "about": "_core.constants",

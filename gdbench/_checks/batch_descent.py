@@ -100,7 +100,7 @@ def why_unchecked(prepared: PreparedProblem) -> str:
         return "needs a loss that draws no random numbers"
     if problem.sampler is not None and problem.row_beta is None:
         return "needs a known row_beta on minibatches"
-    return prepared.declared.lacks(["smooth"]) or ""
+    return prepared.declared.lacks(["no_penalty", "smooth"]) or ""
 
 
 class BatchDescent:

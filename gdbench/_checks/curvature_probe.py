@@ -64,6 +64,7 @@ def _declared(prepared: PreparedProblem) -> ProblemEntry:
         f_star_uncertainty=facts.f_star_uncertainty,
         quadratic=problem.quadratic,
         stochastic=facts.stochastic,
+        penalty="" if problem.penalty is None else problem.penalty.name,
         family=problem.family,
         parameters=dict(problem.parameters),
         notes=list(problem.notes),
@@ -236,7 +237,10 @@ def _surface(prepared: PreparedProblem, start: Vector, centre: Vector) -> Surfac
         reach = 1.5 * max(np.abs(start).max(), 1)
     x1, x2 = ((start + centre) / 2 + np.linspace(-reach, reach, _GRID)[:, None]).T
     points = np.stack(np.meshgrid(x1, x2), axis=-1).reshape(-1, 2)
-    values = prepared.evaluations(points)[0].reshape(_GRID, _GRID)
+    values, _ = prepared.evaluations(points)
+    if prepared.composite is not None:
+        values = values + prepared.composite.value_at(points)
+    values = values.reshape(_GRID, _GRID)
     finite = [[value if math.isfinite(value) else None for value in row] for row in values.tolist()]
     x_star = None if prepared.x_star is None else centre.tolist()
     return Surface(x1.tolist(), x2.tolist(), finite, x_star)

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Int
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.stopping import Points
+from gdbench._core.measures import ZEROS
 from gdbench._core.steps import Columns
 
 EVERY_STEP = 10_000
@@ -53,8 +54,10 @@ class History:
         keep[stopped, last[stopped]] = True
         position, column = np.nonzero(keep)
         piece = {"run": runs[position].astype(np.int16), "step": np.broadcast_to(k, keep.shape)[keep]}
-        for name in ("value", "grad_norm"):
-            piece[name] = columns[name][:, 1:][keep]
+        piece["value"] = columns["value"][:, 1:][keep]
+        piece["grad_norm"] = columns["residual"][:, 1:][keep]
+        if ZEROS in columns:
+            piece[ZEROS] = columns[ZEROS][:, 1:][keep]
         for name in ("value_evals", "grad_evals"):
             piece[name] = columns[name][:, 1:][keep].astype(np.int64)
         for name, values in more.items():

@@ -42,7 +42,7 @@ class VerdictCounts:
         facts = constants.facts
         self.guarantee = guarantee
         self.kind = CheckKind.AUDIT if guarantee.is_audit else CheckKind.CLAIM
-        needs = guarantee.needs
+        needs = guarantee.needs if guarantee.composite else ("no_penalty", *guarantee.needs)
         if self.kind == CheckKind.CLAIM:
             needs = (*needs, "exact_gradients")
         self._why_not = facts.lacks(needs)

@@ -50,14 +50,19 @@ class Noise:
         objective: The loss, at one precision.
         lowered: `lowered(key, build)` returns the program that `build` makes, from a cache if it can.
         sample: The loss on a batch, if that is to be measured. Each point then comes with its rows.
+        whole: The loss with its penalty, if that is to be measured.
     """
 
     def __init__(
-        self, objective: Objective, lowered: Callable[[Hashable, Callable[[], Any]], Any], sample: Traced | None = None
+        self,
+        objective: Objective,
+        lowered: Callable[[Hashable, Callable[[], Any]], Any],
+        sample: Traced | None = None,
+        whole: Traced | None = None,
     ) -> None:
         self._objective = objective
         self._lowered = lowered
-        self._evaluate = sample or objective.evaluate
+        self._evaluate = sample or whole or objective.evaluate
         # A sample's last arguments are its rows, the seed, the step and x.
         self._sample_arguments = [] if sample is None else [each.aval for each in sample.jaxpr.invars[-4:-1]]
         self._black_box = has_black_box(self._evaluate.jaxpr)

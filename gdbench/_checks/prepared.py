@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from gdbench._checks.composite import Composite
 from gdbench._checks.noise import Errors, Noise
 from gdbench._core.data_arrays import DataArrays, mean_over_rows
 from gdbench._core.facts import HYPOTHESES, Facts, best_pl
@@ -57,6 +58,13 @@ class Signature(NamedTuple):
     identity: int | None
 
 
+class _Reading(NamedTuple):
+    """The value with any penalty, and the length of the gradient or its mapping."""
+
+    value: float
+    residual: float
+
+
 class _Minimiser(NamedTuple):
     """What was measured at x*."""
 
@@ -73,6 +81,7 @@ class PreparedProblem:
         size: How many numbers the loss reads.
         arithmetic, step_arithmetic: Roughly what a value and gradient cost, on all the data and as methods see them.
         is_large: Whether it has minibatches of data that are dear to evaluate as a whole.
+        composite: Its penalty, if it has one.
         rows, batch_size: Those of the minibatches. Without any, 1 and 0.
         fraction: The share of the data in a minibatch.
     """
@@ -93,6 +102,10 @@ class PreparedProblem:
         self._traced = [self.objective.evaluate, *filter(None, (self._monitors, self._held_out))]
         if problem.stochastic:
             self._traced.append(seen)
+        self.composite = None
+        if problem.flat_penalty is not None:
+            self.composite = Composite(problem.flat_penalty, self.objective, self._mapping_step(), self.lowered)
+            self._traced += self.composite.traced
         self._program = self.objective.program
         self._equations = program_fingerprint([traced.jaxpr for traced in self._traced], ())
         self.opaque = not self._equations or self._program.opaque
@@ -103,9 +116,41 @@ class PreparedProblem:
         self.x_star = None
         if problem.x_star is not None:
             self.x_star = problem.layout.flatten(problem.x_star, np).astype(dtype)
-        self.start_value, start_gradient = self.at_start(0)
+        value, start_gradient = self.at_start(0)
+        start = self._reading(problem.start_at(0), value, start_gradient)
+        self.start_value = start.value
         self._check_start(start_gradient)
-        self._check_minimiser(start_gradient)
+        if self.composite is not None and self.composite.penalty.penalty.bounds is None:
+            self.composite.check(problem.name, problem.start_at(0), start_gradient)
+        self._check_minimiser(start.residual)
+
+    def _mapping_step(self) -> float:
+        """The step of the gradient mapping: 1/β, or else one over the curvature along the first gradient."""
+        if self.problem.beta is not None:
+            return 1 / self.problem.beta
+        _, gradient = self.at_start(0)
+        with np.errstate(all="ignore"):
+            product = self.objective.hessian_product(self.problem.start_at(0), gradient)
+            step = float(np.linalg.norm(gradient) / np.linalg.norm(product))
+        return step if 0 < step < math.inf else 1.0
+
+    def with_penalty(self, rows: Float[np.ndarray, " recorded *points"], x: np.ndarray, gradients: np.ndarray) -> Any:
+        """The rows at some points, after the `PENALTY_NUMBERS` there if there is a penalty."""
+        if self.composite is None:
+            return rows
+        numbers = self.composite.recorded_at(*(each.reshape(-1, self.problem.dim) for each in (x, gradients)))
+        return np.concatenate([numbers.T.reshape(-1, *rows.shape[1:]), rows])
+
+    def _reading(self, x: Float[np.ndarray, " dim"], value: float, gradient: Float[np.ndarray, " dim"]) -> _Reading:
+        if self.composite is None:
+            return _Reading(value, float(np.linalg.norm(gradient)))
+        ((penalty, squared_mapping, _),) = self.composite.recorded_at(x[None], gradient[None])
+        return _Reading(value + penalty, math.sqrt(squared_mapping))
+
+    @lazy
+    def _at_minimiser(self) -> _Reading:
+        assert self.x_star is not None
+        return self._reading(self.x_star, *self.objective(self.x_star))
 
     @lazy
     def signature(self) -> Signature:
@@ -113,7 +158,7 @@ class PreparedProblem:
             digest=self._program.digest,
             equations=self._equations,
             layout=self.objective.layout.bare,
-            hypotheses=tuple(filter(self.declared.has, HYPOTHESES)),
+            hypotheses=tuple(filter(self._given.has, HYPOTHESES)),
             noisy=self.problem.noise > 0,
             identity=id(self) if self.opaque else None,
         )
@@ -202,24 +247,30 @@ class PreparedProblem:
                 "so it cannot be the minimum."
             )
 
-    def _check_minimiser(self, start_gradient: Float[np.ndarray, " dim"]) -> None:
+    def _check_minimiser(self, start_residual: float) -> None:
         """Refuses a user's x* whose gradient is far from 0, both beside that at the start and beside rounding."""
         name = self.problem.name
         if self.x_star is None or getattr(self.problem.f_star, "source", "declared") != "declared":
             return
-        _, gradient = self.objective(self.x_star)
-        length = np.linalg.norm(gradient)
+        value, length = self._at_minimiser
+        if value == math.inf and self.composite is not None:
+            raise InputError(f"{name}: x_star is outside the bounds, where the penalty is infinite.")
+        gradient = "gradient" if self.composite is None else "gradient mapping"
         if not math.isfinite(length):
             raise InputError(f"{name}: the gradient at x_star is not finite. Write norm(r)**2 as sum(r**2).")
-        if length > 1e-3 * np.linalg.norm(start_gradient) and length > 1e3 * self._minimiser.grad_error:
+        if length > 1e-3 * start_residual and length > 1e3 * self._minimiser.grad_error:
             raise InputError(
-                f"{name}: x_star is not a minimiser, since the gradient there has length {length:.3g}. "
+                f"{name}: x_star is not a minimiser, since the {gradient} there has length {length:.3g}. "
                 "Correct it or leave it out."
             )
 
     @property
     def noise(self) -> Noise:
-        return self.cache.get((self, "noise"), lambda: Noise(self.objective, self.lowered))
+        def build() -> Noise:
+            whole = None if self.composite is None else self.composite.whole()
+            return Noise(self.objective, self.lowered, whole=whole)
+
+        return self.cache.get((self, "noise"), build)
 
     @property
     def sample_noise(self) -> Noise:
@@ -229,7 +280,7 @@ class PreparedProblem:
 
     def rough_errors(self, points: Points) -> Errors:
         """Estimates of the rounding errors. On large data they come from one batch, whose mean rounds much alike."""
-        if not self.is_large:
+        if not self.is_large or self.composite is not None:
             return self.noise.estimates(points)
         assert self.problem.sampler is not None
         (batch,) = BatchStream(self.problem.sampler, 0).batches(0, 1)
@@ -304,18 +355,26 @@ class PreparedProblem:
     @lazy
     def _minimiser(self) -> _Minimiser:
         assert self.x_star is not None
-        value, gradient = self.objective(self.x_star)
         ((value_error, grad_error),) = self.fixed_errors(self.x_star[None])
-        return _Minimiser(value, float(np.linalg.norm(gradient)), float(value_error), float(grad_error))
+        return _Minimiser(*self._at_minimiser, float(value_error), float(grad_error))
 
     @lazy
     def declared(self) -> Facts:
         """The facts that are known without measuring any rounding. They decide what a method may do."""
+        facts = self._given
+        if self.problem.f_star is not None or self.x_star is None:
+            return facts
+        f_star = self._at_minimiser.value
+        return replace(facts, f_star=f_star, f_star_error=self.objective.eps * abs(f_star))
+
+    @lazy
+    def _given(self) -> Facts:
+        """`declared`, with NaN for an f* that has yet to be computed from x*."""
         problem = self.problem
         precision = np.finfo(self.dtype)
         f_star = problem.f_star
         if f_star is None and self.x_star is not None:
-            f_star, _ = self.objective(self.x_star)
+            f_star = math.nan
         uncertainty = getattr(f_star, "uncertainty", 0.0)
         # Rounding each entry of a Hessian moves its eigenvalues by up to √n·ε times its norm, by Weyl's inequality.
         # Computing the constant from it costs as much again.
@@ -325,7 +384,9 @@ class PreparedProblem:
             dim=problem.dim,
             beta=problem.beta,
             mu=problem.mu,
-            pl=best_pl(problem.pl, problem.mu),
+            pl=best_pl(problem.pl, problem.mu) if problem.penalty is None else None,
+            composite=problem.penalty is not None,
+            box=problem.penalty is not None and problem.penalty.is_box,
             min_curvature=problem.min_curvature,
             f_star=f_star,
             has_minimiser=self.x_star is not None,
@@ -351,6 +412,12 @@ class PreparedProblem:
         curvature = 0.0
         if facts.pl and facts.has("pl"):
             curvature = facts.pl - facts.curvature_error
+        last_step = 0.0
+        if self.composite is not None:
+            # The bounds below hold one proximal step on, and with half the curvature they also cover that step.
+            last_step = self._decrease_from_minimiser(self.composite)
+            if facts.mu and facts.has("strongly_convex"):
+                curvature = (facts.mu - facts.curvature_error) / 2
 
         def excess(grad_norm: float) -> float:
             """How far above the minimum a point can be: ‖g‖²/(2·pl), or else ‖g‖ times the size of the region."""
@@ -362,13 +429,21 @@ class PreparedProblem:
         facts = replace(
             facts,
             value_at_minimiser=measured.value,
-            f_star_error=facts.f_star_error + measured.value_error + excess(largest_gradient),
+            f_star_error=facts.f_star_error + measured.value_error + excess(largest_gradient) + last_step,
         )
         if measured.grad_norm > MARGIN * measured.grad_error:
-            facts = replace(facts, f_star_excess=excess(measured.grad_norm))
+            facts = replace(facts, f_star_excess=excess(measured.grad_norm) + last_step)
         if curvature:
             return replace(facts, x_star_error=largest_gradient / curvature)
         return replace(facts, gradient_at_minimiser=largest_gradient)
+
+    def _decrease_from_minimiser(self, composite: Composite) -> float:
+        """How far one proximal step lowers F from x*. Beside a kink that is far more than the mapping's square."""
+        assert self.x_star is not None
+        _, gradient = self.objective(self.x_star)
+        step = composite.arrays.step
+        (following,) = composite.prox_at(self.x_star - step * gradient[None], step)
+        return max(self._at_minimiser.value - self._reading(following, *self.objective(following)).value, 0.0)
 
     def start_fingerprint(self, seed: int) -> str:
         return self.cache.get((self, "start", seed), lambda: fingerprint(self.problem.start_at(seed)))

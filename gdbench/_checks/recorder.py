@@ -12,7 +12,7 @@ from gdbench._checks.noise_floor import NoiseFloor, are_suspect
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.promises import Promises
-from gdbench._checks.rows import COUNTS, RECORDED, Rows, named
+from gdbench._checks.rows import COUNTS, Rows, named, recorded
 from gdbench._checks.stopping import Points, Stopping, Stops
 from gdbench._core.guarantee import Guarantee, Judgement, judge
 from gdbench._core.records import BatchResult, Outcome
@@ -83,7 +83,7 @@ class Recorder:
         self._promises = Promises(self._applicable, runs)
         self._noise_floor = NoiseFloor()
         self._totals = no_totals(runs)
-        self._last = np.full((len(RECORDED), runs), np.nan)
+        self._last = np.full((len(recorded(self._facts.composite)), runs), np.nan)
         self._last[COUNTS] = 0
         self._start = {name: np.full((runs, 1), np.nan) for name in (*named(self._last), *_ERRORS)}
         self._stopping = Stopping(prepared, options, self._seeds, self._start, conduct.random)
@@ -221,7 +221,7 @@ class Recorder:
             "value_evals": end["value_evals"].astype(np.int64),
             "grad_evals": end["grad_evals"].astype(np.int64),
             "value": end["value"],
-            "grad_norm": end["grad_norm"],
+            "grad_norm": end["residual"],
             "start_value": self._start["value"][:, 0],
             "lowest": self._lowest,
             "predicted_steps": self._promises.predicted_steps,

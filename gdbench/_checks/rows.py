@@ -1,20 +1,36 @@
-"""The twelve numbers that are recorded at each iterate. They are all that the checks know of a run."""
+"""The numbers that are recorded at each iterate. They are all that the checks know of a run."""
 
 import numpy as np
 from jaxtyping import Float
 
+from gdbench._core.measures import ZEROS
 from gdbench._core.steps import PRODUCTS, Columns
 
 RECORDED = ("value", *PRODUCTS, "value_evals", "grad_evals")
+# With a penalty these come first: its value, the squared length of the gradient mapping, and the share of zeros.
+PENALTY_NUMBERS = ("penalty", "mm", ZEROS)
 # The evaluations that the method had made when it reached the iterate.
-COUNTS = slice(RECORDED.index("value_evals"), None)
+COUNTS = slice(-2, None)
 
 Rows = Float[np.ndarray, "recorded runs steps"]
 
 
+def recorded(composite: bool) -> tuple[str, ...]:
+    return (*PENALTY_NUMBERS, *RECORDED) if composite else RECORDED
+
+
 def named(table: Float[np.ndarray, "recorded ..."]) -> Columns:
-    """The recorded numbers by name, with the lengths of the gradient and of the iterate."""
-    columns = dict(zip(RECORDED, table, strict=True))
-    columns["grad_norm"] = np.sqrt(columns["gg"])
+    """The recorded numbers by name, with some lengths.
+
+    `residual` is what is 0 at a minimiser: the gradient's length, or with a penalty its mapping's. `value` then has
+    the penalty added, and `smooth_value` is the loss alone.
+    """
+    composite = len(table) > len(RECORDED)
+    columns = dict(zip(recorded(composite), table, strict=True))
+    columns["grad_norm"] = columns["residual"] = np.sqrt(columns["gg"])
     columns["x_norm"] = np.sqrt(columns["xx"])
+    if composite:
+        columns["smooth_value"] = columns["value"]
+        columns["value"] = columns["value"] + columns["penalty"]
+        columns["residual"] = np.sqrt(columns["mm"])
     return columns

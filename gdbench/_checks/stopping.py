@@ -119,7 +119,7 @@ class Stopping:
         return found
 
     def _reading(self, columns: Columns, rows: Indices | slice = slice(None)) -> Reading:
-        return Reading(gap=columns["value"][rows] - self._f_star, grad_norm=columns["grad_norm"][rows])
+        return Reading(gap=columns["value"][rows] - self._f_star, grad_norm=columns["residual"][rows])
 
     def _knowledge(self, value_noise: np.ndarray | float) -> GapKnowledge:
         facts = self._facts
@@ -161,7 +161,7 @@ class Stopping:
 
         reading = self._reading(columns)
         nan_gradient = in_range & np.isnan(columns["gg"])
-        if nan_gradient.any():
+        if nan_gradient.any() and not self._facts.composite:
             reading = reading._replace(grad_norm=self._mended_gradients(lanes, columns, nan_gradient, points))
         candidates = may_arrive & self._seems_reached(lanes, reading)
         rows = np.flatnonzero(candidates.any(axis=1))
@@ -260,7 +260,7 @@ class Stopping:
 
         Autodiff gives `norm(r)**2` a NaN gradient at its minimiser.
         """
-        grad_norm = columns["grad_norm"].copy()
+        grad_norm = columns["residual"].copy()
         rows = np.flatnonzero(nan_gradient.any(axis=1))
         places = nan_gradient[rows].argmax(axis=1)
         for row, place, x in zip(rows, places, points(rows, places), strict=True):
@@ -309,7 +309,9 @@ class Stopping:
 
         not_finite = ~np.isfinite(end["value"] + end["xx"])
         short = progress > self._options.target
+        is_outside = np.isposinf(end.get("penalty", np.zeros(runs))) & np.isfinite(end["xx"])
         cases = [
+            _Case(is_outside, Status.DIVERGED, "the iterate is outside the bounds, where the penalty is infinite"),
             _Case(not_finite, Status.DIVERGED, "the iterate or its value is not finite"),
             _Case(lost & np.isnan(end["gg"]), Status.DIVERGED, "the loss has a NaN gradient where its value is finite"),
             _Case(lost, Status.DIVERGED, "the value blew up"),
@@ -353,13 +355,13 @@ class Stopping:
 
     def _is_stationary(self, end: Columns) -> RunFlags:
         """Marks the runs that ended with a small gradient, on a loss where that may be a saddle or a local minimum."""
-        small = end["grad_norm"] <= self._options.target * self._start["grad_norm"][:, 0]
+        small = end["residual"] <= self._options.target * self._start["residual"][:, 0]
         return small & self._may_have_saddles
 
     def _is_at_rounding_floor(self, end: Columns, gap_error: PerRun) -> RunFlags:
         """Marks the runs whose measure of progress is lost in noise."""
         grad_noise = _NOISE_WIDTH * self._grad_noise
-        gradient_is_noise = end["grad_norm"] <= grad_noise
+        gradient_is_noise = end["residual"] <= grad_noise
         if self._goal.measure == "gradient":
             return gradient_is_noise
         gap = np.abs(end["value"] - self._f_star)

@@ -23,6 +23,9 @@ class Facts:
         quadratic: Whether the loss is declared to be a quadratic.
         stochastic: Whether methods get noisy or minibatch gradients.
         minibatches: Whether they get the loss on some rows of the data.
+        composite: Whether the loss has a penalty. β and μ are then the loss's own, and f* and x* the sum's. `pl` is
+            None, since the gradient mapping at a point does not bound the gap there.
+        box: Whether that penalty is nothing but bounds.
         estimated: The names of the constants that are only estimates.
         eps: The machine epsilon of the run's precision.
         tiny: The smallest normal number of that precision.
@@ -47,6 +50,8 @@ class Facts:
     quadratic: bool = False
     stochastic: bool = False
     minibatches: bool = False
+    composite: bool = False
+    box: bool = False
     estimated: frozenset[str] = frozenset()
     eps: float = 2.0**-52
     tiny: float = 2.0**-1022
@@ -178,6 +183,16 @@ HYPOTHESES = {
         words="minibatches (a batch_size)",
         constant="",
         holds=lambda facts: facts.minibatches,
+    ),
+    "no_penalty": Hypothesis(
+        words="a loss with no penalty or bounds",
+        constant="",
+        holds=lambda facts: not facts.composite,
+    ),
+    "box": Hypothesis(
+        words="a penalty that is only bounds",
+        constant="",
+        holds=lambda facts: facts.box,
     ),
     "exact_gradients": Hypothesis(
         words="exact gradients (no noise, no minibatches)",

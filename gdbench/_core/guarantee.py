@@ -97,6 +97,8 @@ class Guarantee:
             formula, and not the step that the method derived from it.
         seen: Makes it an audit of the problem's constants. It is the quantity to report when they are refuted, as
             (words, function of the recorded steps).
+        composite: Whether it also holds with a penalty, where the gradient is not 0 at x*. `value` and `gap` are then
+            those of the sum. Otherwise it does not apply to such a problem.
         covers: For a guarantee that needs a closer look at the method than `when` allows. `covers(method, settings,
             facts, horizon)` says whether it applies to such a run, and `when` finds that in `settings[name]`.
 
@@ -123,6 +125,7 @@ class Guarantee:
     factor: Callable[[Constants], Numbers] | None = None
     any_step: bool = False
     seen: tuple[str, Callable[[Steps], Any]] | None = None  # An `Evidence`, or a plain pair.
+    composite: bool = False
     covers: Callable[..., bool] | None = None
 
     def __post_init__(self) -> None:

@@ -9,7 +9,8 @@ from jaxtyping import Float, Int
 
 from gdbench._core.facts import Facts
 from gdbench._core.layout import Layout
-from gdbench._core.oracle import Knowledge, checked_rows
+from gdbench._core.oracle import PENALTY, Knowledge, Penalising, checked_rows
+from gdbench._core.penalty import Bounds
 from gdbench._core.sampling import Stream, step_key
 
 Vector = Float[np.ndarray, " dim"]
@@ -69,10 +70,12 @@ class HostProblem(NamedTuple):
     rows: int
     horizon: int
     claims: frozenset[str]
+    penalty: Penalising | None = None
+    bounds: Bounds | None = None
 
 
 class HostOracle(Knowledge):
-    """What a Python method gets as `f`. It has the attributes of `Oracle`, and `rng`.
+    """What a Python method gets as `f`. It has the attributes of `Oracle`, `rng` and `bounds`.
 
     It keeps no array that it is given, and no array that it returns, so a method may change either in place.
 
@@ -95,6 +98,7 @@ class HostOracle(Knowledge):
         self._facts = problem.facts
         self._rows = problem.rows
         self._read = read
+        self._penalty = problem.penalty
         self._batch: Rows | None = None
         self._rng: np.random.Generator | None = None
         self._last: tuple[bytes, Observation] | None = None
@@ -195,6 +199,14 @@ class HostOracle(Knowledge):
         """The indices of this step's rows."""
         self.require("minibatches")
         return np.array(self._batch)
+
+    @property
+    def bounds(self) -> Bounds:
+        """The lowest and the highest x, as vectors, where the penalty is nothing else."""
+        self.require("box")
+        assert self._problem.bounds is not None
+        self._read.add(PENALTY)
+        return Bounds(*(bound.astype(self._problem.dtype) for bound in self._problem.bounds))
 
     @property
     def key(self) -> jax.Array:

@@ -11,6 +11,8 @@ Values: TypeAlias = Float[np.ndarray, "*points"]
 Measure = Literal["gap", "gradient"]
 # Each column that is recorded on the reported half of the held-out rows, with its twin on the half that tuning sees.
 HELD_OUT_COLUMNS = {"held_out": "tuning_held_out", "accuracy": "tuning_accuracy"}
+# The column that has the share of the parameters that are exactly 0, on a problem with a penalty.
+ZEROS = "zeros"
 # A stochastic run has stayed within a tolerance if it was there for at least this share of its cost, at its end.
 STAYING_SHARE = 0.1
 # What decides whether a run solved its problem: its measure, or its gap to the lowest value that any run found.
@@ -29,7 +31,7 @@ def passes(value_evals: Any, grad_evals: Any, fraction: Any) -> Any:
 
 
 class Reading(NamedTuple):
-    """What was measured at some points: f − f*, and ‖g‖."""
+    """What was measured at some points: f − f*, and ‖g‖. With a penalty, F − F* and the gradient mapping."""
 
     gap: Values
     grad_norm: Values

@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float, Int
 
 from gdbench._core.facts import Facts
@@ -17,6 +18,18 @@ Vector = Float[jax.Array, " dim"]
 Scalar = Float[jax.Array, ""]
 Rows = Int[jax.Array, " rows"]
 Evaluation = tuple[Scalar, Vector]
+
+
+# What a method's oracle notes beside the constants, once the method has asked about the penalty.
+PENALTY = "penalty"
+IGNORES_PENALTY = "knows nothing of the penalty or the bounds, and never calls f.prox"
+
+
+class Penalising(NamedTuple):
+    """A penalty's two functions on flat vectors."""
+
+    value: Callable[[Any], Any]
+    prox: Callable[[Any, Any], Any]
 
 
 class Skip(Exception):
@@ -37,6 +50,7 @@ class Knowledge(ABC):
     _facts: Facts
     _rows: int
     _read: set[str]
+    _penalty: Penalising | None
 
     @abstractmethod
     def _value_of(self, constant: str) -> Any: ...
@@ -75,6 +89,22 @@ class Knowledge(ABC):
         self.require("minibatches")
         return self._rows
 
+    def prox(self, x: Any, step: Any) -> Any:
+        """The z that minimises h(z) + ‖z − x‖²/(2·step), for the problem's penalty h. Without one it is x."""
+        if self._penalty is None:
+            return x
+        if np.ndim(step):
+            raise TypeError("the step of f.prox must be one number")
+        self._read.add(PENALTY)
+        return self._penalty.prox(x, step)
+
+    def penalty(self, x: Any) -> Any:
+        """h(x), which `value` and `grad` leave out. Neither this nor `prox` counts as an evaluation."""
+        if self._penalty is None:
+            return 0.0
+        self._read.add(PENALTY)
+        return self._penalty.value(x)
+
 
 @dataclass(frozen=True)
 class Oracle(Knowledge):
@@ -106,6 +136,7 @@ class Oracle(Knowledge):
     _facts: Facts
     _constants: Mapping[str, Scalar]
     _read: set[str] = field(default_factory=set)
+    _penalty: Penalising | None = None
 
     @property
     def batch(self) -> Rows:

@@ -86,17 +86,25 @@ class Point:
 
     @lazy
     def value(self) -> Ball:
-        """f(x).
+        """f(x), with any penalty.
 
         Within the slack s, the gradient is at most ‖g‖ + βs long. The slope at the iterate before is added to that,
-        because the decrease that a theorem promises changes at that rate with the step.
+        because the decrease that a theorem promises changes at that rate with the step. A penalty's own slope is that
+        of the subgradient which a proximal step gives: the gradient's, and about β times the step more.
         """
         measured = Ball(self._columns["value"], self._columns["value_error"])
         if self._slack is None:
             return measured
         beta = self._facts.beta or 0
         steepest = self._slope + self._columns["grad_norm"] + beta * self._slack
+        if self._facts.composite:
+            steepest = 2 * steepest + self._columns["residual"] + beta * np.sqrt(self._columns["dd"])
         return self._with_slack(measured, steepest)
+
+    @lazy
+    def smooth_value(self) -> Ball:
+        """The loss alone, as it was recorded."""
+        return Ball(self._columns.get("smooth_value", self._columns["value"]), self._columns["value_error"])
 
     @lazy
     def gap(self) -> Ball:

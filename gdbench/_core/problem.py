@@ -11,9 +11,10 @@ import numpy as np
 from gdbench._core.constants import CONSTANTS, Constant, Source, as_constant
 from gdbench._core.lanczos import lanczos
 from gdbench._core.layout import Layout
-from gdbench._core.measures import HELD_OUT_COLUMNS
+from gdbench._core.measures import HELD_OUT_COLUMNS, ZEROS
 from gdbench._core.models import Models
 from gdbench._core.objective import Loss, Objective, takes_key
+from gdbench._core.penalty import FlatPenalty, Penalty
 from gdbench._core.sampling import Sampler, Sampling, is_array, row_counts
 from gdbench._support.lazy import lazy
 from gdbench._support.validation import Count, NonNegative, checked
@@ -24,9 +25,9 @@ from gdbench.errors import InputError, storable
 _STEP_COLUMNS = "run step value gap grad_norm value_evals grad_evals passes gap_bound grad_bound x1 x2"
 
 
-def _is_numbers(node: Any) -> bool:
+def is_numbers(node: Any) -> bool:
     """Whether it is a list of numbers, or of such lists."""
-    return isinstance(node, list) and all(isinstance(item, int | float) or _is_numbers(item) for item in node)
+    return isinstance(node, list) and all(isinstance(item, int | float) or is_numbers(item) for item in node)
 
 
 def as_parameters(name: str, x: Any) -> Any:
@@ -37,7 +38,7 @@ def as_parameters(name: str, x: Any) -> Any:
 
     models = Models.among(x)
     try:
-        copy = jax.tree.map(copied, x if models is None else models.parameters, is_leaf=_is_numbers)
+        copy = jax.tree.map(copied, x if models is None else models.parameters, is_leaf=is_numbers)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be an array of real numbers, or a pytree of such arrays.") from None
     if not any(leaf.size for leaf in jax.tree.leaves(copy)):
@@ -76,6 +77,8 @@ class Problem:
             random key at each step, and `key=None` when the recorder evaluates it.
         x0: The start: any pytree, or an Equinox or Flax NNX model, whose floating arrays are the parameters.
         data: Any pytree. Its arrays and floats are traced, so problems that differ only in them compile once.
+        penalty: A `gb.Penalty` that is added to the loss. `beta` and `mu` stay the loss's own, and `f_star` and
+            `x_star` are those of the sum. A start where it is infinite is projected.
         name: By default, that of the loss.
         f_star, x_star: The minimum, and a minimiser.
         beta: A bound on the size of the Hessian's eigenvalues everywhere, or "estimate" to measure it at the start.
@@ -107,6 +110,7 @@ class Problem:
     x0: Any
     _: KW_ONLY
     data: Any = None
+    penalty: Penalty | None = None
     name: str = None  # type: ignore[assignment]
     beta: Any = None
     mu: float | None = None
@@ -137,6 +141,7 @@ class Problem:
         name = self.name or getattr(self.loss, "__name__", "<lambda>").replace("<lambda>", "problem")
         put("name", storable(name) if isinstance(name, str) else checked("name", name, str))
         put("x0", as_parameters("x0", self.x0))
+        self._apply_penalty()
         put("noise", checked("noise", self.noise, NonNegative))
         if self.x_star is not None:
             put("x_star", as_parameters("x_star", self.x_star))
@@ -152,6 +157,8 @@ class Problem:
         for name in CONSTANTS:
             put(name, as_constant(name, getattr(self, name)))
         taken = _STEP_COLUMNS.split() + self.held_out_columns
+        if self.penalty is not None:
+            taken.append(ZEROS)
         for name in self.monitors:
             if name in taken:
                 raise InputError(f"A monitor cannot be named {name!r}: results.steps has that column. Rename it.")
@@ -160,6 +167,15 @@ class Problem:
                 raise InputError(
                     f"{name} = {getattr(self, name):g} is above beta = {self.beta:g}, which no function allows."
                 )
+
+    def _apply_penalty(self) -> None:
+        if self.penalty is None:
+            return
+        if not isinstance(self.penalty, Penalty):
+            raise InputError("penalty must be a gb.Penalty(value, prox), or one of gb.penalties.")
+        if self.pl is not None:
+            raise InputError("pl is about a loss with no penalty. With one, declare mu.")
+        object.__setattr__(self, "x0", self.layout.unflatten(self._flat_start(self.x0)))
 
     def _check_sampling(self) -> None:
         checked("sampling", self.sampling, Sampling)
@@ -196,6 +212,10 @@ class Problem:
     @lazy
     def layout(self) -> Layout:
         return Layout.of(self.x0)
+
+    @property
+    def flat_penalty(self) -> FlatPenalty | None:
+        return None if self.penalty is None else FlatPenalty(self.penalty, self.layout.bare)
 
     @property
     def dim(self) -> int:
@@ -257,7 +277,11 @@ class Problem:
                         f"start({seed}){name} differs from x0's, and it is no parameter, so every run would get x0's. "
                         "Keep it the same for all seeds, or make a problem for each."
                     )
-        return self.layout.flatten(start, np).astype(float)
+        return self._flat_start(start)
+
+    def _flat_start(self, start: Any) -> np.ndarray:
+        flat = self.layout.flatten(start, np).astype(float)
+        return flat if self.flat_penalty is None else self.flat_penalty.projected(flat)
 
     def objective(self, dtype: DType = "float64") -> Objective:
         loss = Loss(self.loss, self.value_and_grad, self.uses_key)

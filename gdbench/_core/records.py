@@ -52,6 +52,8 @@ class ProblemEntry:
     f_star_excess: float = 0.0
     quadratic: bool = False
     stochastic: bool = False
+    # The name of its penalty, or "" if it has none.
+    penalty: str = ""
     family: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
     # What was done to its data in reading it.

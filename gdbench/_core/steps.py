@@ -306,7 +306,7 @@ class Steps(Constants):
     @lazy
     def bregman(self) -> Bregman:
         """f_k − f_{k−1} − g_{k−1}·d, and the same with the points swapped. The two add up to e·d."""
-        rise = self.reached.value - self.before.value
+        rise = self.reached.smooth_value - self.before.smooth_value
         tangent_rise = inner(self._new["gd"], self.reached.grad_norm, self.reached.move)
         backward = tangent_rise - rise
         return Bregman(forward=self.secant - backward, backward=backward)

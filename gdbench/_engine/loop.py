@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Float, Int
 
-from gdbench._checks.rows import RECORDED
+from gdbench._checks.rows import recorded
 from gdbench._core.steps import product_terms
 from gdbench._engine.traced_method import Index, ProblemArguments, RunState, TracedMethod
 from gdbench._tracing.precision import working
@@ -35,7 +35,8 @@ class ChunkBuffer(NamedTuple):
     @staticmethod
     def shapes(method: TracedMethod, width: int, length: int) -> "ChunkBuffer":
         x = method.example.x
-        rows = jax.ShapeDtypeStruct((length, width, len(RECORDED)), np.float64)
+        numbers = len(recorded(method.prepared.declared.composite))
+        rows = jax.ShapeDtypeStruct((length, width, numbers), np.float64)
         return ChunkBuffer(rows, jax.ShapeDtypeStruct((length + 1, width, *x.shape), x.dtype))
 
 
@@ -75,7 +76,7 @@ def _chunk(
         following, _ = visit(j, runs)
         return following._replace(last_x=runs.last_x, last_grad=runs.last_grad)
 
-    def recorded(j: Index, carry: tuple[RunState, ChunkBuffer]) -> tuple[RunState, ChunkBuffer]:
+    def with_record(j: Index, carry: tuple[RunState, ChunkBuffer]) -> tuple[RunState, ChunkBuffer]:
         runs, buffer = carry
         iterates = put(buffer.iterates, runs.x, j + 1)
         # Reading both iterates back saves three copies a step. XLA would see through a plain j + 1.
@@ -90,7 +91,7 @@ def _chunk(
     if buffer is None:
         return lax.fori_loop(0, count, unrecorded, runs), None
     buffer = buffer._replace(iterates=put(buffer.iterates, runs.last_x, 0))
-    runs, filled = lax.fori_loop(0, count, recorded, (runs, buffer))
+    runs, filled = lax.fori_loop(0, count, with_record, (runs, buffer))
     return runs._replace(last_x=_get(filled.iterates, count)), filled
 
 
@@ -111,6 +112,8 @@ def _visit(
     vectors = [vector.astype(jnp.float64) for vector in (run.x, gradient, run.last_x, run.last_grad, inputs.x_star)]
     products = sums(product_terms(*vectors))
     row = jnp.concatenate([jnp.stack([value.astype(jnp.float64), *products]), run.counts])
+    if (composite := method.prepared.composite) is not None:
+        row = jnp.concatenate([composite.recorded(inputs.problem.penalty, run.x, gradient), row])
     return method.stepped(inputs.method_arrays, inputs.problem, inputs.most_turns, k, run, here), row
 
 

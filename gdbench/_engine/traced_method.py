@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.method import Method, Settings
 from gdbench._core.objective import without_false_nan
-from gdbench._core.oracle import Evaluation, Oracle, Rows, Vector
+from gdbench._core.oracle import IGNORES_PENALTY, PENALTY, Evaluation, Oracle, Penalising, Rows, Skip, Vector
 from gdbench._core.sampling import Stream, noise_draw, step_key
 from gdbench._support.lazy import lazy
 from gdbench._tracing.counting import Counted
@@ -37,6 +37,7 @@ class ProblemArguments(NamedTuple):
     batch: Any
     constants: dict[str, Any]
     horizon: Any
+    penalty: Any
 
 
 class RunState(NamedTuple):
@@ -109,6 +110,8 @@ class TracedMethod:
                 break
             except _NewSize:
                 continue
+        if prepared.composite is not None and PENALTY not in self.read:
+            raise Skip(IGNORES_PENALTY)
         self._init = Counted(init)
         self._step = Counted(step)
 
@@ -167,7 +170,9 @@ class TracedMethod:
         constants = {name: np.array(value or 0, prepared.dtype) for name, value in values.items()}
         sample_arrays = {size: prepared.sample(size).arrays for size in self._sizes}
         batch = np.zeros(prepared.batch_size, np.int32)
-        return ProblemArguments(prepared.arrays, sample_arrays, batch, constants, np.array(horizon, self.index_type))
+        penalty = None if prepared.composite is None else prepared.composite.arrays
+        steps = np.array(horizon, self.index_type)
+        return ProblemArguments(prepared.arrays, sample_arrays, batch, constants, steps, penalty)
 
     def start(
         self, starts: Float[np.ndarray, "runs dim"], settings: Sequence[Settings], seeds: Sequence[int]
@@ -259,6 +264,11 @@ class TracedMethod:
             value, gradient = self._evaluated(arguments, point.astype(x.dtype))
             return value, self.with_noise(arguments, seed, k, gradient)
 
+        penalty = None
+        if (composite := self.prepared.composite) is not None:
+            penalty = Penalising(
+                partial(composite.value, arguments.penalty), partial(composite.prox, arguments.penalty)
+            )
         return Oracle(
             k=k,
             horizon=arguments.horizon,
@@ -273,6 +283,7 @@ class TracedMethod:
             _facts=self.prepared.declared,
             _constants=arguments.constants,
             _read=self.read,
+            _penalty=penalty,
         )
 
     def _evaluated(self, arguments: ProblemArguments, point: Vector) -> Evaluation:

@@ -9,6 +9,7 @@ import numpy as np
 from gdbench._checks.curvature_probe import PROBE
 from gdbench._checks.second_look import second_look
 from gdbench._core.method import Method, Settings
+from gdbench._core.oracle import PENALTY
 from gdbench._core.outcomes import CheckKind, Verdict
 from gdbench._core.records import BatchResult, CheckBlock, ProbeResult
 from gdbench._engine.batch import Batch
@@ -97,7 +98,7 @@ def all_checks(
 
 def _resting_on(read: frozenset[str], claim: CheckBlock) -> CheckBlock:
     """A claim also rests on whatever the method was told."""
-    claim = replace(claim, constants=claim.constants | read)
+    claim = replace(claim, constants=claim.constants | read - {PENALTY})
     if read & {"f_star", "x_star"}:  # Nothing says how much a method makes of an error in these.
         return replace(claim, f_star_error=0.0)
     return claim

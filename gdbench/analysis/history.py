@@ -27,7 +27,7 @@ def _facts_of(problem: ProblemEntry) -> Facts:
         problem.dim,
         beta=problem.beta,
         mu=problem.mu,
-        pl=best_pl(problem.pl, problem.mu),
+        pl=None if problem.penalty else best_pl(problem.pl, problem.mu),
         estimated=frozenset(filter(problem.is_estimated, ("beta", "mu", "pl"))),
         f_star_uncertainty=problem.f_star_uncertainty,
     )

@@ -12,12 +12,12 @@ docs/guarantees.md has the notation. In the formulas, `s` is the recorded `Steps
 """
 
 from gdbench._core.guarantee import Guarantee
-from gdbench.guarantees import accelerated, audits, descent, line_search
+from gdbench.guarantees import accelerated, audits, composite, descent, line_search
 
 
 def _registered() -> dict[str, Guarantee]:
     guarantees = {}
-    for module in (descent, line_search, accelerated, audits):
+    for module in (descent, line_search, accelerated, composite, audits):
         for value in vars(module).values():
             if isinstance(value, Guarantee):
                 guarantees[value.name] = value

@@ -31,7 +31,7 @@ def _every_step(_c: Constants, _k: np.ndarray) -> bool:
     return True
 
 
-def _gap_bound(
+def gap_bound(
     name: str,
     bound: Callable[[Constants, Point, np.ndarray], Ball],
     amplification: Amplification,
@@ -154,7 +154,7 @@ def _nesterov_bound(c: Constants, start: Point, k: np.ndarray) -> Ball:
     return c.beta * start.distance**2 / (2 * _weight(k) ** 2)
 
 
-nesterov_rate = _gap_bound(
+nesterov_rate = gap_bound(
     "nesterov_rate",
     _nesterov_bound,
     _nesterov_amplification,
@@ -201,7 +201,7 @@ def _at_horizon(c: Constants, k: np.ndarray) -> StepFlags:
     return k == c.horizon
 
 
-ogm_rate = _gap_bound(
+ogm_rate = gap_bound(
     "ogm_rate",
     _ogm_bound,
     _ogm_amplification,
@@ -223,7 +223,7 @@ def _before_a_power_of_two(_c: Constants, k: np.ndarray) -> StepFlags:
     return np.log2(k + 1) % 1 == 0
 
 
-silver_rate = _gap_bound(
+silver_rate = gap_bound(
     "silver_rate",
     _silver_bound,
     _silver_amplification,
@@ -279,7 +279,7 @@ def _cg_bound(c: Constants, start: Point, k: np.ndarray) -> Ball:
     return start.gap * _chebyshev_factor(c, k) ** 2
 
 
-cg_rate = _gap_bound(
+cg_rate = gap_bound(
     "cg_rate",
     _cg_bound,
     _damped_amplification,

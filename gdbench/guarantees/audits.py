@@ -2,7 +2,7 @@
 
 d = x_{k+1} − x_k, e = g_{k+1} − g_k, and B = f_{k+1} − f_k − g_k·d or the same with the points swapped.
 m is the lower bound on the curvature. With H the mean Hessian along the step, e = Hd; and B = d·H'd/2 for a
-weighted mean H'. The eigenvalues of both lie in [m, β].
+weighted mean H'. The eigenvalues of both lie in [m, β]. With a penalty, f is the smooth part and the gap is F's.
 """
 
 import numpy as np
@@ -30,6 +30,7 @@ smoothness = Guarantee(
     tight_on="βx²/2",
     source="the definition of β",
     seen=Evidence("curvature", _gradient_change_per_length),
+    composite=True,
 )
 
 
@@ -52,6 +53,7 @@ upper_curvature = Guarantee(
     tight_on="βx²/2",
     source="Taylor's theorem",
     seen=Evidence("curvature", _largest_curvature),
+    composite=True,
 )
 
 
@@ -74,6 +76,7 @@ lower_curvature = Guarantee(
     tight_on="mx²/2",
     source="Taylor's theorem",
     seen=Evidence("curvature", _least_curvature),
+    composite=True,
 )
 
 
@@ -96,6 +99,7 @@ cocoercivity = Guarantee(
     tight_on="diag(μ, β), for any pair of points",
     source="the interpolation inequality, added in both orders",
     seen=Evidence("curvature", _secant_curvature),
+    composite=True,
 )
 
 
@@ -117,6 +121,7 @@ interpolation = Guarantee(
     tight_on="diag(m, β), for any pair of points",
     source="Taylor, Hendrickx and Glineur",
     seen=Evidence("curvature", _secant_curvature),
+    composite=True,
 )
 
 
@@ -142,6 +147,7 @@ constant_hessian = Guarantee(
     tight_on="every quadratic",
     source="Taylor's theorem",
     seen=Evidence("a change in curvature of", _curvature_change),
+    composite=True,
 )
 
 
@@ -156,6 +162,7 @@ above_minimum = Guarantee(
     statement="0 ≤ gap",
     source="the definition of f*",
     seen=Evidence("the value", lambda s: s.reached.value.value),
+    composite=True,
 )
 
 
@@ -255,4 +262,5 @@ minimum_at_minimiser = Guarantee(
     tight_on="every function",
     source="the definitions of x* and f*",
     seen=Evidence("f(x_star) =", _value_at_minimiser),
+    composite=True,
 )

@@ -13,11 +13,11 @@ from gdbench._core.steps import Constants, Steps
 
 _ROUNDED = 1 + 1e-14  # (1/β)·β can come out just above 1.
 _FIXED = Condition("a fixed step", lambda c: np.isfinite(c.step))
-_EXACTLY_ONE = Condition("the step 1/beta", lambda c: abs(c.h.value - 1) < _ROUNDED - 1)
+EXACTLY_ONE = Condition("the step 1/beta", lambda c: abs(c.h.value - 1) < _ROUNDED - 1)
 _UP_TO_ONE = Condition("a step of at most 1/beta", lambda c: c.h.value <= _ROUNDED)
 _BELOW_ROOT_THREE = Condition("a step below √3/beta", lambda c: c.h.value < math.sqrt(3))
-_UP_TO_TWO = Condition("a step of at most 2/beta", lambda c: c.h.value <= 2 * _ROUNDED)
-_BELOW_TWO = Condition("a step below 2/beta", lambda c: c.h.value * _ROUNDED < 2)
+UP_TO_TWO = Condition("a step of at most 2/beta", lambda c: c.h.value <= 2 * _ROUNDED)
+BELOW_TWO = Condition("a step below 2/beta", lambda c: c.h.value * _ROUNDED < 2)
 
 CONVEX_WITH_MINIMISER = ("smooth", "convex", "minimiser", "minimum")
 # The source of a bound that has no short proof. PEPit computes a method's exact worst case by semidefinite programming.
@@ -70,7 +70,7 @@ stationarity = Guarantee(
     "stationarity",
     _stationarity,
     needs=("smooth",),
-    when=_BELOW_TWO,
+    when=BELOW_TWO,
     statement="min_{j<k} ‖g_j‖² ≤ (f_0 − f_k)/(kη(1 − ηβ/2))",
     tight_on="βx²/2, at k = 1",
     source="the descent lemma, summed",
@@ -109,7 +109,7 @@ contraction = gap_contraction(
     "contraction",
     _pl_share,
     needs=("smooth", "pl", "minimum"),
-    when=_BELOW_TWO,
+    when=BELOW_TWO,
     statement="gap_{k+1} ≤ (1 − 2μη(1 − ηβ/2))·gap_k, which is (1 − μ/β)·gap_k at η = 1/β",
     tight_on="βx²/2 with μ = β",
     source="the descent lemma and the Polyak-Łojasiewicz inequality",
@@ -117,7 +117,7 @@ contraction = gap_contraction(
 )
 
 
-def _distance_share(c: Constants) -> Ball:
+def distance_share(c: Constants) -> Ball:
     """1 − r, for r = max(|1 − ημ|, |1 − h|).
 
     The step x − η∇f(x) has the Jacobian I − ηH, whose eigenvalues lie in [1 − h, 1 − ημ]. So it is r-Lipschitz.
@@ -125,21 +125,21 @@ def _distance_share(c: Constants) -> Ball:
     return minimum(c.step * c.mu, 2 - c.h)
 
 
-def _gap_share(c: Constants) -> Ball:
+def gap_share(c: Constants) -> Ball:
     """1 − r², as (1 − r)(1 + r) to avoid cancellation.
 
     On a quadratic the gap is a weighted squared distance, so it shrinks by r². The source shows that no other
     strongly convex loss does worse.
     """
-    share = _distance_share(c)
+    share = distance_share(c)
     return share * (2 - share)
 
 
 tight_contraction = gap_contraction(
     "tight_contraction",
-    _gap_share,
+    gap_share,
     needs=("smooth", "strongly_convex", "minimum"),
-    when=_UP_TO_TWO,
+    when=UP_TO_TWO,
     statement="gap_{k+1} ≤ r²·gap_k, where r = max(|1 − ημ|, |1 − ηβ|) is 1 − μ/β at η = 1/β",
     tight_on="μx²/2 or βx²/2",
     source="Taylor, Hendrickx and Glineur",
@@ -158,7 +158,7 @@ pl_contraction = gap_contraction(
     "pl_contraction",
     _sharp_pl_share,
     needs=("smooth", "pl", "minimum"),
-    when=_EXACTLY_ONE,
+    when=EXACTLY_ONE,
     statement="gap_{k+1} ≤ (2β − 2μ)/(2β + μ)·gap_k, with μ the Polyak-Łojasiewicz constant",
     tight_on="βx²/2 with μ = β",
     source="the interpolation and Polyak-Łojasiewicz inequalities",
@@ -167,14 +167,14 @@ pl_contraction = gap_contraction(
 
 def _distance_contraction(s: Steps) -> Inequality:
     """The step is r-Lipschitz, and leaves x* where it is."""
-    return shrinks(s.before.distance, s.after.distance, _distance_share(s))
+    return shrinks(s.before.distance, s.after.distance, distance_share(s))
 
 
 distance_contraction = Guarantee(
     "distance_contraction",
     _distance_contraction,
     needs=("smooth", "convex", "minimiser"),
-    when=_UP_TO_TWO,
+    when=UP_TO_TWO,
     statement="‖x_{k+1} − x*‖ ≤ r‖x_k − x*‖, where r = max(|1 − ημ|, |1 − ηβ|)",
     tight_on="μx²/2 or βx²/2",
     source="Taylor, Hendrickx and Glineur",
@@ -183,14 +183,14 @@ distance_contraction = Guarantee(
 
 def _gradient_contraction(s: Steps) -> Inequality:
     """The step is r-Lipschitz, and takes two iterates that are η‖g_k‖ apart to two that are η‖g_{k+1}‖ apart."""
-    return shrinks(s.before.grad_norm, s.after.grad_norm, _distance_share(s))
+    return shrinks(s.before.grad_norm, s.after.grad_norm, distance_share(s))
 
 
 gradient_contraction = Guarantee(
     "gradient_contraction",
     _gradient_contraction,
     needs=("smooth", "convex"),
-    when=_UP_TO_TWO,
+    when=UP_TO_TWO,
     statement="‖g_{k+1}‖ ≤ r‖g_k‖, where r = max(|1 − ημ|, |1 − ηβ|)",
     tight_on="μx²/2 or βx²/2",
     source="the gradient step is r-Lipschitz",
@@ -212,7 +212,7 @@ convex_rate = Guarantee(
     "convex_rate",
     _convex_rate,
     needs=CONVEX_WITH_MINIMISER,
-    when=_BELOW_TWO,
+    when=BELOW_TWO,
     statement="gap_k ≤ (βR²/2)·max(1/(2kh + 1), (1 − h)^{2k})",
     tight_on="the Huber function of width R/(2kh + 1)",
     source="Drori and Teboulle",

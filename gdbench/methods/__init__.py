@@ -13,6 +13,7 @@ from gdbench.methods.accelerated import (
 from gdbench.methods.base import BUILT_IN
 from gdbench.methods.descent import armijo, exact_line_search, gd
 from gdbench.methods.finite_sum import saga, svrg
+from gdbench.methods.proximal import fista, proximal_gradient
 
 __all__ = [
     "BUILT_IN",
@@ -20,11 +21,13 @@ __all__ = [
     "cg",
     "chebyshev",
     "exact_line_search",
+    "fista",
     "gd",
     "heavy_ball",
     "nesterov",
     "nesterov_strongly_convex",
     "ogm",
+    "proximal_gradient",
     "saga",
     "silver",
     "silver_strongly_convex",

@@ -1,6 +1,8 @@
 """Methods that beat gradient descent's rate, with momentum or with long steps, at their textbook settings."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -32,7 +34,7 @@ def _first_point(x0: Vector, _: Oracle) -> Vector:
     return x0
 
 
-def _first_momentum(x0: Vector, _: Oracle) -> _Momentum:
+def first_momentum(x0: Vector, _: Oracle) -> _Momentum:
     return _Momentum(point=x0, weight=jnp.ones((), x0.dtype))
 
 
@@ -60,13 +62,19 @@ def heavy_ball(*, name: str = "") -> Method:
     return Method(_first_point, _heavy_ball_step, name=name, claims=accelerated.heavy_ball_rate)
 
 
-def _nesterov_step(x: Vector, state: _Momentum, f: Oracle) -> tuple[Vector, _Momentum]:
+def momentum_step(
+    descended: Callable[[Vector, Oracle], Vector], x: Vector, state: _Momentum, f: Oracle
+) -> tuple[Vector, _Momentum]:
+    """Nesterov's momentum around `descended`, which is a step of 1/β from the gradient point."""
     y, weight = state
     next_weight = (1 + jnp.sqrt(1 + 4 * weight**2)) / 2
-    next_x = y - f.grad(y) / f.beta
+    next_x = descended(y, f)
     momentum = (weight - 1) / next_weight
     next_y = next_x + momentum * (next_x - x)
     return next_x, _Momentum(next_y, next_weight)
+
+
+_nesterov_step = partial(momentum_step, lambda y, f: y - f.grad(y) / f.beta)
 
 
 @built_in
@@ -85,7 +93,7 @@ def nesterov(*, name: str = "") -> Method:
     ['nesterov_potential', 'nesterov_rate']
     """
     claims = (accelerated.nesterov_potential, accelerated.nesterov_rate)
-    return Method(_first_momentum, _nesterov_step, name=name, claims=claims)
+    return Method(first_momentum, _nesterov_step, name=name, claims=claims)
 
 
 def _nesterov_strong_step(x: Vector, y: Vector, f: Oracle) -> tuple[Vector, Vector]:
@@ -139,7 +147,7 @@ def ogm(*, name: str = "") -> Method:
     >>> [claim.name for claim in gb.methods.ogm().claims]
     ['ogm_rate']
     """
-    return Method(_first_momentum, _ogm_step, name=name, claims=accelerated.ogm_rate)
+    return Method(first_momentum, _ogm_step, name=name, claims=accelerated.ogm_rate)
 
 
 def _twos(t: Int[Array, ""]) -> Int[Array, ""]:
@@ -247,7 +255,7 @@ def chebyshev(*, name: str = "") -> Method:
     >>> [claim.name for claim in gb.methods.chebyshev().claims]
     ['chebyshev_rate']
     """
-    return Method(_first_momentum, _chebyshev_step, name=name, claims=accelerated.chebyshev_rate)
+    return Method(first_momentum, _chebyshev_step, name=name, claims=accelerated.chebyshev_rate)
 
 
 class _Conjugate(NamedTuple):

@@ -8,12 +8,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
+from pydantic import StrictBool
 
 from gdbench._core.method import RATE_NAMES, Claims, Method, Settings, grid, per_problem, tune
+from gdbench._support.validation import checked
 from gdbench._tracing.precision import working
 from gdbench.errors import InputError, one_line
 from gdbench.methods import schedules
-from gdbench.methods.optax_steps import Adapter, Factory, has_state
+from gdbench.methods.optax_steps import LINE_SEARCH_STATES, Adapter, Factory, has_state
 from gdbench.methods.settings import (
     checked_settings,
     free_rate,
@@ -23,7 +25,6 @@ from gdbench.methods.settings import (
     without_partial,
 )
 
-_LINE_SEARCH_STATES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 # States that say nothing of which optimiser they belong to, and states whose optimiser goes by another name.
 _NAMELESS_STATES = ("empty", "schedule", "tuple", "nonetype")
 _USUAL_NAMES = {"trace": "momentum", "rms": "rmsprop", "rss": "adagrad"}
@@ -37,7 +38,9 @@ def is_transformation(value: object) -> bool:
     return callable(getattr(value, "init", None)) and callable(getattr(value, "update", None))
 
 
-def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, **settings: Any) -> Method:
+def from_optax(
+    optimizer: Any, *, name: str = "", claims: Claims | None = None, proximal: bool = False, **settings: Any
+) -> Method:
     """A `Method` from an optax factory and its settings, or from a ready transformation.
 
     A factory that is given no learning rate is tuned, unless it has a line search.
@@ -46,6 +49,7 @@ def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, 
         optimizer: A function that returns a transformation, such as `optax.adam`, or a transformation.
         name: Replaces the name under which its runs are reported.
         claims: A built-in method's name, to claim all of its guarantees, or a list of guarantees.
+        proximal: Lets it run with a penalty or bounds. It is then fed the gradient mapping in place of the gradient.
         **settings: The factory's arguments. A list is a grid, and `gb.tune` a range to search. `schedule` is
             "cosine", "linear" or "warmup_cosine", whose `warmup` is a share of the run.
 
@@ -56,19 +60,20 @@ def from_optax(optimizer: Any, *, name: str = "", claims: Claims | None = None, 
     >>> gb.from_optax(optax.adam, learning_rate=[1e-3, 1e-2]).tuned
     False
     """
+    checked("proximal", proximal, StrictBool)
     if is_transformation(optimizer):
         if settings:
             raise InputError(
                 f"A ready transformation takes no settings, and got {', '.join(settings)}. Pass its factory instead."
             )
-        adapter = Adapter(lambda: optimizer)
+        adapter = Adapter(lambda: optimizer, proximal=proximal)
         return Method(adapter.init, adapter.step, name=name, claims=claims, label=_transformation_label(optimizer))
     if not callable(optimizer):
         raise InputError(f"{optimizer!r} is neither an optax transformation nor a function that returns one.")
-    return _from_factory(optimizer, name, claims, settings)
+    return _from_factory(optimizer, name, claims, proximal, settings)
 
 
-def _from_factory(factory: Factory, name: str, claims: Claims | None, settings: Settings) -> Method:
+def _from_factory(factory: Factory, name: str, claims: Claims | None, proximal: bool, settings: Settings) -> Method:
     label = _factory_label(factory)
     parameters = inspect.signature(factory).parameters
     settings, schedule = schedules.split(settings, parameters)
@@ -99,7 +104,7 @@ def _from_factory(factory: Factory, name: str, claims: Claims | None, settings: 
     if schedule and (scheduled is None or any(callable(each.get(scheduled)) for each in grid(settings))):
         raise InputError(f"A schedule multiplies a number that is the learning rate, and {label} has none.")
     settings = settings | schedule
-    adapter = Adapter(factory, takes_key, scheduled, tuple(schedule))
+    adapter = Adapter(factory, takes_key, scheduled, tuple(schedule), proximal)
     return Method(
         adapter.init, adapter.step, name=name, settings=settings, claims=claims, tune=rate, note=note, label=label
     )
@@ -172,6 +177,6 @@ def _has_line_search(transformation: optax.GradientTransformation | None) -> boo
         return False
     try:
         state = jax.eval_shape(transformation.init, jnp.zeros(2))
-        return has_state(state, _LINE_SEARCH_STATES)
+        return has_state(state, LINE_SEARCH_STATES)
     except Exception:  # It may need a matrix. The run reports whatever is really wrong.
         return False

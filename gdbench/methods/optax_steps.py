@@ -9,7 +9,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from gdbench._core.method import Oracle, Settings
+from gdbench._core.method import RATE_NAMES, Oracle, Settings
+from gdbench._core.oracle import Skip
 from gdbench.methods.base import CLAIMS_ABOUT_X, Scalar, Vector
 from gdbench.methods.schedules import share_of_rate
 
@@ -18,6 +19,8 @@ Factory = Callable[..., optax.GradientTransformation]
 Params = Any
 State = Any
 StateTypes = type | tuple[type, ...]
+
+LINE_SEARCH_STATES = (optax.ScaleByZoomLinesearchState, optax.ScaleByBacktrackingLinesearchState)
 
 
 class _Carried(NamedTuple):
@@ -31,12 +34,14 @@ class Adapter:
     """Builds the transformation inside the traced step, so that its float settings can be traced too.
 
     `scheduled` names the rate that a schedule multiplies, and `schedule_keys` the settings that are that schedule's.
+    With a penalty, a `proximal` one keeps its parameters to itself, and reports one proximal step from them.
     """
 
     factory: Factory
     takes_key: bool = False
     scheduled: str | None = None
     schedule_keys: tuple[str, ...] = ()
+    proximal: bool = False
 
     def _build(self, f: Oracle, settings: Settings) -> optax.GradientTransformation:
         if self.takes_key:
@@ -55,6 +60,12 @@ class Adapter:
         transformation = self._build(f, settings)
         params = f.layout.unflatten(x0)
         state = transformation.init(params)
+        if not f.has("no_penalty"):
+            if not self.proximal:
+                raise Skip("knows nothing of the penalty or the bounds, unless it is given proximal=True")
+            if has_state(state, (optax.LookaheadState, *LINE_SEARCH_STATES)):
+                raise Skip("has a line search or a lookahead, which cannot be made proximal")
+            return _Carried(state, x0)
         if has_state(state, optax.LookaheadState):
             state = _first_lookahead_state(transformation, state, params, f)
             return _Carried(state, optax.LookaheadParams(x0, x0))
@@ -72,12 +83,18 @@ class Adapter:
         params = f.layout.unflatten(point)
         search = _final_search(transformation.update, state)
         value, gradient = _evaluate(point, search, f)
+        if not f.has("no_penalty"):
+            step = _proximal_step(settings, f)
+            descended = f.prox(point - step * gradient, step)
+            gradient = (point - descended) / step
         updates, state = _update(transformation, f.layout.unflatten(gradient), state, params, value, f)
         params = optax.apply_updates(params, updates)
         if own_params is None:
             return f.layout.flatten(params), _Carried(state, None)
 
-        if has_state(state, optax.contrib.ScheduleFreeState):
+        if not f.has("no_penalty"):
+            reported = descended
+        elif has_state(state, optax.contrib.ScheduleFreeState):
             reported = f.layout.flatten(_averaged(params, state))
         elif f.has("smooth"):  # Nesterov's x_{k+1}, from the gradient point y_k.
             reported = point - gradient / f.beta
@@ -101,6 +118,17 @@ class Adapter:
             return optax.apply_updates(params, updates), state, updates
 
         return params, state, step
+
+
+def _proximal_step(settings: Settings, f: Oracle) -> Scalar:
+    """The step of the gradient mapping, whose zeros are the minimisers whatever it is.
+
+    At the learning rate, SGD is exactly the proximal gradient method. Past 2/β the mapping could point away from them.
+    """
+    rates = [settings[name] for name in RATE_NAMES if settings.get(name) is not None]
+    if not rates or callable(rates[0]):
+        return 1 / f.beta
+    return jnp.minimum(rates[0], 2 / f.beta) if f.has("smooth") else rates[0]
 
 
 def _states_of_type(state: State, types: StateTypes) -> list[State]:

@@ -26,15 +26,16 @@ class _Solver(NamedTuple):
     endless: Settings
     is_dense: bool = False
     needs_hessian_products: bool = False
+    stays_within_bounds: bool = False
 
 
 SOLVERS = {
     "BFGS": _Solver({"gtol": 0.0, "maxiter": _ENDLESS}, is_dense=True),
     "CG": _Solver({"gtol": 0.0, "maxiter": _ENDLESS}),
-    "L-BFGS-B": _Solver({"ftol": 0.0, "gtol": 0.0, "maxiter": _ENDLESS, "maxfun": _ENDLESS}),
+    "L-BFGS-B": _Solver({"ftol": 0.0, "gtol": 0.0, "maxiter": _ENDLESS, "maxfun": _ENDLESS}, stays_within_bounds=True),
     "Newton-CG": _Solver({"xtol": 0.0, "maxiter": _ENDLESS}),
     "SLSQP": _Solver({"ftol": 0.0, "maxiter": _ENDLESS}, is_dense=True),
-    "TNC": _Solver({"ftol": 0.0, "gtol": 0.0, "xtol": 0.0, "maxfun": _ENDLESS}),
+    "TNC": _Solver({"ftol": 0.0, "gtol": 0.0, "xtol": 0.0, "maxfun": _ENDLESS}, stays_within_bounds=True),
     "trust-constr": _Solver({"gtol": 0.0, "xtol": 1e-300, "maxiter": _ENDLESS}, is_dense=True),
     "trust-krylov": _Solver({"gtol": 0.0, "maxiter": _ENDLESS}, needs_hessian_products=True),
     "trust-ncg": _Solver({"gtol": 0.0, "maxiter": _ENDLESS}, needs_hessian_products=True),
@@ -74,7 +75,9 @@ def from_scipy(method: str, /, *, name: str = "", claims: Claims | None = None, 
     return HostMethod(step=_Iterates(solver), name=name, settings=settings, claims=claims, label=f"scipy.{solver}")
 
 
-def _minimize(solver: str, options: Settings, x0: Vector, f: Any, callback: Callable[..., None]) -> Any:
+def _minimize(
+    solver: str, options: Settings, x0: Vector, f: Any, callback: Callable[..., None], bounds: Any = None
+) -> Any:
     from scipy.optimize import minimize
 
     # Newton-CG would take differences of gradients, over a distance that float32 cannot hold.
@@ -86,7 +89,14 @@ def _minimize(solver: str, options: Settings, x0: Vector, f: Any, callback: Call
         return f.grad(x).astype(float, copy=False)
 
     return minimize(
-        f.value, x0.astype(float), method=solver, jac=gradient, hessp=products, callback=callback, options=options
+        f.value,
+        x0.astype(float),
+        method=solver,
+        jac=gradient,
+        hessp=products,
+        bounds=bounds,
+        callback=callback,
+        options=options,
     )
 
 
@@ -136,12 +146,17 @@ class _Iterates:
         f.require("exact_gradients")
         if SOLVERS[self.solver].is_dense and len(x0) > _LARGEST_DENSE:
             raise Skip(f"keeps a dense matrix, so it needs at most {_LARGEST_DENSE:,} parameters")
+        bounds = None
+        if SOLVERS[self.solver].stays_within_bounds and not f.has("no_penalty"):
+            bounds = np.column_stack(f.bounds).astype(float)
+        else:
+            f.require("no_penalty")
         caller = getcurrent()
         loop = greenlet(_minimize)
         loop.gr_context = contextvars.copy_context()  # NumPy's error state is in it.
         last = x0
         try:
-            handed = loop.switch(self.solver, options, x0, f, lambda x, *_: caller.switch(x))
+            handed = loop.switch(self.solver, options, x0, f, lambda x, *_: caller.switch(x), bounds)
             while not loop.dead:
                 last = np.array(handed)
                 yield last

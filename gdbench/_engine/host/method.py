@@ -6,7 +6,7 @@ import numpy as np
 
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.host_oracle import SEED
-from gdbench._core.oracle import Skip
+from gdbench._core.oracle import IGNORES_PENALTY, PENALTY, Skip
 from gdbench._core.outcomes import Status
 from gdbench._engine.batch import Batch
 from gdbench._engine.host.runs import HostRun, bare_steps
@@ -50,6 +50,9 @@ class TriedMethod:
         (run,) = runs
         if run.ending is not None and run.ending.status == Status.SKIPPED:
             raise Skip(run.ending.reason)
+        has_crashed = run.ending is not None and run.ending.status == Status.ERROR
+        if prepared.composite is not None and PENALTY not in runs.read and not has_crashed:
+            raise Skip(IGNORES_PENALTY)
         self.read = set(runs.read - {SEED})
         self.draws: bool = run.stream.was_drawn
         self.looks_ahead = watcher.looks_ahead

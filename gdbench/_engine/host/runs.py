@@ -170,6 +170,9 @@ class HostRuns(Sequence[HostRun]):
             horizon=batch.horizon or batch.options.steps,
             claims=frozenset(claim.name for claim in batch.claims),
         )
+        if prepared.composite is not None:
+            bounds = prepared.composite.penalty.bounds() if prepared.declared.box else None
+            problem = problem._replace(penalty=prepared.composite.on_host(), bounds=bounds)
         self._runs = [HostRun(problem, batch, run, cancelled) for run in range(len(batch.seeds))]
         self.seeds = list(dict.fromkeys(batch.seeds))
         sampler = batch.problem.sampler
