@@ -67,6 +67,7 @@ def stress(session: nox.Session) -> None:
         "tests/checks/test_stress.py",
         "tests/checks/test_wrong_methods.py",
         "tests/checks/test_blame.py",
+        "tests/checks/test_composite.py",
         "tests/verification",
         "tests/methods/test_torch.py",
         "tests/test_solved_suites.py",

@@ -14,7 +14,7 @@ from gdbench import catalogue, cli, families, methods, suite
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"
-NAMES = ("methods", "guarantees", "laws", "proofs", "suites", "architecture")
+NAMES = ("methods", "guarantees", "laws", "proofs", "composite", "suites", "architecture")
 PAGES = [*sorted(DOCS.glob("how-to/*.md")), *(DOCS / f"{name}.md" for name in NAMES)]
 
 

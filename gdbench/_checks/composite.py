@@ -127,8 +127,9 @@ class Composite:
         p = self.prox_at(y, steps).astype(float)
         if not np.isfinite(self.value_at(p)).all():
             raise InputError(
-                f"{name}: the penalty is not finite at a point that its own prox returned. "
-                "For a constraint, let `value` allow for rounding, or return 0 everywhere."
+                f"{name}: the penalty's prox is not the proximal map of its value. At a point that it returned, the "
+                "value is not finite, or a step of 0 moves the point again. Scale a threshold by `step`. For a "
+                "constraint, let `value` allow for rounding, or return 0 everywhere."
             )
         slopes = (y - p) / steps[:, None]
         tolerance = 100 * math.sqrt(self._objective.eps) if self._objective.eps < 1e-10 else 1e-3

@@ -90,7 +90,8 @@ def _measured(prepared: PreparedProblem, entry: ProblemEntry) -> ProblemEntry:
     entry = replace(entry, probe=_probe(prepared, hessians))
 
     local = hessians[0].spectrum.values if problem.spectrum is None else np.sort(problem.spectrum)
-    if is_at_minimiser and np.isfinite(local).all():
+    # A penalty holds some coordinates still, so the whole Hessian no longer sets the final rate.
+    if is_at_minimiser and problem.penalty is None and np.isfinite(local).all():
         shown = np.unique(np.linspace(0, len(local) - 1, _SHOWN_EIGENVALUES).round().astype(int))
         entry = replace(entry, local_mu=float(local[0]), local_beta=float(local[-1]), spectrum=local[shown].tolist())
     return entry

@@ -119,9 +119,10 @@ class PreparedProblem:
         value, start_gradient = self.at_start(0)
         start = self._reading(problem.start_at(0), value, start_gradient)
         self.start_value = start.value
-        self._check_start(start_gradient)
-        if self.composite is not None and self.composite.penalty.penalty.bounds is None:
+        is_users_own = problem.penalty is not None and problem.penalty.bounds is None
+        if self.composite is not None and is_users_own and np.isfinite(start_gradient).all():
             self.composite.check(problem.name, problem.start_at(0), start_gradient)
+        self._check_start(start_gradient)
         self._check_minimiser(start.residual)
 
     def _mapping_step(self) -> float:

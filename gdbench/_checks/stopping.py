@@ -25,7 +25,7 @@ from gdbench._core.measures import (
     lasting_arrivals,
     shortfall,
 )
-from gdbench._core.outcomes import NOT_STAYED, STOPPED_BY_ROUNDING, STRANDED, Status
+from gdbench._core.outcomes import NOT_STAYED, OUT_OF_BOUNDS, STOPPED_BY_ROUNDING, STRANDED, Status
 from gdbench._core.point import PerStep, StepFlags
 from gdbench._core.steps import Columns
 
@@ -311,7 +311,7 @@ class Stopping:
         short = progress > self._options.target
         is_outside = np.isposinf(end.get("penalty", np.zeros(runs))) & np.isfinite(end["xx"])
         cases = [
-            _Case(is_outside, Status.DIVERGED, "the iterate is outside the bounds, where the penalty is infinite"),
+            _Case(is_outside, Status.DIVERGED, OUT_OF_BOUNDS),
             _Case(not_finite, Status.DIVERGED, "the iterate or its value is not finite"),
             _Case(lost & np.isnan(end["gg"]), Status.DIVERGED, "the loss has a NaN gradient where its value is finite"),
             _Case(lost, Status.DIVERGED, "the value blew up"),

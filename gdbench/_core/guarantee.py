@@ -100,7 +100,7 @@ class Guarantee:
         composite: Whether it also holds with a penalty, where the gradient is not 0 at x*. `value` and `gap` are then
             those of the sum. Otherwise it does not apply to such a problem.
         covers: For a guarantee that needs a closer look at the method than `when` allows. `covers(method, settings,
-            facts, horizon)` says whether it applies to such a run, and `when` finds that in `settings[name]`.
+            facts, layout, horizon)` says whether it applies to such a run, and `when` finds that in `settings[name]`.
 
     >>> import gdbench as gb
     >>> half_descent = gb.Guarantee(

@@ -45,6 +45,7 @@ SOUND = [Status.CONVERGED.value, Status.BUDGET.value]
 
 # The reason of a run that used its whole budget starts with one of these, where more steps would not have helped.
 STOPPED_BY_ROUNDING = "rounding stops it short of the tolerance"
+OUT_OF_BOUNDS = "the iterate is outside the bounds, where the penalty is infinite"
 NOT_STAYED = "it ended within the tolerance, but had not stayed there for its last tenth"
 STRANDED = "it ended with a small gradient, above the minimum"
 

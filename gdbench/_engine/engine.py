@@ -161,7 +161,7 @@ def _covered(batch: Batch, prepared: PreparedProblem) -> Columns:
     covered = {}
     for claim in batch.claims:
         if claim.covers is not None and not prepared.declared.lacks(claim.needs):
-            circumstances = (prepared.declared, batch.options.steps)
+            circumstances = (prepared.declared, prepared.objective.layout.bare, batch.options.steps)
             found = {key: claim.covers(batch.method, each, *circumstances) for key, each in distinct.items()}
             covered[claim.name] = np.array([found[identity(settings)] for settings in batch.settings])
     return covered

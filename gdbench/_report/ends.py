@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gdbench._core.measures import shortfall
+from gdbench._core.measures import ZEROS, shortfall
 from gdbench._report.text import MISSING, number
 from gdbench.analysis.cost import PAIR
 
@@ -57,6 +57,7 @@ GRADIENT = Quantity("grad_norm", "relative gradient norm")
 TRAINING_LOSS = Quantity("value", "training loss")
 HELD_OUT_LOSS = Quantity("held_out", "held-out loss")
 ACCURACY = Quantity("accuracy", "held-out accuracy")
+SHARE_OF_ZEROS = Quantity(ZEROS, "share of zeros")
 HELD_OUT = (HELD_OUT_LOSS, ACCURACY)
 
 # By what a run is solved by: what ranks it at its end, if its measure is no recorded column.

@@ -137,6 +137,8 @@ def _facts(problem: ProblemEntry, note: str, refuted: dict[str, str]) -> Paragra
             facts.append(f"{symbol} = {value:.6g} ({standing})")
     if problem.beta and problem.mu and not refuted.keys() & {"beta", "mu"}:
         facts.append(f"κ = β/μ = {number(problem.beta / problem.mu)}")
+    if problem.penalty:
+        facts.append(f"with {problem.penalty}, which is in the gap but not in β or μ. The gradient is its mapping")
     if problem.stochastic:
         facts.append("stochastic gradients")
     if note:
@@ -190,7 +192,7 @@ def _results_table(found: Findings, name: str, pairs: pd.DataFrame, runs: pd.Dat
     elif stops_on_gap:
         goal = "gap"
     else:
-        goal = "gradient norm"
+        goal = "gradient mapping" if found.tables.manifest.problems[name].penalty else "gradient norm"
     caption = (
         f"The median passes until the relative {goal} is {number(found.target)}, cheapest first. "
         "Reached is the median of that measure at the end of the budget."

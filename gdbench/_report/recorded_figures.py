@@ -8,7 +8,7 @@ from gdbench._report import curves
 from gdbench._report.convergence import UNCROWDED
 from gdbench._report.curves import AXIS_TITLES, Axis, Columns, Run, Seeds
 from gdbench._report.document import Figure
-from gdbench._report.ends import ACCURACY, HELD_OUT, TRAINING_LOSS, Quantity, recorded
+from gdbench._report.ends import ACCURACY, HELD_OUT, SHARE_OF_ZEROS, TRAINING_LOSS, Quantity, recorded
 from gdbench._report.findings import Findings, TableRow
 from gdbench._report.layers import IS_REAL, Series, chart, texts
 from gdbench._report.text import MISSING, some
@@ -22,6 +22,7 @@ _OTHER_COLUMNS = {
 }
 # Positive values that span more than this factor get a logarithmic axis.
 _WIDE_SPAN = 10
+_SHARES = (ACCURACY, SHARE_OF_ZEROS)
 
 
 def recorded_figures(found: Findings, problem: str, seeds: Seeds, points: int) -> dict[Quantity, Figure]:
@@ -32,6 +33,8 @@ def recorded_figures(found: Findings, problem: str, seeds: Seeds, points: int) -
     has_held_out = any(pd.notna(run.row.held_out) for run in runs)
     held_out_first = [*(quantity.column for quantity in HELD_OUT), *sorted(columns)]
     quantities = [recorded(column, has_held_out) for column in held_out_first]
+    if found.tables.manifest.problems[problem].penalty:
+        quantities = [SHARE_OF_ZEROS if each.column == SHARE_OF_ZEROS.column else each for each in quantities]
     if found.ends.get(problem) == TRAINING_LOSS:
         quantities.append(TRAINING_LOSS)
 
@@ -49,11 +52,11 @@ def recorded_figures(found: Findings, problem: str, seeds: Seeds, points: int) -
 
 def quantity_axis(quantity: Quantity, title: str, low: float, high: float) -> Spec:
     """A `y` encoding that holds the values from `low` to `high`."""
-    if low > 0 and high > _WIDE_SPAN * low and not quantity.higher_is_better:
+    if low > 0 and high > _WIDE_SPAN * low and not quantity.higher_is_better and quantity not in _SHARES:
         return log_axis("y", title, low / 1.2, high * 1.2)
     margin = 0.04 * (high - low or abs(high) or 1)
     axis = linear_axis("y", title, domain=[low - margin, high + margin], nice=False, zero=False)
-    axis["axis"]["format"] = ".4~%" if quantity == ACCURACY else ".6~g"
+    axis["axis"]["format"] = ".4~%" if quantity in _SHARES else ".6~g"
     return axis
 
 
@@ -129,7 +132,7 @@ def _figure(found: Findings, problem: str, quantity: Quantity, seeds: Seeds, poi
     x["axis"]["format"] = ",.6~g"
     series = Series(found.palette, seeds, x, quantity_axis(quantity, quantity.heading, *limits))
     # A monitor's name is the user's, so it is kept out of the tooltip's expression.
-    tooltip = series.values(y_title="Value", y_format=".3~%" if quantity == ACCURACY else ".4~g")
+    tooltip = series.values(y_title="Value", y_format=".3~%" if quantity in _SHARES else ".4~g")
     layers = [
         series.lines("lines"),
         *series.readout("lines", tooltip, where=IS_REAL),
@@ -154,6 +157,8 @@ def _caption(quantity: Quantity, seeds: Seeds, is_measure: bool) -> str:
         sentences.append("Higher is better.")
     elif is_measure or quantity in HELD_OUT:
         sentences.append("Lower is better.")
+    elif quantity == SHARE_OF_ZEROS:
+        sentences.append("The parameters that are exactly 0.")
     else:
         sentences.append("A monitor of the problem.")
     if quantity in HELD_OUT:

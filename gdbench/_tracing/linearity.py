@@ -21,7 +21,11 @@ from gdbench._tracing.precision import is_float, is_key
 from gdbench._tracing.primitives import MOVES, is_callback
 
 # Linear in all of their floats together.
-_ADDITIVE = MOVES | {MARK, "add", "add_any", "sub", "neg", "reduce_sum", "cumsum", "scatter-add", "scatter_add"}
+_ADDITIVE = (
+    MOVES
+    | {MARK, "add", "add_any", "sub", "neg", "reduce_sum", "cumsum"}
+    | {"scatter-add", "scatter_add", "scatter-sub"}
+)
 # Linear in any one operand.
 _PRODUCTS = ("mul", "dot_general")
 _MOST_TURNS = 10_000
@@ -111,8 +115,10 @@ def _cause(equation: JaxprEqn, cells: Sequence[Cell]) -> str:
         return "an added constant or noise" if has_offset and not has_fault else ""
     if name == "convert_element_type":
         is_linear = equation.params["new_dtype"] in (np.float32, np.float64)
-    elif name == "div":
-        is_linear = not varying[1]
+    elif name in ("div", "scatter-mul"):
+        is_linear = not any(varying[1:])
+    elif name == "integer_pow":
+        is_linear = equation.params["y"] == 1
     else:
         is_linear = name in _PRODUCTS and sum(varying) == 1
     return "" if is_linear else _WORDS.get(name, f"the operation `{name}`")

@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from gdbench import penalties
 from gdbench._checks.options import Options
 from gdbench._core.method import Claims, HostMethod, Method, describe, grid
 from gdbench._core.oracle import Skip
 from gdbench._core.outcomes import Status, Verdict
+from gdbench._core.problem import Problem
 from gdbench._engine.engine import Engine
 from gdbench._runner.execute import carry_out
-from gdbench._runner.job import Call
+from gdbench._runner.job import Call, Job
 from gdbench._runner.resolve import as_method, at_textbook_step, claims_of, named_methods
 from gdbench._runner.schedule import Schedule
 from gdbench._store.store import Store
 from gdbench._support.blas import one_blas_thread
-from gdbench._verification.instances import Instance, Scope, Stage, on_minibatches, plan
+from gdbench._verification.instances import Instance, Scope, Stage, on_minibatches, plan, with_penalties
 from gdbench._verification.laws import LAWS, Finding
 from gdbench._verification.likeness import Comparison, Likeness, Replay
 from gdbench._verification.subjects import subject_of
@@ -145,9 +147,17 @@ def _run_instances(
     if all(row.status == Status.SKIPPED for store in stores for part in store.selection for row in part.rows()):
         run(on_minibatches())
     run(worst_cases.result().stages)
+    if any(claim.composite for claim in scope.guarantees) or _takes_penalty(engine, methods[0]):
+        run(with_penalties())
     problems = {name: entry for store in stores for name, entry in store.manifest.problems.items()}
     selection = {part: runs for store in stores for part, runs in store.selection.items()}
     return Store(replace(stores[0].manifest, problems=problems), selection), instances
+
+
+def _takes_penalty(engine: Engine, method: Method) -> bool:
+    problem = Problem(lambda x: x @ x / 2, [2.0], beta=1, mu=0, penalty=penalties.l1(1))
+    job = Job(engine, Call(Options(1, 0.0, None, "float64"), 1), problem, method)
+    return any(group.failure is None for group in job.groups(job.points))
 
 
 def _source_of(variable: str, method: Any, claims: Claims | None) -> str:

@@ -89,6 +89,8 @@ def _instance(family: str, starts: ArrayLike | None, **arguments: Any) -> Instan
         description = f"condition={arguments['condition']:g}, {description}"
     if "batch_size" in arguments:
         description = f"batch_size={arguments['batch_size']}, {description}"
+    if problem.penalty is not None:
+        description = f"{description}, {problem.penalty.name}"
     problem = dataclasses.replace(problem, name=f"{family}({description})")
     if starts is None:
         return Instance(problem, family, arguments, None)
@@ -211,6 +213,25 @@ def on_minibatches() -> list[Stage]:
     starts = 3 * np.random.default_rng(0).standard_normal((STARTS, 3))
     data = {"rows": 48, "features": 3}
     return [Stage(LONG_HORIZON, [_instance("logistic", starts.round(2), data=data, l2=0.1, batch_size=12)])]
+
+
+def _slope_to_a_bound(scale: float, l1: float = 0.0) -> Instance:
+    """Each proximal step covers 1 + l1/β of it. The proximal rate is attained from 2N steps away."""
+    distances = [2 * n * (1 + l1 / scale) for n in (*SHORT_HORIZONS, LONG_HORIZON)]
+    starts = 2 + np.array([*distances, 0.5, 1e2, 1e3, 1e5])
+    return _instance("huber_valley", starts, scale=scale, l1=l1, bounds=(2.0, None))
+
+
+def with_penalties() -> list[Stage]:
+    """The plan for a method that takes a penalty. No β is 1, so a prox that is given the wrong step shows."""
+    starts = 3 * np.random.default_rng(0).standard_normal((STARTS, _DIM)).round(2)
+    instances = [_slope_to_a_bound(scale, l1) for scale in (ORDINARY, TINY, HUGE) for l1 in (0.0, scale)]
+    for rows in (4 * _DIM, _DIM // 2):
+        lasso = _instance("lasso", starts, data={"rows": rows, "features": _DIM}, l1=0.1)
+        instances.append(lasso.named(f"{rows} rows"))
+    data = {"rows": 4 * _DIM, "features": _DIM}
+    instances.append(_instance("logistic", starts, data=data, l2=0.02, l1=0.03, bounds=(-0.3, 1.0)))
+    return [Stage(LONG_HORIZON, instances)]
 
 
 def plan(scope: Scope) -> list[Stage]:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from gdbench._core.method import Method
-from gdbench._core.outcomes import CheckKind, Status, Verdict
+from gdbench._core.outcomes import OUT_OF_BOUNDS, CheckKind, Status, Verdict
 from gdbench._report.text import aligned
 from gdbench._runner.resolve import claims_of
 from gdbench._store.folder import Store
@@ -18,6 +18,7 @@ from gdbench._verification.laws import LAWS, Finding
 from gdbench._verification.likeness import TOLERANCE, Likeness
 from gdbench._verification.stalls import behaviour_of
 from gdbench.errors import for_console, printable_lines
+from gdbench.guarantees import GUARANTEES
 from gdbench.results import Results
 
 # A claim's verdict over all instances is the first of these that any run gave it.
@@ -220,6 +221,7 @@ class Verification(Results):
                 found.append(f"{name} violates {claim.guarantee} on {claim.problem}: {claim.reason}\n    {code}")
             elif claim.verdict != Verdict.HELD:
                 found.append(f"{name}'s claim {claim.guarantee} could never be checked: {claim.reason}")
+        found += self._penalty_failures()
         crashes = self.runs[self.runs["status"] == Status.ERROR].drop_duplicates("reason")
         for run in crashes.itertuples():
             found.append(f"{name} crashed on {run.problem}: {run.reason}")
@@ -233,6 +235,19 @@ class Verification(Results):
         nan_run = self._first_early_nan()
         if nan_run is not None:
             return [f"{name} returned NaN before it had converged:\n{self.reproduce(nan_run)}"]
+        return []
+
+    def _penalty_failures(self) -> list[str]:
+        """A proximal method's theorems say little unless it takes a penalty, and no method may leave the bounds."""
+        name = self._method_name
+        penalised = [problem for problem, instance in self._instances.items() if instance.problem.penalty is not None]
+        runs = self.runs[self.runs["problem"].isin(penalised)]
+        is_proximal = any(claim.composite and claim.name in GUARANTEES for claim in claims_of(self._method).guarantees)
+        if is_proximal and (runs["status"] == Status.SKIPPED).all():
+            return [f"{name} claims theorems about penalties, but it {runs['reason'].iloc[0]}"]
+        for run in runs[runs["reason"] == OUT_OF_BOUNDS].head(1).itertuples():
+            code = self.reproduce(run.run).replace("\n", "\n    ")
+            return [f"{name} left the bounds of {run.problem}:\n    {code}"]
         return []
 
     def _first_early_nan(self) -> int | None:

@@ -24,6 +24,16 @@ def boyd(**declared):
     return dataclasses.replace(F.quadratic(eigenvalues=[1, 10], rotate=False, x0=[10, 1]), **declared)
 
 
+def kinked(curvature):
+    """c·x²/2 − 3x + |x|, whose minimiser is 2/c."""
+    known = {"beta": 10, "mu": 1, "x_star": [2 / curvature], "penalty": gb.penalties.l1(1)}
+    return gb.Problem(lambda x, c: c * x @ x / 2 - 3 * x[0], [2.1 / curvature], data=float(curvature), **known)
+
+
+def slope(x0):
+    return gb.Problem(lambda x: x[0], [x0], beta=1, mu=0, x_star=[0.0], penalty=gb.penalties.box(0))
+
+
 def cg_worst_case():
     values = 5.5 + 4.5 * np.cos(np.arange(4) * np.pi / 3)
     return F.quadratic(eigenvalues=values, rotate=False, x0=np.array([0.5**0.5, 1, 1, 0.5**0.5]) / values)
@@ -54,6 +64,12 @@ ATTAINED = {
     "heavy_ball_rate": (lambda: line(10), "heavy_ball", 9),
     "chebyshev_rate": (lambda: line(1), "chebyshev", 9),
     "cg_rate": (cg_worst_case, "cg", 3),
+    "proximal_descent": (lambda: kinked(10), gb.methods.proximal_gradient(0.19), 5),
+    "proximal_contraction": (lambda: kinked(1), "proximal_gradient", 5),
+    "proximal_distance": (lambda: kinked(10), gb.methods.proximal_gradient(0.19), 5),
+    "proximal_rate": (lambda: slope(12.0), "proximal_gradient", 6),
+    "fista_potential": (lambda: slope(1e7), "fista", 5),
+    "fista_rate": None,
     "smoothness": (lambda: line(10), "heavy_ball", 3),
     "upper_curvature": (lambda: line(10), "heavy_ball", 3),
     "lower_curvature": (lambda: line(1), "heavy_ball", 3),
@@ -115,12 +131,13 @@ def test_a_method_that_runs_away_violates_every_claim_and_no_audit():
     assert set(checks.query("verdict == 'violated'")["blame"]) == {"method"}
 
 
+@pytest.mark.parametrize("name", ["nesterov_rate", "fista_rate"])
 @pytest.mark.parametrize(("share", "verdict"), [(1.0, "held"), (1 + 1e-9, "violated")])
-def test_nesterov_rate_on_a_hand_made_trace(share, verdict):
+def test_nesterov_rate_on_a_hand_made_trace(share, verdict, name):
     # With l_1 = 1 and l_2 the golden ratio, the bound 10·R²/(2l²) is the gap of 10x²/2 at x = R/l.
-    results = gb.run(line(10), scripted([0.5, share * 2 / (1 + 5**0.5)], "nesterov_rate"), steps=2, tolerance=0)
-    assert row(results, "nesterov_rate")["verdict"] == verdict
-    assert row(results, "nesterov_rate")["tightness"] == pytest.approx(share**2, abs=1e-12)
+    results = gb.run(line(10), scripted([0.5, share * 2 / (1 + 5**0.5)], name), steps=2, tolerance=0)
+    assert row(results, name)["verdict"] == verdict
+    assert row(results, name)["tightness"] == pytest.approx(share**2, abs=1e-12)
 
 
 def test_nesterov_weights_past_the_table_follow_the_recurrence():

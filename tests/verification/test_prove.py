@@ -138,6 +138,8 @@ NOT_LINEAR = {
     "size": (stepping(lambda x, f: x - f.grad(x) / x.size), "coordinates alike"),
     "rule of size": (gb.methods.gd(gb.per_problem(lambda p: 1 / p.dim)), "coordinates alike"),
     "matrices": (optax.masked(optax.scale(0.5), lambda p: jax.tree.map(lambda a: a.ndim > 1, p)), "coordinates alike"),
+    "small": (stepping(lambda x, f: x - (1 if x.size > 100 else 3) * f.grad(x)), "coordinates alike"),
+    "names": (optax.chain(optax.add_decayed_weights(0.1, lambda p: jax.tree.map(lambda a: False, p)), HEAVY), "alike"),
     "python": (gb.from_scipy("CG"), "cannot trace"),
     "grid": (gb.methods.gd([0.5, 1.0]), "a grid"),
     "strong": ("heavy_ball", "`condition`"),
@@ -163,6 +165,7 @@ TWO_GRADIENT_STEPS = {
     "inner loop": (stepping(lambda x, f: jax.lax.fori_loop(0, 2, lambda _, y: y - f.grad(y), x)), 1),
     "warm-up": (optax.sgd(lambda k: jnp.where(k < 1, 0.0, 1.0)), 3),
     "accumulation": (optax.MultiSteps(optax.sgd(1.0), 2), 4),
+    "average": (optax.chain(optax.sgd(1.0), optax.ema(0.0)), 2),
     "no rate": ("optax.sgd", 2),
 }
 
@@ -195,8 +198,10 @@ def test_the_guarantee_is_tight_excuses_another_scale_and_catches_another_method
 
 
 def test_a_bound_that_depends_on_the_horizon_needs_that_horizon():
-    method = gb.as_method("ogm", claims=gb.prove("ogm", 3).guarantee)
-    assert [claims(gb.run("boyd", method, steps=steps)) for steps in (3, 5)] == [["held"], ["not_applicable"]]
+    linear = stepping(lambda x, f: x - (f.horizon - f.k) / (f.horizon - f.k + 1) * f.grad(x) / f.beta)
+    method = gb.as_method(linear, claims=gb.prove(linear, 4).guarantee)
+    verdicts = [claims(gb.run("boyd", method, steps=steps)) for steps in (2, 4, 5)]
+    assert verdicts == [["not_applicable"], ["held"], ["not_applicable"]]
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

@@ -9,11 +9,12 @@ import numpy as np
 from gdbench._core.ball import Ball
 from gdbench._core.facts import Facts
 from gdbench._core.guarantee import Condition, Guarantee, Inequality
+from gdbench._core.layout import Layout
 from gdbench._core.method import Method, Settings, per_problem
 from gdbench._core.point import Point
 from gdbench._core.steps import Constants, Steps
 from gdbench._verification.proofs.question import Question
-from gdbench._verification.proofs.recurrence import NoProof, Recurrence, read
+from gdbench._verification.proofs.recurrence import SAME, NoProof, Recurrence, read
 
 # Each measure is a power of β times R² times the bound.
 _POWERS = {"gap": 1, "gradient": 2, "distance": 0}
@@ -29,22 +30,30 @@ class ProvedGuarantee(Guarantee):
 
 
 def _covers(
-    question: Question, proved: Recurrence, method: Method, settings: Settings, facts: Facts, horizon: int
+    question: Question,
+    proved: Recurrence,
+    method: Method,
+    settings: Settings,
+    facts: Facts,
+    layout: Layout,
+    horizon: int,
 ) -> bool:
     """False for the proved method itself where it takes other steps, as it does at a rate that ignores β.
 
     Any other method that makes the claim is simply held to it.
     """
+    rules = {name for name, value in method.settings.items() if isinstance(value, per_problem)}
     try:
-        rules = {name for name, value in method.settings.items() if isinstance(value, per_problem)}
-        in_class = question.setup(method, settings)
-        actual = read(in_class._replace(facts=facts, horizon=horizon), question.steps).scale_from(proved)
-        if actual is not None:
-            return abs(actual * (facts.beta or 0) - 1) < 1e-6
-        resolved = {name: question.grid(method)[0][name] for name in rules}
-        return read(in_class._replace(settings=settings | resolved), question.steps).scale_from(proved) is None
+        in_class = question.setup(method, settings | {name: question.grid(method)[0][name] for name in rules})
+        if read(in_class, question.steps).scale_from(proved) is None:
+            return True
     except NoProof:
         return True
+    as_run = in_class._replace(settings=settings, facts=facts, horizon=horizon)
+    try:
+        return proved.is_followed(as_run, layout, min(horizon, question.steps))
+    except NoProof:
+        return False
 
 
 def as_guarantee(name: str, question: Question, recurrence: Recurrence, bounds: Mapping[int, float]) -> Guarantee:
@@ -55,7 +64,7 @@ def as_guarantee(name: str, question: Question, recurrence: Recurrence, bounds: 
 
     def bound(c: Constants, start: Point, k: np.ndarray) -> Ball:
         constant = table[np.minimum(k, len(table) - 1).astype(int)]
-        return c.beta ** _POWERS[question.measure] * start.distance**2 * constant
+        return c.beta ** _POWERS[question.measure] * start.distance**2 * Ball(constant, constant * k * SAME)
 
     def check(s: Steps) -> Inequality:
         point = s.drifted(reach)

@@ -25,7 +25,7 @@ from gdbench._verification.proofs.claim import as_guarantee
 from gdbench._verification.proofs.page import Contents, write_proof
 from gdbench._verification.proofs.programme import Measure, Programme, Solution
 from gdbench._verification.proofs.question import Question
-from gdbench._verification.proofs.recurrence import TREE, NoProof, Recurrence, read
+from gdbench._verification.proofs.recurrence import OTHER_LAYOUTS, NoProof, Recurrence, read
 from gdbench._verification.proofs.worst_function import CLOSE, worst_functions
 from gdbench.errors import InputError, for_console, printable_lines
 
@@ -80,8 +80,8 @@ def _recurrence(method: Method, question: Question) -> Recurrence:
     settings, *others = question.grid(method)
     if others:
         raise NoProof("it has a grid of settings. Give each one value")
-    on_tree = question.setup(method, question.grid(method, TREE.dim)[0])
-    return read(question.setup(method, settings), question.steps, on_tree)
+    elsewhere = [question.setup(method, question.grid(method, layout.dim)[0]) for layout in OTHER_LAYOUTS]
+    return read(question.setup(method, settings), question.steps, elsewhere)
 
 
 class Proof:
@@ -185,11 +185,12 @@ class Proof:
     def __repr__(self) -> str:
         if self.bound is None:
             return for_console(printable_lines(f"{self.title}: {_NO_BOUND} on {self.question.subject}."))
-        rows = [(self.name, self.bound), *((name, self.of(name).bound or np.nan) for name in ("gd", "ogm"))]
+        bounds = {name: self.of(name).bound or np.nan for name in ("gd", "ogm")}
+        rows = dict.fromkeys([(self.name, self.bound), *bounds.items()])
         lines = [
             f"{self.title}: the worst {self.question.subject}.",
             "",
-            aligned(pd.DataFrame(rows, columns=["method", "bound"])),
+            aligned(pd.DataFrame(list(rows), columns=["method", "bound"])),
             "",
             f"Each was checked in exact arithmetic. On its worst function the real code reached {self.attained:.6g}.",
         ]

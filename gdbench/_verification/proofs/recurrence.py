@@ -1,6 +1,6 @@
 """Reads a method's real `init` and `step` as a recurrence: each point is x₀ minus a combination of gradients."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -23,12 +23,18 @@ from gdbench.errors import InputError, one_line
 # The start and each gradient are given a unit vector of this length.
 _BASIS = 256
 FLAT = Layout.of(np.zeros(_BASIS))
-# The coefficients must hold here too, where a method that looks at sizes, shapes or positions would act otherwise.
-TREE = Layout.of(
-    {"bias": np.zeros(()), "kernel": np.zeros((2, 3, 5)), "long": np.zeros(1031), "wide": np.zeros((7, 33))}
+# The coefficients must hold on these too, where a method that looks at sizes, shapes or positions would act otherwise.
+OTHER_LAYOUTS = (
+    Layout.of(
+        {"scale": np.zeros(()), "bias": np.zeros(4099), "weight": np.zeros((7, 33)), "kernel": np.zeros((3, 3, 2, 5))}
+    ),
+    Layout.of(np.zeros(2)),
 )
+# Coefficients that were worked out in float32 are the same within this share.
+SAME = 3e-7
 _ROUNDING = 1e-13
 _MOST_CAUSES = 5
+_NOT_ALIKE = "it does not treat all coordinates alike, whatever the size, the shape and the names of the parameters"
 
 
 class NoProof(InputError):
@@ -86,15 +92,22 @@ class Recurrence:
             return None
         ours, theirs = (np.vstack([each.queries, each.iterates]) for each in (self, other))
         scale = np.abs(ours).sum() / (np.abs(theirs).sum() or 1)
-        return (
-            float(scale) if np.allclose(ours, scale * theirs, rtol=0, atol=1e-6 * np.abs(ours).max(initial=0)) else None
-        )
+        is_multiple = np.abs(ours - scale * theirs).max(initial=0) <= SAME * np.abs(ours).max(initial=0)
+        return float(scale) if is_multiple else None
+
+    def is_followed(self, setup: Setup, layout: Layout, steps: int) -> bool:
+        """Whether the method's first iterates on such parameters are these, with the gradients divided by its β."""
+        vectors = np.random.default_rng(0).random((len(self.queries) + 1, layout.dim))
+        vectors[0] = 0
+        _, found = _points(setup, layout, steps, vectors * (setup.facts.beta or 1))
+        expected = -self.iterates[:steps] @ vectors[1:]
+        return bool(np.abs(found - expected).max() <= SAME * np.abs(expected).max())
 
 
-def read(setup: Setup, steps: int, on_tree: Setup | None = None) -> Recurrence:
+def read(setup: Setup, steps: int, elsewhere: Sequence[Setup] = ()) -> Recurrence:
     """The first `steps` steps. Raises `NoProof` unless they are linear, and the same wherever the origin is.
 
-    With `on_tree`, the method as it is set up for `TREE`, they must also be the same for every coordinate there.
+    `elsewhere` has the method as it is set up for the `OTHER_LAYOUTS`, where every coordinate must take them too.
     """
     if isinstance(setup.method, HostMethod):
         raise NoProof("it steps in Python, where JAX cannot trace it")
@@ -102,25 +115,26 @@ def read(setup: Setup, steps: int, on_tree: Setup | None = None) -> Recurrence:
     rows = np.vstack([queries, iterates])
     if not np.isfinite(rows).all():
         raise NoProof("its coefficients are not finite")
-    if on_tree is not None and not _treats_coordinates_alike(on_tree, steps, rows):
-        raise NoProof("it does not treat all coordinates alike, whatever the size and the shape of the parameters")
+    used = len(queries) + 1
+    others = zip(elsewhere, OTHER_LAYOUTS, strict=False)
+    if rows[:, used:].any() or not all(_is_alike(*other, steps, rows[:, :used]) for other in others):
+        raise NoProof(_NOT_ALIKE)
     if _moves_with_origin(rows):  # A coefficient such as 1 − c may only have been rounded to float32.
         widened = np.vstack(_points(setup, FLAT, steps, np.eye(_BASIS), widened=True))
         if _moves_with_origin(widened):
             raise NoProof("it scales x itself, as weight decay does, so its worst case depends on where the origin is")
-    gradients = slice(1, len(queries) + 1)
-    return Recurrence(-queries[:, gradients], -iterates[:, gradients])
+    return Recurrence(-queries[:, 1:used], -iterates[:, 1:used])
 
 
 def _moves_with_origin(rows: Float[np.ndarray, "points basis"]) -> bool:
     return bool(np.abs(rows[:, 0] - 1).max() > _ROUNDING * max(np.abs(rows).max(), 1))
 
 
-def _treats_coordinates_alike(setup: Setup, steps: int, rows: Float[np.ndarray, "points basis"]) -> bool:
+def _is_alike(setup: Setup, layout: Layout, steps: int, rows: Float[np.ndarray, "points basis"]) -> bool:
     """A linear map that is right on random vectors is right on all, so one run settles it."""
-    vectors = np.random.default_rng(0).random((_BASIS, TREE.dim))
+    vectors = np.random.default_rng(0).random((rows.shape[1], layout.dim))
     try:
-        found = np.vstack(_points(setup, TREE, steps, vectors))
+        found = np.vstack(_points(setup, layout, steps, vectors))
     except _Untraceable:  # It takes its parameters as one array.
         found = np.vstack(_points(setup, Layout.of(vectors[0]), steps, vectors))
     return len(found) == len(rows) and np.abs(found - rows @ vectors).max() <= 1e-11 * np.abs(found).max()
@@ -159,6 +173,8 @@ def _points(
         init = _traced(setup, layout, _init, None)
         state, _ = run.run(init.jaxpr, [seed, np.array(0), x], list(map(run.constant, init.arrays)))
         shapes = init.shapes
+        if "MaskedState" in str(jax.tree.structure(shapes)):  # optax's mask may pick leaves that no layout here has.
+            raise NoProof(_NOT_ALIKE)
         traced_for = None
         for k in range(steps):
             if k == 0 or shapes != traced_for:
@@ -176,10 +192,10 @@ def _init(setup: Setup, f: Oracle, x: jax.Array, _: None) -> Any:
 
 
 def _step(setup: Setup, f: Oracle, x: jax.Array, state: Any) -> tuple[jax.Array, Any]:
-    following, state = setup.method.step(x, state, f, **setup.settings)
-    if following.shape != x.shape:
+    result = setup.method.step(x, state, f, **setup.settings)
+    if not isinstance(result, tuple) or len(result) != 2 or result[0].shape != x.shape:
         raise TypeError("step must return (x, state), where x has the shape that it came with")
-    return following, state
+    return result
 
 
 def _traced(setup: Setup, layout: Layout, function: Callable[..., Any], state: Any) -> Traced:
