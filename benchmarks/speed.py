@@ -174,6 +174,7 @@ CASES = {
     "sweep": whole_process,
     "hard_sweep": whole_process,
     "other_sweep": whole_process,
+    "tiny": whole_process,
     "epochs": training,
     "network": training,
     "transformer": training,

@@ -75,6 +75,7 @@ WORKLOADS = {
         tolerance=1e-5,
     ),
     "many_small": Workload((("quadratic", 100, 1000),), ("sgd", "adam"), SAFE_RATES),
+    "tiny": Workload((("quadratic", 24, 1000),), ("adam",), np.geomspace(1e-4, 1e-1, 60), steps=60_000),
     "dense": Workload((("quadratic", 1000, 1000),), ("sgd",), SAFE_RATES),
     "own_loss": Workload((("network", 500, 20),), ("sgd",), SAFE_RATES / 10),
     "own_logistic": Workload((("logistic", 2000, 100),), ("adam",), SAFE_RATES / 10),
