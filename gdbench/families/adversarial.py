@@ -1,6 +1,7 @@
 """The functions on which first-order methods do worst. `gb.verify` is built from these and from quadratics."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, Unpack
 
 import jax.numpy as jnp
@@ -10,8 +11,10 @@ from pydantic import Field
 from gdbench._core.constants import Constant
 from gdbench._core.problem import Problem
 from gdbench._support.validation import Count, Dimension, Positive, Real
-from gdbench.families.arrays import Point, Scalar
+from gdbench.families.arrays import ArrayModule, Point, Scalar
 from gdbench.families.base import Common, family, with_options
+from gdbench.families.composite.separable import Separable
+from gdbench.families.newton import Minimum
 from gdbench.families.quadratics import quadratic
 
 
@@ -21,12 +24,19 @@ def _on_the_line(loss: Callable[..., Scalar], x0: float, data: object, dim: int 
     return Problem(loss, np.full(dim, x0), data=data, x_star=np.zeros(dim), f_star=Constant(0.0, "exact"), **exact)
 
 
-def _huber(x: Point, data: tuple[float, float]) -> Scalar:
+def _penalised_minimum(problem: Problem, penalty: Separable) -> Minimum:
+    """For a convex problem on the line. Its loss and the penalty both grow with each variable's distance from 0."""
+    x = penalty.minimiser()
+    loss = float(problem.loss(x, problem.data, np))
+    return Minimum(x, loss + penalty.value(x))
+
+
+def _huber(x: Point, data: tuple[float, float], xp: ArrayModule = jnp) -> Scalar:
     beta, mu = data
-    is_inside = jnp.abs(x) <= 1
+    is_inside = xp.abs(x) <= 1
     inside = beta * x * x / 2
-    outside = mu * x * x / 2 + (beta - mu) * (jnp.abs(x) - 0.5)
-    return jnp.sum(jnp.where(is_inside, inside, outside))
+    outside = mu * x * x / 2 + (beta - mu) * (xp.abs(x) - 0.5)
+    return xp.sum(xp.where(is_inside, inside, outside))
 
 
 @family
@@ -44,7 +54,7 @@ def huber_valley(
         scale: β.
         condition: β/μ. Without it, μ is 0.
         dim: The number of variables, over which f is summed.
-        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
+        **options: `l1`, `bounds`, and those of every family, such as `name`, `x0`, `noise` and `monitors`.
 
     >>> import gdbench as gb
     >>> gb.families.huber_valley(condition=10)
@@ -52,7 +62,7 @@ def huber_valley(
     """
     mu = scale / condition if condition else 0.0
     problem = _on_the_line(_huber, 21.0, (scale, mu), dim, beta=scale, mu=mu)
-    return with_options(problem, **options)
+    return with_options(problem, partial(_penalised_minimum, problem), **options)
 
 
 def _sawtooth(x: Point, beta: float) -> Scalar:
@@ -80,12 +90,12 @@ def sawtooth(scale: Positive = 1.0, **options: Unpack[Common]) -> Problem:
     return with_options(problem, **options)
 
 
-def _lessard(x: Point, scale: float) -> Scalar:
+def _lessard(x: Point, scale: float, xp: ArrayModule = jnp) -> Scalar:
     left = 12.5 * x * x
     middle = x * x / 2 + 24 * x - 12
     regions = [x < 1, x < 2]
     right = 12.5 * x * x - 24 * x + 36
-    return scale * jnp.sum(jnp.select(regions, [left, middle], right))
+    return scale * xp.sum(xp.select(regions, [left, middle], right))
 
 
 @family
@@ -96,14 +106,14 @@ def lessard(scale: Positive = 1.0, **options: Unpack[Common]) -> Problem:
 
     Args:
         scale: μ. β is 25 times as large.
-        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
+        **options: `l1`, `bounds`, and those of every family, such as `name`, `x0`, `noise` and `monitors`.
 
     >>> import gdbench as gb
     >>> gb.families.lessard()
     Problem('lessard', dim=1, beta=25, mu=1, f_star=0)
     """
     problem = _on_the_line(_lessard, 3.3, scale, beta=25 * scale, mu=scale)
-    return with_options(problem, **options)
+    return with_options(problem, partial(_penalised_minimum, problem), **options)
 
 
 @family
@@ -117,7 +127,7 @@ def nesterov_chain(
     Args:
         dim: The number of variables.
         scale: Multiplies the loss. β is just below it.
-        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
+        **options: `l1`, `bounds`, and those of every family, such as `name`, `x0`, `noise` and `monitors`.
 
     >>> import gdbench as gb
     >>> gb.families.nesterov_chain(dim=3).x_star.round(6).tolist()
@@ -125,5 +135,6 @@ def nesterov_chain(
     """
     tridiagonal = 2 * np.eye(dim) - np.eye(dim, k=1) - np.eye(dim, k=-1)
     first_axis = np.eye(dim)[0]
-    problem = quadratic(matrix=scale / 4 * tridiagonal, b=scale / 4 * first_axis, x0=0.0)
-    return with_options(problem, **options)
+    if options.get("x0") is None:
+        options["x0"] = 0.0
+    return quadratic(matrix=scale / 4 * tridiagonal, b=scale / 4 * first_axis, **options)

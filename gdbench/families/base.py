@@ -11,11 +11,13 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
-from gdbench._core.constants import Constant
+from gdbench._core.constants import Constant, Source
 from gdbench._core.problem import Problem, as_parameters
 from gdbench._support.validation import NonNegative, Positive, Real, checked_call
 from gdbench.data import Dataset
 from gdbench.errors import InputError
+from gdbench.families.composite.separable import Separable, separable
+from gdbench.families.composite.solve import Solver
 
 P = ParamSpec("P")
 
@@ -37,10 +39,15 @@ def _keep_digits(value: object, validate: ValidatorFunctionWrapHandler) -> objec
 
 
 class Common(TypedDict, total=False):
-    """Options of every family. `beta`, `mu` and `f_star` replace the family's own, as declared constants."""
+    """Options of every family. `beta`, `mu` and `f_star` replace the family's own, as declared constants.
+
+    Only a convex family accepts `l1` and `bounds`.
+    """
 
     name: str
     x0: Any
+    l1: NonNegative
+    bounds: tuple[Any, Any] | None
     noise: NonNegative
     monitors: Mapping[str, Callable[..., Any]]
     beta: Annotated[Positive | Literal["estimate"] | None, WrapValidator(_keep_digits)]
@@ -82,6 +89,8 @@ def _shown_arguments(given: Mapping[str, object]) -> dict[str, str | float]:
     parameters = {}
     for key, value in given.items():
         shown = _shown(value)
+        if key == "bounds" and shown is None and value is not None:
+            shown = "by coordinate"
         if shown is not None:
             parameters[key] = shown
     return parameters
@@ -108,7 +117,7 @@ def _shown_items(items: Iterable[tuple[str, object]], count: int) -> str | None:
         return None
     words = []
     for key, item in items:
-        if not isinstance(item, str | int | float):
+        if not isinstance(item, str | int | float | None):
             return None
         words.append(f"{key} {item}".strip())
     return f"[{', '.join(words)}]"
@@ -121,9 +130,41 @@ def gaussian_start(centre: Float[np.ndarray, "*shape"], scale: float, seed: int)
     return centre + scale * generator.standard_normal(centre.shape)
 
 
-def with_options(problem: Problem, **options: Unpack[Common]) -> Problem:
-    """Applies the options that all families take. Every family ends by calling it."""
-    changes: dict[str, Any] = dict(options)
+def penalty_of(options: Mapping[str, Any], shape: tuple[int, ...]) -> Separable | None:
+    """What `l1` and `bounds` add to a loss whose parameters have this shape, or None if they add nothing."""
+    return separable(options.get("l1", 0.0), options.get("bounds"), shape)
+
+
+def _penalised_fields(problem: Problem, solver: Solver | None, options: Common) -> dict[str, Any]:
+    """The fields that `l1` and `bounds` change. The minimum of the sum replaces that of the loss, or None does."""
+    if solver is None:
+        if penalty_of(options, (problem.dim,)) is None:
+            return {}
+        raise InputError(
+            "l1 and bounds need a convex family, and this one is not convex. To add them all the same, "
+            "write its loss as gb.Problem(loss, x0, penalty=gb.penalties.l1(weight, bounds))."
+        )
+    shape = problem.x0.shape
+    penalty = penalty_of(options, shape)
+    if penalty is None:
+        return {}
+    fields: dict[str, Any] = {"penalty": penalty.as_penalty(shape), "x_star": None, "f_star": None}
+    minimum = solver(penalty)
+    if minimum is not None:
+        # The certificate may rest on mu, and is then no surer than mu is.
+        source: Source = "estimated" if problem.sources["mu"] == "estimated" else "exact"
+        fields["x_star"] = minimum.x.reshape(shape)
+        fields["f_star"] = Constant(minimum.value, source)
+    return fields
+
+
+def with_options(problem: Problem, solver: Solver | None = None, /, **options: Unpack[Common]) -> Problem:
+    """Applies the options that all families take. Every family ends by calling it.
+
+    A convex family, whose parameters are one array, passes the `solver` that minimises it with `l1` and `bounds`.
+    """
+    changes = _penalised_fields(problem, solver, options)
+    changes |= {key: value for key, value in options.items() if key not in ("l1", "bounds")}
     x0 = changes.pop("x0", None)
     if x0 is not None:
         flat = problem.layout.flatten(as_parameters("x0", x0), np)

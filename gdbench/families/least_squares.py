@@ -49,8 +49,8 @@ def can_factorise(X: Matrix) -> bool:
     return features <= DENSE_LIMIT and fits_when_dense
 
 
-def factorised(data: Examples) -> Factorised:
-    """Solves through the QR factor of [X y], which does not square the condition number."""
+def factorised(data: Examples, solve: bool = True) -> Factorised:
+    """Works from the QR factor of [X y], which does not square the condition number. `solve` asks for the minimum."""
     X, y, l2, _ = data
     rows, features = X.shape
     augmented = np.column_stack([dense(X), y])
@@ -64,7 +64,8 @@ def factorised(data: Examples) -> Factorised:
     mu = Constant(safe_mu, "bound")
     if safe_mu >= (1 - 1e-8) * spectrum[0]:
         mu = Constant(spectrum[0], "exact")
-    return Factorised(_minimum(factor, data), mu, spectrum)
+    minimum = _minimum(factor, data) if solve else None
+    return Factorised(minimum, mu, spectrum)
 
 
 def _minimum(factor: Float[np.ndarray, "height features+1"], data: Examples) -> Minimum | None:

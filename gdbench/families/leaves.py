@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from gdbench._core.layout import Layout
+from gdbench._core.penalty import Bounds, Penalty
 from gdbench._core.problem import Problem
 from gdbench.errors import InputError
 
 
 def in_leaves(problem: Problem, shapes: Sequence[tuple[int, ...]]) -> Problem:
-    """The same function and constants, with its vector of parameters as a list of arrays.
+    """The same function, penalty and constants, with its vector of parameters as a list of arrays.
 
     Args:
         problem: One whose x0 is a vector, and which has no monitors and no held-out rows.
@@ -36,7 +37,26 @@ def in_leaves(problem: Problem, shapes: Sequence[tuple[int, ...]]) -> Problem:
         problem,
         loss=loss,
         value_and_grad=None,
+        penalty=_penalty_in_leaves(problem, layout),
         x0=layout.unflatten(problem.x0),
         x_star=None if problem.x_star is None else layout.unflatten(problem.x_star),
         start=None if problem.start is None else start,
     )
+
+
+def _penalty_in_leaves(problem: Problem, layout: Layout) -> Penalty | None:
+    if problem.flat_penalty is None:
+        return None
+    penalty = problem.flat_penalty.penalty
+
+    def value(leaves: Any) -> Any:
+        return penalty.value(layout.flatten(leaves))
+
+    def prox(leaves: Any, step: Any) -> Any:
+        return layout.unflatten(penalty.prox(layout.flatten(leaves), step))
+
+    bounds = None
+    if penalty.bounds is not None:
+        low, high = problem.flat_penalty.bounds()
+        bounds = Bounds(layout.unflatten(low), layout.unflatten(high))
+    return replace(penalty, value=value, prox=prox, bounds=bounds)

@@ -15,12 +15,15 @@ from gdbench.families import least_squares
 from gdbench.families import losses as terms
 from gdbench.families.arguments import Source
 from gdbench.families.arrays import Matrix
-from gdbench.families.base import family, gaussian_start, with_options
+from gdbench.families.base import family, gaussian_start, penalty_of, with_options
+from gdbench.families.composite.separable import Separable
+from gdbench.families.composite.smooth_parts import LinearModelPart
+from gdbench.families.composite.solve import minimise_sum
 from gdbench.families.data_options import OnData, Rows, data_fields, problem_options, read, row_size
 from gdbench.families.eigenvalues import EPS, Gram, dense, gram_ends, squared_lengths
 from gdbench.families.losses import Examples, Term
 from gdbench.families.newton import Minimum, minimise
-from gdbench.families.quadratics import centred
+from gdbench.families.quadratics import centred, penalised_minimum
 
 _MAX_PAIRWISE_ROWS = 5000
 _BLOCK_ROWS = 500
@@ -47,7 +50,7 @@ def ridge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Pr
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         l2: The weight of the penalty.
-        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
+        **options: Those of every family, `l1`, `bounds`, `batch_size`, `sampling`, `held_out`, and how to read data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -55,6 +58,32 @@ def ridge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Pr
     >>> gb.families.ridge((X, y), l2=0).x_star.round(6).tolist()
     [0.5]
     """
+    return _least_squares(data, l2, options)
+
+
+@family
+def lasso(  # type: ignore[misc]  # `l1` is also among the options, where it has no default.
+    data: Source, l1: NonNegative = 0.1, l2: NonNegative = 0.0, **options: Unpack[OnData]
+) -> Problem:
+    """Least squares with an L1 penalty: the mean of (x·w − y)²/2, plus l1·‖w‖₁.
+
+    Args:
+        data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
+        l1: The weight of the penalty, which is scikit-learn's `alpha`. An intercept is penalised like any weight.
+        l2: Adds l2·‖w‖²/2 to the smooth part, which makes the elastic net.
+        **options: Those of every family, `bounds`, `batch_size`, `sampling`, `held_out`, and how to read the data.
+
+    >>> import gdbench as gb
+    >>> import numpy as np
+    >>> X, y = np.array([[2.0, 0.0], [0.0, 2.0]]), np.array([3.0, 0.5])
+    >>> gb.families.lasso((X, y), l1=1).x_star.round(6).tolist()
+    [1.0, 0.0]
+    """
+    options["l1"] = l1
+    return _least_squares(data, l2, options)
+
+
+def _least_squares(data: Source, l2: float, options: OnData) -> Problem:
     rows = read(data, options, "numbers", l2)
     examples = rows.train
     # The quadratic form has no rows to sample or to give to a monitor, and its loss cannot take held-out rows.
@@ -65,11 +94,16 @@ def ridge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> Pr
             form, ends = fast_form
             start = _start(examples)
             problem = centred(form, start(0), "exact", beta=ends.high, mu=ends.low, spectrum=ends.values, start=start)
-            return with_options(replace(problem, notes=rows.notes), **problem_options(options))
-    if not least_squares.can_factorise(examples.X):
+            solver = partial(penalised_minimum, form, ends.low)
+            return with_options(replace(problem, notes=rows.notes), solver, **problem_options(options))
+    is_smooth = _is_smooth(examples, options)
+    count, features = examples.X.shape
+    # With more features than rows mu is l2, so a factorisation is worth its cost only for the smooth minimiser.
+    is_worth_factorising = is_smooth or count >= features
+    if not (is_worth_factorising and least_squares.can_factorise(examples.X)):
         return _model(terms.SQUARE, rows, options, quadratic=True)
 
-    minimum, mu, spectrum = least_squares.factorised(examples)
+    minimum, mu, spectrum = least_squares.factorised(examples, solve=is_smooth)
     known = _constants(terms.SQUARE, Gram(examples.X), l2)
     known["mu"] = Constant(min(mu, known["beta"]), mu.source)  # With one feature they are equal but for rounding.
     known["spectrum"] = spectrum
@@ -84,7 +118,7 @@ def logistic(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) ->
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         l2: The weight of the penalty.
-        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
+        **options: Those of every family, `l1`, `bounds`, `batch_size`, `sampling`, `held_out`, and how to read data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -105,7 +139,7 @@ def softmax(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData]) -> 
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         l2: The weight of the penalty.
-        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
+        **options: Those of every family, `l1`, `bounds`, `batch_size`, `sampling`, `held_out`, and how to read data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -125,7 +159,7 @@ def huber(data: Source, l2: NonNegative = 1e-2, delta: Positive = 1.0, **options
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         l2: The weight of the penalty.
         delta: The size of residual at which the loss turns linear.
-        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
+        **options: Those of every family, `l1`, `bounds`, `batch_size`, `sampling`, `held_out`, and how to read data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -144,7 +178,7 @@ def squared_hinge(data: Source, l2: NonNegative = 1e-2, **options: Unpack[OnData
     Args:
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         l2: The weight of the penalty.
-        **options: Those of every family, `batch_size`, `sampling`, `held_out`, and how to read the data.
+        **options: Those of every family, `l1`, `bounds`, `batch_size`, `sampling`, `held_out`, and how to read data.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -166,7 +200,7 @@ def log_sum_exp(
         data: A file, "sklearn:NAME", an `(X, y)` tuple, a DataFrame, or settings for generated data.
         l2: The weight of the penalty.
         temperature: t. As it falls, the loss nears the largest residual and β grows.
-        **options: Those of every family, and how to read the data, such as `target` and `standardize`.
+        **options: Those of every family, `l1`, `bounds`, and how to read the data, such as `target`.
 
     >>> import gdbench as gb
     >>> import numpy as np
@@ -186,7 +220,9 @@ def log_sum_exp(
     rows = read(data, options, "numbers", l2, temperature)
     beta = _squared_diameter(rows.train.X) / (4 * temperature) + l2
     known = _Known(beta=Constant(beta, "bound"), mu=Constant(l2, "bound"))
-    minimum = minimise(terms.LOG_SUM_EXP, rows.train, Gram(rows.train.X), _origin(rows.train))
+    minimum = None
+    if _is_smooth(rows.train, options):
+        minimum = minimise(terms.LOG_SUM_EXP, rows.train, Gram(rows.train.X), _origin(rows.train))
     return _problem(terms.LOG_SUM_EXP, rows, options, known, minimum)
 
 
@@ -289,7 +325,7 @@ def _model(term: Term, rows: Rows, options: OnData, quadratic: bool = False) -> 
     examples = rows.train
     gram = Gram(examples.X)
     minimum = None
-    if term.is_convex:
+    if term.is_convex and _is_smooth(examples, options):
         minimum = minimise(term, examples, gram, _origin(examples))
     known = _constants(term, gram, examples.weight)
     known["quadratic"] = quadratic
@@ -304,7 +340,18 @@ def _problem(term: Term, rows: Rows, options: OnData, known: _Known, minimum: Mi
     start = _start(rows.train)
     fields = data_fields(rows, terms.linear_accuracy, options)
     problem = Problem(term.loss, start(0), start=start, value_and_grad=term.value_and_grad, **fields, **known)
-    return with_options(problem, **problem_options(options))
+    solver = None
+    if term.is_convex:
+        solver = partial(_penalised_minimum, term, rows.train, known["mu"])
+    return with_options(problem, solver, **problem_options(options))
+
+
+def _is_smooth(examples: Examples, options: OnData) -> bool:
+    return penalty_of(options, _origin(examples).shape) is None
+
+
+def _penalised_minimum(term: Term, examples: Examples, mu: float, penalty: Separable) -> Minimum | None:
+    return minimise_sum(LinearModelPart(term, examples, mu), penalty)
 
 
 def _constants(term: Term, gram: Gram, weight: float) -> _Known:

@@ -16,7 +16,11 @@ from gdbench.errors import InputError
 from gdbench.families.arguments import Source, Vector, as_vector
 from gdbench.families.arrays import Matrix, Point, Scalar
 from gdbench.families.base import Common, family, gaussian_start, with_options
+from gdbench.families.composite.separable import Separable
+from gdbench.families.composite.smooth_parts import QuadraticPart
+from gdbench.families.composite.solve import minimise_sum
 from gdbench.families.eigenvalues import EPS, Ends, dense, known_ends, symmetric_ends
+from gdbench.families.newton import Minimum
 from gdbench.families.operators import as_operator
 from gdbench.families.spectra import Shape, rotated, shaped
 
@@ -107,7 +111,7 @@ def quadratic(
         start: "top" and "bottom" are the extreme eigenvectors, and "worst" is bottom/mu + top/beta, on which
             exact line search attains Kantorovich's bound. Each is measured from the minimiser.
         seed: Picks the rotation.
-        **options: Those of every family: `name`, `x0`, `noise`, `monitors`, `beta`, `mu` and `f_star`.
+        **options: `l1`, `bounds`, and those of every family, such as `name`, `x0`, `noise` and `monitors`.
 
     >>> import gdbench as gb
     >>> gb.families.quadratic(dim=3, condition=100)
@@ -156,14 +160,31 @@ def quadratic(
 
     if x_star is None:
         problem = _expanded(Expanded(as_operator(A), b, offset), x0, **fields)
-        return with_options(problem, **options)
+        solver = partial(penalised_minimum, Expanded(A, b, offset), ends.low)
+        return with_options(problem, solver, **options)
     f_star = offset
     if b is not None:
         f_star = offset - float(b @ x_star) / 2
     # An estimate of the smallest eigenvalue does not rule out a negative one, and with it a saddle.
     f_star_source: Literal["exact", "estimated"] = "estimated" if ends.low.source == "estimated" else "exact"
     problem = centred(Centred(as_operator(A), x_star, f_star), x0, f_star_source, **fields)
-    return with_options(problem, **options)
+    solver = partial(penalised_minimum, Centred(A, x_star, f_star), ends.low)
+    return with_options(problem, solver, **options)
+
+
+def penalised_minimum(form: Centred | Expanded, mu: float, penalty: Separable) -> Minimum | None:
+    """The minimum of a quadratic plus a penalty. `form.A` is a NumPy array or a SciPy CSR matrix."""
+    if isinstance(form, Expanded):
+        smooth = QuadraticPart(form.A, mu, b=form.b)
+    elif form.A.ndim == 2:
+        smooth = QuadraticPart(form.A, mu, centre=form.centre)
+    else:
+        x = penalty.prox(form.centre, 1 / form.A)
+        return Minimum(x, float(centred_loss(x, form)) + penalty.value(x))
+    minimum = minimise_sum(smooth, penalty)
+    if minimum is None:
+        return None
+    return Minimum(minimum.x, minimum.value + form.offset)
 
 
 def _expanded(data: Expanded, x0: Point, **fields: Any) -> Problem:

@@ -42,6 +42,17 @@ def flat_minimiser(problem):
     return problem.layout.flatten(problem.x_star, np)
 
 
+def whole_objective(name, x):
+    """The value and the gradient. With a penalty, the value of the sum and the gradient mapping."""
+    problem = built(name)
+    value, gradient = objective(name)(x)
+    if problem.penalty is None:
+        return value, gradient
+    with working():
+        stepped = np.asarray(problem.flat_penalty.prox(x - gradient / problem.beta, 1 / problem.beta))
+        return value + float(problem.flat_penalty.value(x)), problem.beta * (x - stepped)
+
+
 def flat_loss(problem):
     return lambda x, data: problem.loss(problem.layout.unflatten(x), data)
 
@@ -92,13 +103,13 @@ def test_gradients_and_constants_agree_with_autodiff(name):
 @every_instance
 def test_the_minimiser_is_stationary_and_attains_the_minimum(name):
     problem = built(name)
-    start_value, start_gradient = objective(name)(problem.start_at(0))
+    start_value, start_gradient = whole_objective(name, problem.start_at(0))
     assert np.isfinite(start_value)
     assert np.linalg.norm(start_gradient) > 0
     if problem.mu:
         assert problem.x_star is not None
     if problem.x_star is not None:
-        value, gradient = objective(name)(flat_minimiser(problem))
+        value, gradient = whole_objective(name, flat_minimiser(problem))
         assert np.linalg.norm(gradient) <= 1e-12 * np.linalg.norm(start_gradient)
         assert value == pytest.approx(problem.f_star, rel=1e-13, abs=1e-25)
         assert value < start_value
