@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import TypedDict, Unpack
+from typing import TypedDict, Unpack, cast
 
 import numpy as np
 from jaxtyping import Float
@@ -79,8 +79,8 @@ def lasso(  # type: ignore[misc]  # `l1` is also among the options, where it has
     >>> gb.families.lasso((X, y), l1=1).x_star.round(6).tolist()
     [1.0, 0.0]
     """
-    options["l1"] = l1
-    return _least_squares(data, l2, options)
+    with_l1 = cast(OnData, options | {"l1": l1})
+    return _least_squares(data, l2, with_l1)
 
 
 def _least_squares(data: Source, l2: float, options: OnData) -> Problem:

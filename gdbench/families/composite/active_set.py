@@ -57,8 +57,7 @@ def descend(objective: Sum, point: Iterate, start_value: float) -> Iterate:
 
 def _working_set(objective: Sum, point: Iterate) -> Indices:
     """The free coordinates, and those that pull hardest away from a bound or from 0."""
-    left, right = objective.penalty.slopes(point.x)
-    is_free = left == right
+    is_free = objective.is_free(point.x)
     free = np.flatnonzero(is_free)
     pulling = np.flatnonzero(~is_free & (point.subgradient != 0))
     pulls = point.subgradient[pulling] ** 2 / objective.smooth.diagonal[pulling]

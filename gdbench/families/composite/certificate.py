@@ -76,11 +76,12 @@ def _by_newton_decrement(objective: Sum, point: Iterate, scale: float) -> float:
     curvatures, basis = np.linalg.eigh(objective.scaled_hessian(point.x, loose))
     slopes = (point.subgradient[loose] / units) @ basis
 
-    least_curvature = _SINGULAR if smooth.attains_minimum else _FADED
+    is_coercive = objective.penalty.l1 > 0 and np.isfinite(smooth.floor)
+    least_curvature = _SINGULAR if smooth.attains_minimum or is_coercive else _FADED
     is_flat = curvatures <= least_curvature
     if is_flat.any():
         is_level = np.linalg.norm(slopes[is_flat]) <= _GAP * np.sqrt(scale)
-        if not (is_level and smooth.is_linear_along(loose, basis[:, is_flat] / units[:, None])):
+        if not (is_level and smooth.is_linear_along(point.x, loose, basis[:, is_flat] / units[:, None])):
             return np.inf
     decrement = np.sum(slopes[~is_flat] ** 2 / curvatures[~is_flat]) / 2
     return float(decrement) / _DECREMENT_SAFETY

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from gdbench.families.composite.separable import Separable, Vector
 
@@ -32,11 +32,11 @@ class Smooth(Protocol):
 
     def value_and_grad(self, x: Vector) -> tuple[float, Vector]: ...
 
-    def hessian(self, x: Vector, chosen: Indices) -> Block:
+    def hessian(self, x: Vector, chosen: Indices, /) -> Block:
         """Its rows and columns for the chosen coordinates."""
 
-    def is_linear_along(self, chosen: Indices, directions: Directions) -> bool:
-        """Whether it is so everywhere, for directions with Σ diagonal·d² = 1."""
+    def is_linear_along(self, x: Vector, chosen: Indices, directions: Directions, /) -> bool:
+        """Whether all that curves at x is linear everywhere along these directions, which have Σ diagonal·d² = 1."""
 
 
 class Iterate(NamedTuple):
@@ -68,6 +68,11 @@ class Sum:
         size = float(np.sum(subgradient**2 / self.smooth.diagonal))
         hold = np.minimum(-gradient - left, right + gradient)
         return Iterate(x, value + self.penalty.value(x), subgradient, size, hold)
+
+    def is_free(self, x: Vector) -> Bool[np.ndarray, " dim"]:
+        """Marks the coordinates that are at neither a bound nor the kink of l1."""
+        left, right = self.penalty.slopes(x)
+        return left == right
 
     def scaled_hessian(self, x: Vector, chosen: Indices) -> Block:
         """In the units in which `diagonal` is 1."""

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from jaxtyping import Float
 
-from gdbench.families.arrays import Matrix
+from gdbench.families.arrays import Matrix, Product
 from gdbench.families.composite.objective import Block, Directions, Indices
 from gdbench.families.composite.separable import Vector
 from gdbench.families.eigenvalues import DENSE_LIMIT, dense, squared_lengths
@@ -37,10 +37,10 @@ class QuadraticPart:
         value = displacement @ image / 2 - np.sum(self._b * x)
         return float(value), image - self._b
 
-    def hessian(self, x: Vector, chosen: Indices) -> Block:
+    def hessian(self, _x: Vector, chosen: Indices) -> Block:
         return dense(self._A[chosen][:, chosen])
 
-    def is_linear_along(self, chosen: Indices, directions: Directions) -> bool:
+    def is_linear_along(self, _x: Vector, _chosen: Indices, _directions: Directions) -> bool:
         return False
 
 
@@ -75,9 +75,8 @@ class LinearModelPart:
         return float(value), gradient.ravel()
 
     def hessian(self, x: Vector, chosen: Indices) -> Block:
-        X, y, l2, width = self._data
-        assert self._term.hessian is not None
-        second_derivative = self._term.hessian(X @ x.reshape(self._shape), y, width)
+        _, y, l2, _ = self._data
+        second_derivative = self._second_derivative(x)
         columns = self._columns(chosen)
         if y.ndim == 1:
             block = second_derivative(columns.T) @ columns
@@ -90,7 +89,7 @@ class LinearModelPart:
                 block[np.ix_(members[first], members[second])] = weighted @ columns[:, members[second]]
         return block / self._term.count(self._data) + l2 * np.eye(len(chosen))
 
-    def is_linear_along(self, chosen: Indices, directions: Directions) -> bool:
+    def is_linear_along(self, x: Vector, chosen: Indices, directions: Directions) -> bool:
         """So it is if the scores stay as they are, or if all those under one softmax shift alike."""
         if self._data.weight > 0:
             return False
@@ -102,8 +101,17 @@ class LinearModelPart:
             changes -= changes.mean(axis=0, keepdims=True)
         if not self._term.mean:
             changes -= changes.mean(axis=1, keepdims=True)
+        if self.attains_minimum:
+            # These terms are piecewise quadratic. A row on a linear piece is nowhere below that line.
+            is_curved = self._second_derivative(x)(np.ones(len(columns))) > 0
+            changes = changes[:, is_curved]
         column_lengths = np.linalg.norm(columns, axis=0) / np.sqrt(self.diagonal[chosen])
         return bool(np.linalg.norm(changes) <= _DEPENDENT * np.linalg.norm(column_lengths))
+
+    def _second_derivative(self, x: Vector) -> Product:
+        X, y, _, width = self._data
+        assert self._term.hessian is not None
+        return self._term.hessian(X @ x.reshape(self._shape), y, width)
 
     def _columns(self, chosen: Indices) -> Float[np.ndarray, "rows chosen"]:
         """The feature that each chosen weight multiplies."""
