@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 import gdbench as gb
-from benchmarks import training, workloads
+from benchmarks import lasso, training, workloads
 
 
 def problems(workload, own=False):
@@ -43,9 +43,17 @@ def train(work, out=None):
     return gb.run(problem, adam, passes=work.epochs, seeds=work.seeds, dtype=work.dtype, out=out)
 
 
+def lasso_path(name, out=None):
+    X, y, weights = lasso.path(name)
+    problems = [gb.families.lasso((X, y), l1=weight, x0=0) for weight in weights]
+    return gb.run(problems, "fista", steps=lasso.STEPS, out=out)
+
+
 if __name__ == "__main__":
     name, folder = sys.argv[1:]
     if name in training.TRAININGS:
         train(training.TRAININGS[name], folder).assert_ok()
+    elif name in lasso.SIZES:
+        lasso_path(name, folder).assert_ok()
     else:
         run(workloads.WORKLOADS[name], problems(workloads.WORKLOADS[name]), folder).assert_ok()

@@ -154,6 +154,17 @@ def rerun(suite, folder):
     return "its first run", first, again
 
 
+def lasso_path(name, folder):
+    theirs, mine = [], []
+    for repeat in range(REPEATS):
+        theirs.append(process("benchmarks.lasso", name, folder / "curves.npy"))
+        mine.append(process("benchmarks.ours", name, folder / str(repeat)))
+    runs = gb.load(folder / "0").runs
+    ends = np.load(folder / "curves.npy")[np.arange(len(runs)), runs["steps"]]
+    np.testing.assert_allclose(runs["value"], ends, rtol=1e-9)
+    return "hand-written", min(theirs), min(mine)
+
+
 def proof(name, _):
     """Nesterov's momentum, from optax's code and in PEPit's symbols. Each repeat has another momentum."""
     from benchmarks import pepit
@@ -175,6 +186,8 @@ CASES = {
     "hard_sweep": whole_process,
     "other_sweep": whole_process,
     "tiny": whole_process,
+    "lasso": lasso_path,
+    "wide_lasso": lasso_path,
     "epochs": training,
     "network": training,
     "transformer": training,

@@ -6,6 +6,7 @@ the noise ξ is one on f + ξ·x, which has the beta of f. So the descent lemma 
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from jaxtyping import Bool, Float, Int
 
 from gdbench._checks.judging import VerdictCounts
 from gdbench._checks.noise import Errors
-from gdbench._checks.noise_floor import NoiseFloor, are_suspect
+from gdbench._checks.noise_floor import NoiseFloor, are_suspect, refined
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.recorder import Conduct
 from gdbench._core.ball import Ball
@@ -144,13 +145,9 @@ class BatchDescent:
                 suspect |= are_suspect(judgements) & counts.applies[:, None]
             return (steps, judged), valid & suspect[..., None]
 
-        steps, judged = self._noise_floor.refined(
-            columns,
-            valid,
-            lambda flat: measured(noise.estimates, flat),
-            lambda flat: measured(noise.errors, flat),
-            verdicts,
-        )
+        estimates = self._noise_floor.estimate(columns, valid, partial(measured, noise.estimates))
+        columns["value_error"], columns["grad_error"] = estimates
+        steps, judged = refined(columns, partial(measured, noise.errors), verdicts)
         # A step that is merely too long for its batches overflows in the end, and that is no violation.
         is_tame = np.isfinite(numbers.value + numbers.gg) & (numbers.xx + numbers.gg * steps.step**2 < 1e30)
         broken = is_tame & np.isnan(numbers.following_xx)

@@ -52,14 +52,15 @@ class History:
         """Adds a chunk, up to each run's `last` column. A run that has `stopped` always keeps that one."""
         keep = self._is_wanted(k) & (np.arange(k.shape[1]) <= last[:, None])
         keep[stopped, last[stopped]] = True
-        position, column = np.nonzero(keep)
-        piece = {"run": runs[position].astype(np.int16), "step": np.broadcast_to(k, keep.shape)[keep]}
-        piece["value"] = columns["value"][:, 1:][keep]
-        piece["grad_norm"] = columns["residual"][:, 1:][keep]
+        position, column = np.divmod(np.flatnonzero(keep), keep.shape[1])
+        places = position * (keep.shape[1] + 1) + (column + 1)
+        piece = {"run": runs.astype(np.int16)[position], "step": np.broadcast_to(k, keep.shape)[position, column]}
+        piece["value"] = columns["value"].take(places)
+        piece["grad_norm"] = columns["residual"].take(places)
         if ZEROS in columns:
-            piece[ZEROS] = columns[ZEROS][:, 1:][keep]
+            piece[ZEROS] = columns[ZEROS].take(places)
         for name in ("value_evals", "grad_evals"):
-            piece[name] = columns[name][:, 1:][keep].astype(np.int64)
+            piece[name] = columns[name].take(places).astype(np.int64)
         for name, values in more.items():
             piece[name] = np.broadcast_to(values, keep.shape)[keep]
         problem = self._prepared.problem
@@ -83,6 +84,7 @@ class History:
         columns = {name: np.concatenate(pieces) for name, pieces in self._pieces.items()}
         order = np.argsort(columns["run"], kind="stable")
         # A run that could not afford the step after a checkpoint ends at that same checkpoint.
-        is_new = (np.diff(columns["step"][order], prepend=-1) != 0) | (np.diff(columns["run"][order], prepend=-1) != 0)
-        order = order[is_new]
-        return {name: column[order] for name, column in columns.items()}
+        if self._prepared.problem.stochastic:
+            is_new = np.diff(columns["step"][order], prepend=-1) | np.diff(columns["run"][order], prepend=-1)
+            order = order[is_new != 0]
+        return {name: column.take(order) for name, column in columns.items()}

@@ -83,13 +83,20 @@ class VerdictCounts:
             checked = checked | covered
             violated = violated | failed
             not_held = not_held | (covered & ~held)
-            self._tightness[runs] = np.fmax(self._tightness[runs], judgement.tightness(held | failed))
+            tightest = judgement.tightness(held | failed).max(axis=1, initial=0)
+            self._tightness[runs] = np.fmax(self._tightness[runs], tightest)
         self.checked[runs] += _count(checked)
         self.held[runs] += _count(checked & ~not_held)
         if violated.any():
             self.violated[runs] += _count(violated)
             self._note_first(runs, steps, judgements, violated)
             self._note_sizes(runs, steps, judgements, active, _count(lost) > 0)
+
+    def add_clear(self, runs: RunNumbers, checked: np.ndarray, held: np.ndarray, tightness: np.ndarray) -> None:
+        """Counts steps that were judged elsewhere, and of which none is violated."""
+        self.checked[runs] += checked
+        self.held[runs] += held
+        self._tightness[runs] = np.fmax(self._tightness[runs], tightness)
 
     def _note_first(self, runs: RunNumbers, steps: Steps, judgements: list[Judgement], violated: StepFlags) -> None:
         first = self._first

@@ -31,7 +31,8 @@ class NoiseFloor:
     """Sorts points into classes whose |f|, ‖g‖ and ‖x‖ each agree within a factor of 4, and measures one of each."""
 
     def __init__(self) -> None:
-        self._measured: dict[int, Float[np.ndarray, 2]] = {_NO_CLASS: np.full(2, np.nan)}
+        self._keys = np.array([_NO_CLASS])
+        self._errors = np.full((2, 1), np.nan)
 
     def estimate(
         self,
@@ -45,42 +46,33 @@ class NoiseFloor:
         """
         keys = np.where(valid, _class_keys(columns), _NO_CLASS).ravel()
         # Consecutive points mostly share a class, so only the first of each stretch of equal keys is looked up.
-        is_first = np.concatenate([[True], keys[1:] != keys[:-1]])
-        starts = np.flatnonzero(is_first)
-        lengths = np.diff(starts, append=len(keys))
-        classes, first_stretch, class_of_stretch = np.unique(keys[starts], return_index=True, return_inverse=True)
+        starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
+        stretches = keys[starts]
+        places = np.searchsorted(self._keys, stretches)
+        unknown = np.flatnonzero(self._keys.take(places, mode="clip") != stretches)
+        if unknown.size:
+            new, firsts = np.unique(stretches[unknown], return_index=True)
+            gaps = np.searchsorted(self._keys, new)
+            self._errors = np.insert(self._errors, gaps, SAFETY * measure(starts[unknown[firsts]]).T, axis=1)
+            self._keys = np.insert(self._keys, gaps, new)
+            places = np.searchsorted(self._keys, stretches)
+        by_point = np.repeat(places, np.diff(starts, append=len(keys)))
+        return self._errors.take(by_point, axis=1).reshape(2, *valid.shape)
 
-        new = [index for index, key in enumerate(classes.tolist()) if key not in self._measured]
-        if new:
-            first_members = starts[first_stretch[new]]
-            self._measured.update(zip(classes[new].tolist(), measure(first_members), strict=True))
 
-        by_class = SAFETY * np.array([self._measured[key] for key in classes.tolist()]).T
-        by_point = np.repeat(by_class[:, class_of_stretch], lengths, axis=1)
-        return by_point.reshape(2, *valid.shape)
+def refined(columns: Columns, errors: Measurement, judge: Callable[[], tuple[T, Bool[np.ndarray, "*points"]]]) -> T:
+    """Judges with the estimated errors in `columns`, then again with those measured at every suspect point.
 
-    def refined(
-        self,
-        columns: Columns,
-        valid: Bool[np.ndarray, "*points"],
-        estimates: Measurement,
-        errors: Measurement,
-        judge: Callable[[], tuple[T, Bool[np.ndarray, "*points"]]],
-    ) -> T:
-        """Judges with estimated errors, then again with the errors measured at every point that it finds suspect.
-
-        The errors go into `columns`. `judge` reads them there, and returns its verdicts and the suspect points.
-        """
-        found = self.estimate(columns, valid, estimates)
-        columns["value_error"], columns["grad_error"] = found
-        measured = np.zeros_like(valid)
-        while True:
-            verdicts, suspect = judge()
-            needed = np.flatnonzero(suspect & ~measured)
-            if not needed.size:
-                return verdicts
-            found.reshape(2, -1)[:, needed] = errors(needed).T
-            measured |= suspect
+    `judge` reads the errors there, and returns its verdicts and the suspect points.
+    """
+    measured = np.zeros(columns["value_error"].shape, bool)
+    while True:
+        verdicts, suspect = judge()
+        needed = np.flatnonzero(suspect & ~measured)
+        if not needed.size:
+            return verdicts
+        columns["value_error"].flat[needed], columns["grad_error"].flat[needed] = errors(needed).T
+        measured |= suspect
 
 
 def are_suspect(judgements: Sequence[Judgement]) -> Bool[np.ndarray, "runs steps"]:

@@ -17,6 +17,7 @@ from gdbench._core.data_arrays import DataArrays, mean_over_rows
 from gdbench._core.facts import HYPOTHESES, Facts, best_pl
 from gdbench._core.guarantee import MARGIN
 from gdbench._core.layout import Layout
+from gdbench._core.point import off_boundary
 from gdbench._core.problem import Problem
 from gdbench._core.sampling import BatchStream, Stream, row_counts, step_key, take_rows
 from gdbench._support.keyed_cache import KeyedCache
@@ -107,7 +108,8 @@ class PreparedProblem:
             self.composite = Composite(problem.flat_penalty, self.objective, self._mapping_step(), self.lowered)
             self._traced += self.composite.traced
         self._program = self.objective.program
-        self._equations = program_fingerprint([traced.jaxpr for traced in self._traced], ())
+        others = program_fingerprint([traced.jaxpr for traced in self._traced[1:]], ())
+        self._equations = self.objective.equations and others and self.objective.equations + others
         self.opaque = not self._equations or self._program.opaque
         self.size = sum(array.size for array in self.arrays) + problem.dim
         self.arithmetic = self.objective.arithmetic
@@ -416,7 +418,10 @@ class PreparedProblem:
         last_step = 0.0
         if self.composite is not None:
             # The bounds below hold one proximal step on, and with half the curvature they also cover that step.
-            last_step = self._decrease_from_minimiser(self.composite)
+            _, gradient = self.objective(self.x_star)
+            last_step = self._decrease_from_minimiser(self.composite, gradient)
+            rounding = off_boundary(facts, float(np.linalg.norm(gradient)), float(np.linalg.norm(self.x_star)))
+            facts = replace(facts, f_star_error=facts.f_star_error + float(rounding))
             if facts.mu and facts.has("strongly_convex"):
                 curvature = (facts.mu - facts.curvature_error) / 2
 
@@ -438,10 +443,9 @@ class PreparedProblem:
             return replace(facts, x_star_error=largest_gradient / curvature)
         return replace(facts, gradient_at_minimiser=largest_gradient)
 
-    def _decrease_from_minimiser(self, composite: Composite) -> float:
+    def _decrease_from_minimiser(self, composite: Composite, gradient: Float[np.ndarray, " dim"]) -> float:
         """How far one proximal step lowers F from x*. Beside a kink that is far more than the mapping's square."""
         assert self.x_star is not None
-        _, gradient = self.objective(self.x_star)
         step = composite.arrays.step
         (following,) = composite.prox_at(self.x_star - step * gradient[None], step)
         return max(self._at_minimiser.value - self._reading(following, *self.objective(following)).value, 0.0)

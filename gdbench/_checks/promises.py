@@ -41,7 +41,7 @@ class Promises:
         gap = self._gap_bound(runs, steps, steps.k)
         if gap is not None:
             bounds["gap_bound"] = np.where(np.isfinite(gap), gap, np.nan)
-        for counts, judgements in zip(self._applicable, judged, strict=True):
+        for counts, judgements in zip(self._applicable, judged, strict=False):  # The claims come first.
             if counts.guarantee.name == stationarity.name:
                 bounds["grad_bound"] = np.where(counts.applies[runs, None], np.sqrt(judgements[0].right), np.nan)
         return bounds

@@ -1,14 +1,16 @@
 """Judges the rows that a driver emits: when each run stops, and whether each step kept its promises."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from gdbench._checks.compiled_audits import CompiledAudits
 from gdbench._checks.history import History
 from gdbench._checks.judging import VerdictCounts
-from gdbench._checks.noise_floor import NoiseFloor, are_suspect
+from gdbench._checks.noise_floor import NoiseFloor, are_suspect, refined
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.promises import Promises
@@ -66,6 +68,17 @@ class _Chunk(NamedTuple):
     valid: Bool[np.ndarray, "runs steps"]
     points: Points
 
+    def only(self, positions: Int[np.ndarray, " chosen"]) -> "_Chunk":
+        def points(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+            return self.points(positions[rows], columns)
+
+        k = self.k if len(self.k) == 1 else self.k[positions]
+        columns = {name: column[positions] for name, column in self.columns.items()}
+        return _Chunk(self.runs[positions], k, columns, self.alive[positions], self.valid[positions], points)
+
+    def iterates(self, flat_positions: Int[np.ndarray, " points"]) -> Float[np.ndarray, "points dim"]:
+        return self.points(*np.unravel_index(flat_positions, self.alive.shape))
+
 
 class Recorder:
     """Follows the runs of one batch. It trusts nothing of a method but its iterates."""
@@ -78,7 +91,8 @@ class Recorder:
         self._facts = prepared.facts
         self._seeds = np.asarray(seeds)
         constants = self._constants(np.arange(runs))
-        self._counts = [VerdictCounts(guarantee, constants, runs) for guarantee in (*conduct.claims, *AUDITS)]
+        claims = [claim for claim in conduct.claims if claim not in AUDITS]
+        self._counts = [VerdictCounts(guarantee, constants, runs) for guarantee in (*claims, *AUDITS)]
         self._applicable = [counts for counts in self._counts if counts.applies.any()]
         self._promises = Promises(self._applicable, runs)
         self._noise_floor = NoiseFloor()
@@ -91,7 +105,15 @@ class Recorder:
         self._lowest = np.full(runs, np.inf)
         self._solutions = np.full((runs, prepared.problem.dim), np.nan)
         self._history = History(prepared, options, runs)
+        self._compiled: CompiledAudits | None = None
         self.steps = np.zeros(runs, np.int64)
+
+    def compile_audits(self, width: int, length: int) -> None:
+        """From now on, judges them in compiled code, that many runs and steps at a time."""
+        audits = [counts.guarantee for counts in self._applicable if counts.guarantee in AUDITS]
+        if audits and self._compiled is None:
+            build = partial(CompiledAudits, audits, self._facts, (width, length), list(self._start))
+            self._compiled = self._prepared.cache.get((self._prepared, CompiledAudits, width, length), build)
 
     def _constants(self, runs: Int[np.ndarray, " runs"]) -> Constants:
         settings = {name: values[runs, None] for name, values in self._conduct.settings.items()}
@@ -100,10 +122,12 @@ class Recorder:
     def absorb(self, recording: Recording) -> Bool[np.ndarray, " runs"]:
         """Returns which of the runs stop among these points."""
         runs, k, rows, _, points, passes = recording
-        self._begin(runs, np.broadcast_to(k[:, 0], len(runs)), rows, points)
-        table = np.concatenate([self._last[:, runs, None], rows], axis=2)
-        columns = named(table)
         length = rows.shape[2]
+        table = np.empty((*rows.shape[:2], length + 1))
+        table[:, :, 0] = self._last[:, runs]
+        table[:, :, 1:] = rows
+        self._begin(runs, np.broadcast_to(k[:, 0], len(runs)), table, points)
+        columns = named(table)
 
         stops = self._stopping.stops(runs, columns, points)
         reached = stops.reached[:, 1:]
@@ -132,16 +156,16 @@ class Recorder:
         return stopped
 
     def _begin(
-        self, runs: Int[np.ndarray, " runs"], first: Int[np.ndarray, " runs"], rows: Rows, points: Points
+        self, runs: Int[np.ndarray, " runs"], first: Int[np.ndarray, " runs"], table: Rows, points: Points
     ) -> None:
         """Notes x₀ of the runs that begin in this chunk."""
         fresh = np.flatnonzero(first == 0)
         if not fresh.size:
             return
-        rows[COUNTS, fresh, 0] = 0  # What `init` evaluates is charged to the first step.
+        table[COUNTS, fresh, 1] = 0  # What `init` evaluates is charged to the first step.
+        table[:, fresh, 0] = table[:, fresh, 1]
         beginning = runs[fresh]
-        self._last[:, beginning] = rows[:, fresh, 0]
-        start = named(rows[:, fresh, 0])
+        start = named(table[:, fresh, 0])
         if self._applicable:
             _, one_of_each, seed_index = np.unique(self._seeds[beginning], return_index=True, return_inverse=True)
             starts = points(fresh[one_of_each], np.ones_like(one_of_each))
@@ -151,10 +175,19 @@ class Recorder:
 
     def _check(self, chunk: _Chunk) -> Columns:
         """Counts the verdicts on a chunk, and returns the bounds to draw over its curves."""
-        steps, judged = self._judge(chunk)
-        broken = self._broken(steps, chunk.columns)
-        for counts, judgements in zip(self._applicable, judged, strict=True):
-            counts.add(chunk.runs, steps, judgements, chunk.valid, broken)
+
+        def rough_errors(flat_positions: Int[np.ndarray, " points"]) -> Float[np.ndarray, "points 2"]:
+            return self._prepared.rough_errors(chunk.iterates(flat_positions))
+
+        estimates = self._noise_floor.estimate(chunk.columns, chunk.alive, rough_errors)
+        chunk.columns.update(zip(_ERRORS, estimates, strict=True))
+        in_numpy = self._applicable
+        if self._compiled is not None:
+            in_numpy = [counts for counts in self._applicable if counts.guarantee not in AUDITS]
+            self._audit(self._compiled, chunk, self._applicable[len(in_numpy) :])
+        if not in_numpy:
+            return {}
+        steps, judged = self._count(chunk, in_numpy)
         if (chunk.k[:, 0] == 0).any():
             self._promises.predict(chunk.runs, steps, self._stopping.gap_target(chunk.runs))
         # The running sums are lazy, and are there only if a guarantee has asked for them.
@@ -162,33 +195,38 @@ class Recorder:
             self._totals[name][chunk.runs] = running[:, -1:]
         return self._promises.bounds(chunk.runs, steps, judged)
 
-    def _judge(self, chunk: _Chunk) -> tuple[Steps, list[list[Judgement]]]:
-        """Judges with estimated errors, then again with errors measured at both ends of every suspect step."""
+    def _audit(self, compiled: CompiledAudits, chunk: _Chunk, audits: list[VerdictCounts]) -> None:
+        start = {name: column[chunk.runs] for name, column in self._start.items()}
+        held, tightness, clear = compiled(chunk.columns, start, chunk.valid)
+        checked = np.count_nonzero(chunk.valid, axis=1)[clear]
+        for place, counts in enumerate(audits):
+            counts.add_clear(chunk.runs[clear], checked, held[place, clear], tightness[place, clear])
+        if not clear.all():
+            self._count(chunk.only(np.flatnonzero(~clear)), audits)
 
-        def iterates(flat_positions: Int[np.ndarray, " points"]) -> Float[np.ndarray, "points dim"]:
-            return chunk.points(*np.unravel_index(flat_positions, chunk.alive.shape))
-
+    def _count(self, chunk: _Chunk, guarantees: list[VerdictCounts]) -> tuple[Steps, list[list[Judgement]]]:
+        """Judges with the estimated errors, then again with errors measured at both ends of every suspect step."""
         constants = self._constants(chunk.runs)
         start = {name: column[chunk.runs] for name, column in self._start.items()}
         totals = {name: total[chunk.runs] for name, total in self._totals.items()}
 
         def verdicts() -> tuple[tuple[Steps, list[list[Judgement]]], np.ndarray]:
             steps = Steps(constants, self._conduct.rounding, chunk.k, chunk.columns, start, totals)
-            judged = [judge(counts.guarantee, steps, chunk.valid.shape) for counts in self._applicable]
-            return (steps, judged), self._suspect_points(chunk, judged)
+            judged = [judge(counts.guarantee, steps, chunk.valid.shape) for counts in guarantees]
+            return (steps, judged), self._suspect_points(chunk, guarantees, judged)
 
-        return self._noise_floor.refined(
-            chunk.columns,
-            chunk.alive,
-            estimates=lambda flat: self._prepared.rough_errors(iterates(flat)),
-            errors=lambda flat: self._prepared.noise.errors(iterates(flat)),
-            judge=verdicts,
-        )
+        steps, judged = refined(chunk.columns, lambda flat: self._prepared.noise.errors(chunk.iterates(flat)), verdicts)
+        broken = self._broken(steps, chunk.columns)
+        for counts, judgements in zip(guarantees, judged, strict=True):
+            counts.add(chunk.runs, steps, judgements, chunk.valid, broken)
+        return steps, judged
 
-    def _suspect_points(self, chunk: _Chunk, judged: list[list[Judgement]]) -> Bool[np.ndarray, "runs steps+1"]:
+    def _suspect_points(
+        self, chunk: _Chunk, guarantees: list[VerdictCounts], judged: list[list[Judgement]]
+    ) -> Bool[np.ndarray, "runs steps+1"]:
         """Marks both ends of each step that would fail with a much smaller allowance."""
         suspect = np.zeros_like(chunk.valid)
-        for counts, judgements in zip(self._applicable, judged, strict=True):
+        for counts, judgements in zip(guarantees, judged, strict=True):
             suspect |= are_suspect(judgements) & counts.applies[chunk.runs, None]
         suspect &= chunk.valid
         ends = np.zeros_like(chunk.alive)

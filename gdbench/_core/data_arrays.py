@@ -1,6 +1,6 @@
 """A problem's data at one precision, as the arguments of traced programs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -27,6 +27,12 @@ class DataArrays:
         with working(dtype):
             self.arrays = [on_device(leaf, dtype) if is_float(leaf) else jax.device_put(leaf.copy()) for leaf in given]
         self.eps = max((float(jnp.finfo(leaf.dtype).eps) for leaf in given if is_float(leaf)), default=0.0)
+
+    @property
+    def form(self) -> Hashable:
+        """All of it that a trace can see."""
+        others = [leaf for place, leaf in enumerate(self._leaves) if place not in self._places]
+        return self._tree, repr(others), tuple((array.shape, array.dtype) for array in self.arrays)
 
     def rebuilt(self, arrays: Sequence[Any]) -> Any:
         """The data, with these in place of its `arrays`."""

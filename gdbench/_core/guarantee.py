@@ -5,7 +5,6 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
 from gdbench._core.ball import Ball, Numbers, Operand
 from gdbench._core.facts import HYPOTHESES
@@ -180,15 +179,14 @@ class Judgement:
         is_sharp = self.allowance < RESOLUTION * np.abs(self.effect)
         self.held = is_clear | (is_sharp & (self.excess <= self.allowance))
 
-    def tightness(self, resolved: StepFlags) -> Float[np.ndarray, " runs"]:
-        """The largest left/right of each run. The allowance is taken off first, so that noise never raises it."""
+    def tightness(self, resolved: StepFlags) -> PerStep:
+        """left/right at the resolved steps, and else 0. The allowance is taken off first, so noise never raises it."""
         left = self.left - self.allowance
         ratio = left / self.right
         right_not_positive = resolved & (self.right <= self.allowance)
         if right_not_positive.any():
             ratio = np.where(right_not_positive, self._signed_ratio(left, ratio), ratio)
-        np.copyto(ratio, 0, where=~resolved)
-        return ratio.max(axis=1, initial=0)
+        return np.where(resolved, ratio, 0)
 
     def _signed_ratio(self, left: PerStep, plain_ratio: PerStep) -> PerStep:
         """1 for equal sides, right/left for a negative left side, and infinity for a positive one above right ≤ 0."""
@@ -199,10 +197,9 @@ class Judgement:
 
 
 def _filled(numbers: Any, shape: tuple[int, ...]) -> PerStep:
-    """The numbers as an array of that shape, with no copy if they already are one."""
     if getattr(numbers, "shape", ()) == shape:
         return numbers
-    return np.full(shape, numbers)
+    return np.broadcast_to(numbers, shape)
 
 
 def judge(guarantee: Guarantee, steps: Steps, shape: tuple[int, ...]) -> list[Judgement]:

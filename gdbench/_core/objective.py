@@ -17,6 +17,7 @@ from gdbench._core.data_arrays import DataArrays, mean_over_rows
 from gdbench._core.layout import Layout
 from gdbench._core.sampling import Sampler
 from gdbench._support.lazy import lazy
+from gdbench._tracing.fingerprint import program_fingerprint
 from gdbench._tracing.precision import (
     DType,
     coarsest_eps,
@@ -24,8 +25,8 @@ from gdbench._tracing.precision import (
     working,
 )
 from gdbench._tracing.primitives import has_black_box
-from gdbench._tracing.program import Program, intermediates, operations
-from gdbench._tracing.traced import Traced, trace
+from gdbench._tracing.program import Program, cached_in_process, intermediates, operations
+from gdbench._tracing.traced import Traced, is_own, trace
 from gdbench.errors import InputError, one_line
 
 Point = Float[np.ndarray, " dim"]
@@ -76,7 +77,7 @@ class Objective:
         self._loss = loss
         self._has_data = data is not None
         self.block = sys.maxsize
-        self.evaluate = self.trace(self.value_and_grad, self.vector)
+        self.evaluate = self._traced_loss()
         self.arithmetic = operations(self.evaluate.jaxpr)
         if sampler is not None:
             per_row = intermediates(self.evaluate.jaxpr) / sampler.rows
@@ -87,6 +88,19 @@ class Objective:
         # Nobody works them out in half precision.
         coarsest = max(float(np.finfo(dtype).eps), coarsest_eps(self.evaluate.jaxpr), self.data.eps)
         self.eps = min(coarsest, float(np.finfo(np.float32).eps))
+
+    def _traced_loss(self) -> Traced:
+        """A family's is traced once in the process for each form of its data."""
+        loss = self._loss
+        if not all(map(is_own, filter(None, (loss.function, loss.value_and_grad)))) or self.layout.models is not None:
+            return self.trace(self.value_and_grad, self.vector)
+
+        def without_data() -> Traced:
+            traced = self.trace(self.value_and_grad, self.vector)
+            return replace(traced, arrays=traced.arrays[: len(traced.jaxpr.constvars)])
+
+        traced = cached_in_process((loss, self.layout, self.dtype, self.data.form), without_data)
+        return replace(traced, arrays=[*traced.arrays, *self.data.arrays])
 
     def _in_blocks(self, rows: int, data: Any, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         return mean_over_rows(lambda some: self.value_and_grad(some, x), data, jnp.arange(rows), self.block)
@@ -186,8 +200,23 @@ class Objective:
     @lazy
     def program(self) -> Program:
         """The value and gradient. Its digest identifies the loss, but for the contents of its arrays."""
-        with working(self.dtype):
-            return Program.of(lambda arrays, x: self.evaluate(arrays, x), self.evaluate.arrays, self.vector)
+        return self._lowered("evaluate", lambda arrays, x: self.evaluate(arrays, x), self.vector)
+
+    @lazy
+    def equations(self) -> str:
+        """A hash of the traced value and gradient, or "" if they do work that no program shows."""
+        return program_fingerprint([self.evaluate.jaxpr], ())
+
+    def _lowered(self, name: str, function: Callable[..., Any], *example: Any) -> Program:
+        """Lowering takes several times as long as tracing, so it is done once in the process for equal traces."""
+
+        def build() -> Program:
+            with working(self.dtype):
+                return Program.of(function, self.evaluate.arrays, *example)
+
+        if not self.equations:
+            return build()
+        return cached_in_process((name, self.equations), build)
 
     @lazy
     def _second_order(self) -> Program | None:
@@ -199,8 +228,7 @@ class Objective:
         if self.has_callback:
             return None
         try:
-            with working(self.dtype):
-                return Program.of(product, self.evaluate.arrays, self.vector, self.vector)
+            return self._lowered("hessian", product, self.vector, self.vector)
         except Exception:  # Each primitive that lacks a rule fails in its own way.
             return None
 

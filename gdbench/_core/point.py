@@ -39,6 +39,11 @@ def tilt(facts: Facts) -> float:
     return 2 * facts.gradient_at_minimiser / facts.beta
 
 
+def off_boundary(facts: Facts, grad_norm: Numbers, x_norm: Numbers) -> Numbers:
+    """How far F changes because a projection, whose length rounds as in `length`, only nearly meets a constraint."""
+    return facts.eps * (1 + math.sqrt(facts.dim) / 2) * x_norm * grad_norm
+
+
 def length(facts: Facts, norm: PerStep, error: Numbers) -> Ball:
     """A recorded length of a vector that is itself off by `error`.
 
@@ -93,6 +98,8 @@ class Point:
         of the subgradient which a proximal step gives: the gradient's, and about β times the step more.
         """
         measured = Ball(self._columns["value"], self._columns["value_error"])
+        if self._facts.composite:
+            measured = measured.widened(off_boundary(self._facts, self._columns["grad_norm"], self._columns["x_norm"]))
         if self._slack is None:
             return measured
         beta = self._facts.beta or 0

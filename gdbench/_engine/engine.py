@@ -27,11 +27,15 @@ from gdbench._engine.traced_method import RunState, TracedMethod, Tracing
 from gdbench._engine.training import CompiledTrainer, TrainingDriver
 from gdbench._support.keyed_cache import KeyedCache
 from gdbench._tracing.precision import DType
+from gdbench._tracing.program import cached_in_process
+from gdbench._tracing.traced import is_own
 from gdbench.errors import one_line
 
 # A chunk carries runs past the step at which they stop, where a method's own `while` loop may never end. So the loops
 # of a step get this many turns. If a step that counts needs more, the batch starts again with four times as many.
 FIRST_TURNS = 4096
+# A built-in method's trace is kept for later calls. It keeps its first problem alive, so that must be small.
+_SMALL = 10_000
 
 
 class Driver(Protocol):
@@ -49,6 +53,8 @@ class Engine:
     """Caches what it has traced, so that problems with one signature share their programs."""
 
     def __init__(self) -> None:
+        # Once it has freed a block this large, glibc keeps the memory of each chunk for the next.
+        np.empty(31 * 2**20, np.uint8)
         self.cache = KeyedCache()
         self.cancelled = threading.Event()
 
@@ -69,7 +75,11 @@ class Engine:
         claims = frozenset(claim.name for claim in batch.claims)
         tracing = Tracing(claims, batch.traced, batch.fixed, batch.watch)
         key = (prepared.signature, method.init, method.step, claims, batch.traced, identity(batch.fixed), batch.watch)
-        return self.cache.get(key, lambda: TracedMethod(prepared, method, tracing))
+        build = partial(TracedMethod, prepared, method, tracing)
+        is_pure = is_own(method.init) and is_own(method.step) and is_own(batch.watch) and not batch.fixed
+        if not is_pure or prepared.opaque or prepared.size > _SMALL or batch.problem.stochastic:
+            return self.cache.get(key, build)
+        return self.cache.get(key, lambda: cached_in_process(key, build).on(prepared))
 
     def tried_method(self, batch: Batch) -> TriedMethod:
         prepared = self.prepared(batch.problem, batch.options.dtype)

@@ -4,6 +4,7 @@ import math
 
 from gdbench._checks.history import kept_rows
 from gdbench._checks.prepared import PreparedProblem
+from gdbench._engine.batch import Batch
 from gdbench._tracing.heuristics import heuristics
 
 # Limits on memory, in numbers: the iterates of a batch, the data that a tile's runs read, and a batch's steps table.
@@ -59,6 +60,14 @@ def stride(prepared: PreparedProblem, runs: int, first: int, update: float = 0) 
     tuned = heuristics()
     step = runs * (prepared.arithmetic + 20 * prepared.problem.dim + update + tuned.judging)
     return max(round(math.sqrt(2 * tuned.chunk_overhead / step * (first + 200))), 4)
+
+
+def is_worth_compiling_audits(batch: Batch, judged: int) -> bool:
+    """Runs that may stop early must first have taken a fair share of the steps that would repay it."""
+    worth = heuristics().worth_compiled_audits
+    options = batch.options
+    has_shown_length = not options.tolerance or judged > worth / 8
+    return has_shown_length and len(batch.seeds) * options.steps > worth
 
 
 def step_work(prepared: PreparedProblem) -> float:

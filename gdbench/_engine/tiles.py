@@ -53,7 +53,7 @@ class Tiles:
         return max(left // 2, min(left, _SHORTEST_TURN))
 
     def advance(self, chunk: Chunk, count: int) -> Rows:
-        """Takes `count` steps of the moving runs."""
+        """Takes `count` steps of the moving runs. The rows last only until the next call."""
         moving = self.moving
         firsts = self._tiled(self.first, np.arange(len(moving)))
         for index, first in enumerate(firsts):
@@ -61,7 +61,8 @@ class Tiles:
             self._tiles[index], self._buffers[index] = advanced
         self._reached[moving] += count
         rows = [np.asarray(buffer.rows)[:count].transpose(2, 1, 0) for buffer in self._buffers[: len(firsts)]]
-        return np.concatenate(rows, axis=1)[:, : len(moving)]
+        joined = rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
+        return joined[:, : len(moving)]
 
     def counts(self) -> Float[np.ndarray, "runs 2"]:
         """The evaluations of the runs that moved, up to the step after their last row."""

@@ -1,5 +1,6 @@
 """A method traced against an oracle, for all problems with one signature."""
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -133,6 +134,13 @@ class TracedMethod:
         self.random = self._init.uses[0] or step_uses_seed or prepared.problem.stochastic
         self.in_unison = step_uses_k and any(equation.primitive.name == "cond" for equation in equations(step.jaxpr))
         self.update_type = _coarsest_source(init.jaxpr, step.jaxpr, prepared.dtype)
+
+    def on(self, prepared: PreparedProblem) -> "TracedMethod":
+        """The same trace, for another problem with that signature."""
+        _ = self.fingerprint  # Worked out once, for all the copies.
+        other = copy.copy(self)
+        other.prepared = prepared
+        return other
 
     def _settled_step(self, context: Sequence[Any], state: Any, evaluation: Any) -> tuple[Traced, Any]:
         """The traced step, and the shapes of a state that it leaves as they are."""

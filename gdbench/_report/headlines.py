@@ -120,6 +120,11 @@ def _winner(found: Findings) -> Card:
     detail = f"It solved {solved}"
     if best.problems > 1:
         detail += f", and was cheapest on {best.fastest}"
+    everywhere = found.ranking[found.ranking["ran"] == found.ranking["problems"]]
+    if best.ran < best.problems and len(everywhere):
+        leader = everywhere.iloc[0]
+        detail += f". Of those that ran on every problem, {leader['method']} is first, with {leader.solved} solved"
+        return Card(_WINNER, f"{names}, where it ran", f"{detail}.", "warning")
     return Card(_WINNER, names, f"{detail}.{_certainty(best)}")
 
 

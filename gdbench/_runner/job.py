@@ -269,7 +269,7 @@ class JobRunner:
         code = None
         if self._context.transaction.folder is not None:
             code = code_of(job.engine, group)
-            if isinstance(method, HostMethod):
+            if isinstance(method, HostMethod) and group.failure is None:
                 notes.append("the saved runs of a method that steps in Python are never reused")
         read = group.read | job.read
         return Labels(read, "; ".join(filter(None, notes)), str(code or ""), self._context.conditions)

@@ -1,14 +1,22 @@
 """NumPy's idle BLAS threads spin on cores that XLA needs, so a call uses one and then restores their number."""
 
+import functools
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 _lock = threading.Lock()
 _limit = ExitStack()
 _calls = 0
+
+
+@functools.lru_cache(1)
+def _libraries(_modules_loaded: int) -> ThreadpoolController:
+    """Finding them takes some milliseconds, and only an import adds one."""
+    return ThreadpoolController()
 
 
 @contextmanager
@@ -17,7 +25,7 @@ def one_blas_thread() -> Iterator[None]:
     global _calls
     with _lock:
         if _calls == 0:
-            _limit.enter_context(threadpool_limits(1, "blas"))
+            _limit.enter_context(_libraries(len(sys.modules)).limit(limits=1, user_api="blas"))
         _calls += 1
     try:
         yield

@@ -20,8 +20,6 @@ def take_over() -> None:
     # JAX and pandas are half a million objects that live to the end, and collecting walks through them all.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    # Once it has freed a block this large, glibc keeps the memory of each chunk for the next.
-    bytes(31 * 2**20)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own cannot reuse what the runs have freed.
 
     # Compiled programs are machine code, so they are kept for each user and each host.

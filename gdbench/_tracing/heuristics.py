@@ -23,6 +23,7 @@ class Heuristics:
         worth_care: Past this much work, what autodiff produces is compiled with care.
         worth_sharing: Batches already run side by side, so a smaller equation is not shared among threads.
         worth_own_thread: On minibatches, the runs of a seed get their own batch if one step is this much work.
+        worth_compiled_audits: Past this many steps in a batch, its audits are compiled.
         chunk_overhead: What the host spends on each chunk.
         judging: What the host spends on each step of a run.
         host_step: What a step costs a method that runs in Python.
@@ -42,6 +43,7 @@ class Heuristics:
     worth_care: float = 5e8
     worth_sharing: float = 1e6
     worth_own_thread: float = 8e5
+    worth_compiled_audits: float = 1.2e6
     chunk_overhead: float = 1e7
     judging: float = 3000
     host_step: float = 5e5

@@ -1,5 +1,6 @@
 """Traces a function into a pure program whose arrays are all arguments."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -52,6 +53,13 @@ def _trace_once(function: Callable[..., Any], dtype: DType, example: Sequence[An
 
         plain = jax.make_jaxpr(inlined)(*jax.tree.leaves(example))
         return Traced(plain.jaxpr, shapes, list(jax.device_put(plain.consts))), Casts(closed)
+
+
+def is_own(function: Any) -> bool:
+    """Whether it is gdbench's and closes over nothing, so that it is traced alike every time. A user's may not be."""
+    if isinstance(function, functools.partial):
+        return all(map(is_own, (function.func, *function.args, *function.keywords.values())))
+    return getattr(function, "__module__", "").startswith("gdbench.") and getattr(function, "__closure__", 0) is None
 
 
 def for_each(function: Callable[..., Any], *batches: Any) -> Any:

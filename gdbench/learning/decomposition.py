@@ -29,7 +29,7 @@ from gdbench._support.validation import NonNegative, validated
 from gdbench.errors import InputError, for_console, one_line
 from gdbench.families import FAMILIES
 from gdbench.families.losses import Examples
-from gdbench.learning.samples import family_loss_on
+from gdbench.learning.samples import NO_PENALTY, family_loss_on
 from gdbench.results import Results
 
 Minimum = Literal["certified", "declared", "lowest seen"]
@@ -250,6 +250,8 @@ def decompose(
         True
     """
     problem = as_problem(problem)
+    if problem.penalty is not None:
+        raise InputError(NO_PENALTY)
     monitors = {**problem.monitors, **_monitors(problem, held_out, population)}
     # The total is taken on all the held-out rows, so the run gets none of them to tune on.
     monitored = replace(problem, monitors=monitors, held_out=None, accuracy=None)

@@ -35,6 +35,7 @@ TARGETS: dict[str, Target] = {
 }
 
 _FEW_CLASSES = 20
+NO_PENALTY = "The three errors are those of a loss with no l1, bounds or other penalty. Use gb.run with held_out."
 
 
 class FamilyChoice(NamedTuple):
@@ -70,6 +71,8 @@ def require_family(family: str | None) -> Target:
     """How the family reads its target. Refuses a family whose loss is not a mean over rows."""
     if family in TARGETS:
         return TARGETS[family]
+    if family == "lasso":
+        raise InputError(NO_PENALTY)
     if family in FAMILIES:
         raise InputError(f"{family} is not a mean loss over rows of data. Choose from: {', '.join(TARGETS)}.")
     raise unknown("family", family, TARGETS)

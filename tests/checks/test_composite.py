@@ -187,7 +187,10 @@ def test_no_false_alarm(kind, dim, dtype, full, skip_unless_sampled):
     assert (
         results.checks.query("verdict == 'violated'")[["problem", "guarantee", "reason"]].head().values.tolist() == []
     )
-    assert not results.runs["status"].isin(["diverged", "error"]).any()
+    assert (
+        results.runs.query("status in ['diverged', 'error']")[["problem", "seed", "reason"]].head().values.tolist()
+        == []
+    )
     assert {"proximal_descent", "fista_potential"} <= set(results.checks.query("verdict == 'held'")["guarantee"])
 
 

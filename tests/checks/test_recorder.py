@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 import numpy as np
+import optax
 import pytest
 
 from gdbench._checks.options import Options
@@ -91,3 +92,19 @@ def test_runs_that_do_not_converge(step, status):
 def test_an_audit_refutes_a_beta_that_the_path_exceeds():
     _, checks = recorded(lambda k: 0.5, start=np.array([1.0, 0, 0]), beta=0.9)
     assert (checks["smoothness"].verdict[0], checks["smoothness"].evidence[0]) == ("violated", "curvature 1 was seen")
+
+
+@pytest.mark.parametrize("beta", [10, 9.9], ids=["true", "understated"])
+def test_compiled_audits_give_the_verdicts_of_numpy(beta, monkeypatch):
+    problem = gb.families.quadratic(eigenvalues=[1, 3, 10], beta=beta)
+    methods = [gb.methods.gd([1e-4, 0.01, 0.1]), gb.from_optax(optax.adam, learning_rate=[1e-3, 0.1])]
+    monkeypatch.setattr("gdbench._engine.sizes.chunk_length", lambda *_: 64)
+    in_numpy = gb.run(problem, methods, steps=300, seeds=3).checks
+    calls = []
+    monkeypatch.setattr("gdbench._engine.sizes.is_worth_compiling_audits", lambda *_: not calls.append(1))
+    compiled = gb.run(problem, methods, steps=300, seeds=3).checks
+    assert calls
+    assert (in_numpy["verdict"] == "violated").any() == (beta < 10)
+    exact = ["guarantee", "verdict", "held", "unresolved", "violated", "first_violation"]
+    assert compiled[exact].equals(in_numpy[exact])
+    np.testing.assert_allclose(compiled["tightness"], in_numpy["tightness"], rtol=1e-6)

@@ -69,11 +69,14 @@ def test_each_step_has_its_own_verdict_and_each_run_its_tightness():
     judgement = Judgement(Inequality(left, 10.0), (2, 2))
     assert judgement.held.tolist() == [[True, False], [False, True]]
     assert judgement.violated.tolist() == [[False, False], [True, False]]
-    assert judgement.tightness(judgement.held | judgement.violated).tolist() == [(4 - 1) / 10, (21 - 1) / 10]
+    assert judgement.tightness(judgement.held | judgement.violated).max(axis=1).tolist() == [
+        (4 - 1) / 10,
+        (21 - 1) / 10,
+    ]
 
 
 @pytest.mark.parametrize(("left", "right", "expected"), [(-4.0, -1.0, 0.25), (0.0, 0.0, 1.0), (1.0, -1.0, np.inf)])
 def test_tightness_when_the_right_side_is_not_positive(left, right, expected):
     judgement = Judgement(Inequality(left, right), (1, 1))
     with np.errstate(divide="ignore"):
-        assert judgement.tightness(np.ones((1, 1), bool)).tolist() == [expected]
+        assert judgement.tightness(np.ones((1, 1), bool)).tolist() == [[expected]]
