@@ -18,11 +18,11 @@ from gdbench.errors import InputError, one_line
 # Up to this many bytes of saved tables stay in memory, so that small results outlive changes to their folder.
 CACHE_BYTES = 2**28
 
-# Counters differ by a constant from row to row, and values hardly compress at all.
-_STEPS_ENCODING = {
-    "use_dictionary": False,
-    "column_encoding": dict.fromkeys(("run", "step", "value_evals", "grad_evals"), "DELTA_BINARY_PACKED"),
-    "write_statistics": False,
+# Counters differ by a constant from row to row. Nearby floats share their leading bytes, which compress once set apart.
+_ENCODINGS = {
+    pa.int64(): "DELTA_BINARY_PACKED",
+    pa.float32(): "BYTE_STREAM_SPLIT",
+    pa.float64(): "BYTE_STREAM_SPLIT",
 }
 
 
@@ -189,9 +189,29 @@ class Part:
 
 
 def _write_table(kind: TableKind, table: pa.Table, path: Path) -> None:
-    encoding = _STEPS_ENCODING if kind is STEPS else {}
+    encodings = _column_encodings(kind, table)
     with path.open("wb") as file:
-        pq.write_table(table, file, write_page_checksum=True, **encoding)
+        pq.write_table(
+            table,
+            file,
+            compression="zstd",
+            compression_level=1,
+            use_dictionary=encodings is None,
+            column_encoding=encodings,
+            write_statistics=False,
+            write_page_checksum=True,
+            # Arrow's copy of the schema is much of a small file, and only a large list needs it.
+            store_schema=kind is SOLUTIONS,
+        )
+
+
+def _column_encodings(kind: TableKind, table: pa.Table) -> dict[str, str] | None:
+    """None for the tables whose values repeat, which a dictionary suits."""
+    if kind is SOLUTIONS:
+        return {"x.list.element": _ENCODINGS[pa.float64()]}
+    if kind is STEPS:
+        return {column.name: _ENCODINGS[column.type] for column in table.schema if column.type in _ENCODINGS}
+    return None
 
 
 def renumbered(table: pa.Table, runs: Int[np.ndarray, " rows"]) -> pa.Table:
