@@ -33,6 +33,7 @@ from gdbench._runner.rows import Labels, all_checks, run_rows
 from gdbench._runner.schedule import Schedule
 from gdbench._runner.search import Point, Space, search
 from gdbench._runner.settings_groups import SettingsGroup, code_of, settings_groups
+from gdbench._runner.thinning import thinned
 from gdbench._store.part import Part
 from gdbench._store.schema import Pair
 from gdbench._store.store import StoredRun
@@ -317,6 +318,8 @@ class JobRunner:
             if SEED in result.read and not group.random:
                 raise _SeedMatters
             rows = run_rows(self._job.engine, batch, result, planned, labels)
+            if batch.is_trial:
+                result = thinned(result, rows, self._job.prepared.declared, batch.options)
             missing = {row.fingerprint: row for row in rows if row.fingerprint not in found}
             part = Part.build(list(missing.values()), result)
             if planned[0].role == Role.FINAL:

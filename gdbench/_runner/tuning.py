@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._core.facts import Facts
 from gdbench._core.measures import passes
+from gdbench._store.schema import RunRow
 from gdbench._store.store import StoredRun
 from gdbench.analysis import scoring
 
@@ -73,11 +74,16 @@ def rounded(rate: float) -> float:
     return float(f"{rate:.3g}")
 
 
+def scoring_columns(rows: Sequence[RunRow]) -> dict[str, list[Any]]:
+    columns = {name: [getattr(row, name) for row in rows] for name in scoring.COLUMNS}
+    columns["passes"] = [row.cost for row in rows]
+    return columns
+
+
 def merits(trials: Mapping[Key, Sequence[StoredRun]], facts: Facts, target: float) -> dict[Key, Merit]:
     """For each setting, that of its median seed. The trials are scored against each other, as final runs are."""
     every = [trial for seeds in trials.values() for trial in seeds]
-    columns = {name: [getattr(trial.row, name) for trial in every] for name in scoring.COLUMNS}
-    columns["passes"] = [trial.row.cost for trial in every]
+    columns = scoring_columns([trial.row for trial in every])
     together = np.zeros(len(every), int)
     constants = scoring.Constants.of([facts], together)
     runs = scoring.as_runs(columns, constants, problems=together, contests=together)

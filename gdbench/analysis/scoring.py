@@ -51,7 +51,7 @@ _NUMBER_COLUMNS = [
 ]
 COLUMNS = [*_TEXT_COLUMNS, *_NUMBER_COLUMNS]
 # A decrease within this many times the noise in f is no evidence of a minimum.
-_NOISE_WIDTH = 8
+NOISE_WIDTH = 8
 # Where f* is 0, f shows no noise. A run is then at the floor once this share of the digits of x is right.
 _FLOOR_DIGITS = 0.75
 # A whole number of minibatches and their share of the data round differently.
@@ -149,8 +149,8 @@ class Curves(NamedTuple):
 
     def repeated(self, per_run: Shaped[np.ndarray, " runs"]) -> Shaped[np.ndarray, " steps"]:
         """Each run's value, once for each of its steps."""
-        lengths = np.diff(self.starts, append=len(self.columns["step"]))
-        return np.repeat(per_run, lengths)
+        ends = np.concatenate([self.starts[1:], [len(self.columns["step"])]])
+        return np.repeat(per_run, ends - self.starts)
 
     def first(self, column: str, where: Bool[np.ndarray, " steps"]) -> _PerRun:
         """A column that never falls, at each run's first step that is marked, or infinity if none is."""
@@ -225,7 +225,7 @@ def as_runs(
     noise = np.maximum(gap_error - constants.f_star_uncertainty, 0)
     lowest = _least_of_group(np.where(sound, numbers["lowest"], np.inf), problems)
     # If no run got below this one's start, the start may be a saddle as well as a minimum.
-    has_descended = numbers["start_value"] - lowest > _NOISE_WIDTH * noise
+    has_descended = numbers["start_value"] - lowest > NOISE_WIDTH * noise
     is_evidence = has_descended | (constants.convex & converged)
     stand_in = np.fmin(np.where(is_evidence, lowest, np.nan), f_star + gap_error)
     needs_stand_in = np.isnan(f_star) | (solved_by == "lowest")
@@ -316,7 +316,7 @@ def _ends_near_minimum(runs: Runs, levels: Float[np.ndarray, " tolerances"]) -> 
 
     A run that is solved by the gap need not end there, so it is always marked.
     """
-    error = np.where(runs.solved_by == "lowest", _NOISE_WIDTH * runs.noise, runs.gap_error)
+    error = np.where(runs.solved_by == "lowest", NOISE_WIDTH * runs.noise, runs.gap_error)
     least_height = _height(runs.value - error, runs.start_value, runs.minimum)
     by_gap = runs.solved_by == "gap"
     return by_gap[:, None] | (least_height[:, None] <= levels)
@@ -378,7 +378,7 @@ def score(
     # A stranded run's small gradient says nothing of how near it came, though its height does.
     is_misleading = stranded & ~by_lowest
     floor = runs.eps ** np.where(runs.solved_by == "gradient", _FLOOR_DIGITS, 2 * _FLOOR_DIGITS)
-    is_within_noise = (value - runs.minimum <= _NOISE_WIDTH * runs.gap_error) | (reached <= floor)
+    is_within_noise = (value - runs.minimum <= NOISE_WIDTH * runs.gap_error) | (reached <= floor)
     # Runs that stopped at a problem's only minimum differ there by where each happened to stop. Their cost decides.
     at_minimum = (runs.column != "") & ~runs.must_stay & solved[:, -1] & runs.unique
     nearest = _nearest_of_problem(np.where(at_minimum, reached, np.inf), runs.problem)
