@@ -141,6 +141,8 @@ def _hessians(prepared: PreparedProblem, centre: Vector, start: Vector) -> list[
 def _lanczos_steps(prepared: PreparedProblem, at_centre: bool) -> int:
     """As many as are cheap for a loss of this size, and more where the spectrum will be drawn."""
     problem = prepared.problem
+    if problem.penalty is not None and not problem.constants_from("declared"):
+        return _FEWEST_STEPS  # A family's own constants, and no spectrum to draw.
     most = 128 if at_centre and problem.spectrum is None else 48
     steps = int(np.clip(2**27 // prepared.size, _FEWEST_STEPS, most))
     audits_mu = bool(problem.mu) and "mu" in problem.constants_from("declared")

@@ -22,6 +22,7 @@ from gdbench._core.steps import Columns, Constants, Rounding, Steps, no_totals
 from gdbench.guarantees import AUDITS
 
 _ERRORS = ("value_error", "grad_error")
+_BLOCK = 2048
 
 
 class Conduct(NamedTuple):
@@ -125,7 +126,9 @@ class Recorder:
         length = rows.shape[2]
         table = np.empty((*rows.shape[:2], length + 1))
         table[:, :, 0] = self._last[:, runs]
-        table[:, :, 1:] = rows
+        block = max(_BLOCK // len(runs), 1)
+        for first in range(0, length, block):  # The rows come step by step, and a block of those fits the cache.
+            table[:, :, first + 1 : first + 1 + block] = rows[:, :, first : first + block]
         self._begin(runs, np.broadcast_to(k[:, 0], len(runs)), table, points)
         columns = named(table)
 

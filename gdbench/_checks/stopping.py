@@ -26,7 +26,7 @@ from gdbench._core.measures import (
     shortfall,
 )
 from gdbench._core.outcomes import NOT_STAYED, OUT_OF_BOUNDS, STOPPED_BY_ROUNDING, STRANDED, Status
-from gdbench._core.point import PerStep, StepFlags
+from gdbench._core.point import PerStep, StepFlags, off_boundary
 from gdbench._core.steps import Columns
 
 # A run is given up once its value has risen by this many times the scale of the problem. Textbook heavy ball first
@@ -343,6 +343,8 @@ class Stopping:
         # A bound that is attained is met only to rounding, hence the factor 2.
         is_within_bound = end["value"] - self._f_star <= 2 * gap_bound
         allowed = (gap_bound == np.inf) | (bound_allows_a_rise & is_within_bound)
+        if self._facts.composite:
+            rise = rise - _NOISE_WIDTH * off_boundary(self._facts, end["grad_norm"], end["x_norm"])
         rose = (rise > 0) & ~allowed & ~exempt
         if self._facts.stochastic:
             return rose & (rise > _NOISE_WIDTH * self._value_noise)

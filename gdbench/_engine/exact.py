@@ -42,7 +42,7 @@ class ExactDriver:
     def drive(self, check_cancelled: Callable[[], None]) -> None:
         batch = self._batch
         options = batch.options
-        length = sizes.chunk_length(self._prepared, batch.width)
+        length = sizes.chunk_length(self._prepared, batch.width, sizes.is_long(batch))
         shapes = ChunkBuffer.shapes(self._method, batch.width, length)
         # A hand-written gradient gains little from a careful compilation.
         work = batch.width * options.steps * self._prepared.arithmetic
@@ -58,7 +58,7 @@ class ExactDriver:
             count = min(length, tiles.longest_turn(options.steps + 1))
             if options.tolerance or options.passes is not None:
                 count = min(count, sizes.stride(self._prepared, len(runs), first.min()))
-            if count >= length / 2 and sizes.is_worth_compiling_audits(batch, self.recorder.steps.sum()):
+            if count >= length / 4 and sizes.is_worth_compiling_audits(batch, self.recorder.steps.sum()):
                 self.recorder.compile_audits(batch.width, length)
             with working():
                 rows = tiles.advance(chunk, count)

@@ -33,7 +33,10 @@ def tile_width(prepared: PreparedProblem, runs: int, early_stop: bool) -> int:
             blocks = math.ceil(width / tuned.product_rows)
         width = min(blocks, runs // tuned.product_rows) * tuned.product_rows
     fitting = min(_MOST_COORDINATES // prepared.problem.dim, _MOST_DATA // prepared.size)
-    return min(width, max(fitting, 1), 4 * math.ceil(runs / 4))
+    width = min(width, max(fitting, 1), 4 * math.ceil(runs / 4))
+    even = _even_share(runs, width)
+    # Where tiles can hold the runs exactly, none ever has to wait its turn.
+    return even if not is_narrow and runs > width and runs % even == 0 else width
 
 
 def batch_size(prepared: PreparedProblem, width: int, steps: int) -> int:
@@ -43,11 +46,11 @@ def batch_size(prepared: PreparedProblem, width: int, steps: int) -> int:
     return width * max(tiles, 1)
 
 
-def chunk_length(prepared: PreparedProblem, width: int) -> int:
+def chunk_length(prepared: PreparedProblem, width: int, is_long: bool = False) -> int:
     """The most steps between visits to the host. A chunk's iterates are kept until it has been judged."""
     per_step = width * (prepared.problem.dim + 16)
     usual = heuristics().chunk_size
-    wanted = min(max(usual // per_step, 128), 8192)
+    wanted = min(max((4 if is_long else 1) * usual // per_step, 128), 8192)
     return min(wanted, max(16 * usual // per_step, 2))
 
 
@@ -62,12 +65,14 @@ def stride(prepared: PreparedProblem, runs: int, first: int, update: float = 0) 
     return max(round(math.sqrt(2 * tuned.chunk_overhead / step * (first + 200))), 4)
 
 
+def is_long(batch: Batch) -> bool:
+    """Whether it may take enough steps to repay compiling its audits."""
+    return len(batch.seeds) * batch.options.steps > heuristics().worth_compiled_audits
+
+
 def is_worth_compiling_audits(batch: Batch, judged: int) -> bool:
-    """Runs that may stop early must first have taken a fair share of the steps that would repay it."""
-    worth = heuristics().worth_compiled_audits
-    options = batch.options
-    has_shown_length = not options.tolerance or judged > worth / 8
-    return has_shown_length and len(batch.seeds) * options.steps > worth
+    """Runs that may stop early must first have taken a fair share of those steps."""
+    return is_long(batch) and (not batch.options.tolerance or judged > heuristics().worth_compiled_audits / 8)
 
 
 def step_work(prepared: PreparedProblem) -> float:

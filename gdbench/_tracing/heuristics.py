@@ -32,7 +32,7 @@ class Heuristics:
         narrow_tile: The same where runs stop early, and the loss's size is within `narrow_sizes`.
         narrow_sizes: Smaller losses are all overhead, and larger ones no longer fit the processor's cache.
         product_rows: XLA multiplies this many rows of a matrix at a time, so that 16 may cost as much as 20.
-        chunk_size: A chunk's iterates are about this many numbers, and at most 16 times as many.
+        chunk_size: A chunk's iterates are about this many numbers, or 4 times that in a long batch, and at most 16.
     """
 
     careful: XlaOptions = ()

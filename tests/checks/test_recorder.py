@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 
+import gdbench as gb
 from gdbench._checks.options import Options
 from gdbench._checks.recorder import Conduct, Recorder, Recording
 from gdbench._core.facts import Facts
