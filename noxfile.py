@@ -45,19 +45,10 @@ def quick(session: nox.Session) -> None:
     module(session, "pytest", "-q", "-m", "quick", "tests", *session.posargs)
 
 
-@nox.session(venv_backend="venv", python="3.11")
-def lowest(session: nox.Session) -> None:
-    """The tests with each dependency at the lowest version that pyproject.toml allows."""
-    dependencies = nox.project.load_toml(ROOT / "pyproject.toml")["project"]["dependencies"]
-    session.install("-e", ".[dev]", *(dependency.replace(">=", "==") for dependency in dependencies))
-    session.run("pytest", "-q", *(session.posargs or ["-n", "2"]))
-
-
-@nox.session(venv_backend="venv", python=["3.11", "3.13"])
-def pythons(session: nox.Session) -> None:
-    """The tests on two Pythons, which get different versions of JAX. The newer one has x64 on throughout."""
-    session.install("-e", ".[dev]")
-    session.run("pytest", "-q", "-n", "2", env={"JAX_ENABLE_X64": str(session.python == "3.13")})
+@nox.session
+def x64(session: nox.Session) -> None:
+    """The tests with JAX's x64 setting on throughout."""
+    session.run(sys.executable, "-m", "pytest", "-q", "-n", "2", env={"JAX_ENABLE_X64": "1"})
 
 
 @nox.session
@@ -107,7 +98,7 @@ def bench(session: nox.Session) -> None:
 @nox.session(venv_backend="venv")
 def speed(session: nox.Session) -> None:
     """gdbench beside hand-written JAX, plain PyTorch, benchopt and PEPit, with equal results asserted."""
-    session.install("-e", ".", "benchopt", "pepit", "torch==2.13.0")
+    session.install("-e", ".[torch]", "benchopt", "pepit")
     session.run("python", "-m", "benchmarks.speed", *session.posargs)
 
 

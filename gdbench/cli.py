@@ -95,7 +95,7 @@ def _cluster(address: str) -> Iterator[Any]:
         yield client.get_executor(pure=False)
 
 
-def _publish(results: "gb.Results", folder: Path, export: bool, reset: bool = False, **given: Any) -> None:
+def _publish(results: gb.Results, folder: Path, export: bool, reset: bool = False, **given: Any) -> None:
     """`given` are options of `Results.export`. The others stay as the last export had them, unless `reset`."""
     _say(f"Report: {results.report(folder / 'report.html')}")
     destination = folder / "export"
@@ -143,7 +143,7 @@ def run(
         executor = stack.enter_context(_cluster(scheduler)) if scheduler else None
         try:
             results = gb.run_suite(suite, method or [], out=folder, executor=executor, progress=progress, **options)
-        except (KeyboardInterrupt, OSError):
+        except KeyboardInterrupt, OSError:
             if (folder / "results.json").exists():
                 _say(f"Finished work is saved. To continue, run the same command with --out {folder}", error=True)
             raise
@@ -291,7 +291,7 @@ def learn(
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    warnings.showwarning = lambda message, *_: _say(f"Note: {message}", error=True)  # type: ignore[assignment]
+    warnings.showwarning = lambda message, *_: _say(f"Note: {message}", error=True)
     take_over()
     try:
         app(prog_name="gdbench")

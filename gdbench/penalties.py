@@ -68,7 +68,7 @@ def _checked_bounds(low: Any, high: Any) -> Bounds:
         form = max(bounds, key=lambda bound: not isinstance(bound, np.ndarray))
         ends = zip(*(jax.tree.leaves(like(bound, form)) for bound in bounds), strict=True)
         has_room = all(np.all((low <= high) & (low < np.inf) & (high > -np.inf)) for low, high in ends)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("Each bound must be None, a number, or numbers in the form of the parameters.") from None
     if not has_room:
         raise InputError("The bounds leave no point: they need low ≤ high, and no NaN.")

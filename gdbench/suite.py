@@ -53,7 +53,7 @@ class Suite:
     method_tables: list[Table]
 
     @staticmethod
-    def read(source: str | os.PathLike[str]) -> "Suite":
+    def read(source: str | os.PathLike[str]) -> Suite:
         """`source` is a TOML file or a bundled suite's name."""
         path = _suite_path(source)
         keys = _read_toml(path)

@@ -43,7 +43,7 @@ class StepNumbers(NamedTuple):
     @staticmethod
     def of(
         value: Any, following_value: Any, x: Any, following_x: Any, g: Any, exact_g: Any, sums: Callable[[Any], Any]
-    ) -> "StepNumbers":
+    ) -> StepNumbers:
         """From arrays of JAX or of NumPy. The values have no noise, and `sums` adds up each vector of a list."""
         x, following_x, g, exact_g = (vector.astype(np.float64) for vector in (x, following_x, g, exact_g))
         d = following_x - x

@@ -63,7 +63,7 @@ class Composite:
         step = arrays.step[0]
         return (x - self.prox(arrays, x - step * gradient, step)) / step
 
-    def recorded(self, arrays: PenaltyArrays, x: Vector, gradient: Vector) -> Float[jax.Array, "3"]:
+    def recorded(self, arrays: PenaltyArrays, x: Vector, gradient: Vector) -> Float[jax.Array, " 3"]:
         """The `PENALTY_NUMBERS`. A step too short to change x would give a mapping of 0, so that is its floor."""
         mapping = self.mapping(arrays, x, gradient).astype(jnp.float64)
         floor = x.astype(jnp.float64) * (jnp.finfo(x.dtype).eps / 4 / arrays.step[0])

@@ -26,7 +26,7 @@ def kept_rows(steps: int, record_every: int | None = None) -> int:
     return EVERY_STEP + 2 + _PER_DOUBLING * doublings
 
 
-def _is_kept(k: Int[np.ndarray, "..."]) -> Bool[np.ndarray, "..."]:
+def _is_kept(k: Int[np.ndarray, " ..."]) -> Bool[np.ndarray, " ..."]:
     _, bit_length = np.frexp(k)
     stride = 1 << np.maximum(bit_length.astype(np.int64) - _PER_DOUBLING.bit_length(), 0)
     return (k <= EVERY_STEP) | (k % stride == 0)
@@ -72,7 +72,7 @@ class History:
         for name, values in piece.items():
             self._pieces[name].append(values)
 
-    def _is_wanted(self, k: Int[np.ndarray, "..."]) -> Bool[np.ndarray, "..."]:
+    def _is_wanted(self, k: Int[np.ndarray, " ..."]) -> Bool[np.ndarray, " ..."]:
         if self._prepared.problem.stochastic:  # Its driver has chosen the checkpoints.
             return np.ones(k.shape, bool)
         if self._record_every is not None:

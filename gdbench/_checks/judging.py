@@ -72,7 +72,7 @@ class VerdictCounts:
         active = valid
         if not self.applies.all():
             active = valid & self.applies[runs, None]
-        lost = np.zeros(active.shape, bool)
+        lost: np.ndarray = np.zeros(active.shape, bool)
         if self.kind == CheckKind.CLAIM:
             lost = active & broken
         checked = violated = not_held = lost

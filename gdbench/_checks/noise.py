@@ -1,8 +1,8 @@
 """The rounding noise of one loss at given points: generous bounds for verdicts, and plain estimates for statuses."""
 
 from collections.abc import Callable, Hashable
-from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -10,7 +10,6 @@ from jaxtyping import Float, Int, UInt32
 
 from gdbench._checks.roughness import roughness
 from gdbench._core.objective import Objective
-from gdbench._support.lazy import lazy
 from gdbench._tracing.jitter import AMPLITUDE
 from gdbench._tracing.precision import working
 from gdbench._tracing.primitives import has_black_box
@@ -18,11 +17,11 @@ from gdbench._tracing.program import Program, in_groups, intermediates
 from gdbench._tracing.rounding import SOLVER_ACCURACY, Cell, Perturbation, constant_cells, spread
 from gdbench._tracing.traced import Traced
 
-Iterates: TypeAlias = Float[np.ndarray, "points dim"]
+type Iterates = Float[np.ndarray, "points dim"]
 # For each point, the error of the value and the length of the gradient's error.
-Errors: TypeAlias = Float[np.ndarray, "points 2"]
-Batches: TypeAlias = Int[np.ndarray, "points batch_size"]
-Seeds: TypeAlias = UInt32[np.ndarray, "passes copies"]
+type Errors = Float[np.ndarray, "points 2"]
+type Batches = Int[np.ndarray, "points batch_size"]
+type Seeds = UInt32[np.ndarray, "passes copies"]
 
 # Each row seeds the perturbed copies of one pass. The seeds multiply hashes, so they are odd.
 _SEEDS = np.random.default_rng(1).integers(2**32, size=(2, 4), dtype=np.uint32) | np.uint32(1)
@@ -120,11 +119,11 @@ class Noise:
         with np.errstate(all="ignore"):
             return np.array([roughness(self._objective.or_nan, point.astype(float)) for point in points])
 
-    @lazy
+    @cached_property
     def _cells(self) -> list[Cell]:
         return constant_cells(self._evaluate.arrays)
 
-    @lazy
+    @cached_property
     def _program(self) -> Program | None:
         """`spread` for a group of points. None if the loss has an operation that cannot be run on several copies."""
 

@@ -1,7 +1,6 @@
 """Cheap estimates of rounding error. Measuring it costs several gradients, too much for every step."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -23,7 +22,6 @@ _MANTISSA_BITS = 52
 _EXPONENT_BITS = 11
 _NO_CLASS = -1
 
-T = TypeVar("T")
 Measurement = Callable[[Int[np.ndarray, " chosen"]], Float[np.ndarray, "chosen 2"]]
 
 
@@ -60,7 +58,7 @@ class NoiseFloor:
         return self._errors.take(by_point, axis=1).reshape(2, *valid.shape)
 
 
-def refined(columns: Columns, errors: Measurement, judge: Callable[[], tuple[T, Bool[np.ndarray, "*points"]]]) -> T:
+def refined[T](columns: Columns, errors: Measurement, judge: Callable[[], tuple[T, Bool[np.ndarray, "*points"]]]) -> T:
     """Judges with the estimated errors in `columns`, then again with those measured at every suspect point.
 
     `judge` reads the errors there, and returns its verdicts and the suspect points.

@@ -43,7 +43,7 @@ class Options:
         """No step is taken that would cost more than this in all."""
         return math.inf if self.passes is None else self.passes * _ROUNDING
 
-    def at_cost(self, passes_per_step: float) -> "Options":
+    def at_cost(self, passes_per_step: float) -> Options:
         """With the horizon that the budget allows a method whose steps cost this much."""
         if self.passes is None:
             return self

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,14 +21,12 @@ from gdbench._core.point import off_boundary
 from gdbench._core.problem import Problem
 from gdbench._core.sampling import BatchStream, Stream, row_counts, step_key, take_rows
 from gdbench._support.keyed_cache import KeyedCache
-from gdbench._support.lazy import lazy
 from gdbench._tracing.fingerprint import fingerprint, program_fingerprint
 from gdbench._tracing.precision import DType, index_type, working
 from gdbench._tracing.program import Program, cached_in_process, in_groups, intermediates, operations
 from gdbench._tracing.traced import Traced, for_each
 from gdbench.errors import InputError, one_line
 
-T = TypeVar("T")
 Points = Float[np.ndarray, "points dim"]
 
 # One batch may lack the rows that round worst, and summing many blocks rounds too. Empirical:
@@ -150,12 +148,12 @@ class PreparedProblem:
         ((penalty, squared_mapping, _),) = self.composite.recorded_at(x[None], gradient[None])
         return _Reading(value + penalty, math.sqrt(squared_mapping))
 
-    @lazy
+    @cached_property
     def _at_minimiser(self) -> _Reading:
         assert self.x_star is not None
         return self._reading(self.x_star, *self.objective(self.x_star))
 
-    @lazy
+    @cached_property
     def signature(self) -> Signature:
         return Signature(
             digest=self._program.digest,
@@ -166,7 +164,7 @@ class PreparedProblem:
             identity=id(self) if self.opaque else None,
         )
 
-    def lowered(self, key: Hashable, build: Callable[[], T]) -> T:
+    def lowered[T](self, key: Hashable, build: Callable[[], T]) -> T:
         """A program made from the loss, lowered once in the process for all problems with this signature."""
         key = (key, self.signature)
         if self.opaque:
@@ -339,7 +337,7 @@ class PreparedProblem:
         _ = self.facts
         self.evaluations(self.problem.start_at(0)[None], runs)
 
-    @lazy
+    @cached_property
     def row_variance(self) -> float:
         """The mean of ‖∇f_i(x*)‖² over the rows."""
         one_row = self.sample(1)
@@ -355,13 +353,13 @@ class PreparedProblem:
         every_row = np.arange(self.rows, dtype=np.int32)
         return float(in_groups(partial(program, one_row.arrays, self.x_star), every_row, group).mean())
 
-    @lazy
+    @cached_property
     def _minimiser(self) -> _Minimiser:
         assert self.x_star is not None
         ((value_error, grad_error),) = self.fixed_errors(self.x_star[None])
         return _Minimiser(*self._at_minimiser, float(value_error), float(grad_error))
 
-    @lazy
+    @cached_property
     def declared(self) -> Facts:
         """The facts that are known without measuring any rounding. They decide what a method may do."""
         facts = self._given
@@ -370,7 +368,7 @@ class PreparedProblem:
         f_star = self._at_minimiser.value
         return replace(facts, f_star=f_star, f_star_error=self.objective.eps * abs(f_star))
 
-    @lazy
+    @cached_property
     def _given(self) -> Facts:
         """`declared`, with NaN for an f* that has yet to be computed from x*."""
         problem = self.problem
@@ -404,7 +402,7 @@ class PreparedProblem:
             f_star_uncertainty=uncertainty,
         )
 
-    @lazy
+    @cached_property
     def facts(self) -> Facts:
         """`declared`, and how far x* and f* can be from the true ones."""
         facts = self.declared
@@ -453,7 +451,7 @@ class PreparedProblem:
     def start_fingerprint(self, seed: int) -> str:
         return self.cache.get((self, "start", seed), lambda: fingerprint(self.problem.start_at(seed)))
 
-    @lazy
+    @cached_property
     def fingerprint(self) -> str:
         """Changes with the signature, the data, the constants and the first start. It is the same in every process."""
         problem = self.problem

@@ -69,7 +69,7 @@ class _Chunk(NamedTuple):
     valid: Bool[np.ndarray, "runs steps"]
     points: Points
 
-    def only(self, positions: Int[np.ndarray, " chosen"]) -> "_Chunk":
+    def only(self, positions: Int[np.ndarray, " chosen"]) -> _Chunk:
         def points(rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
             return self.points(positions[rows], columns)
 
@@ -271,6 +271,6 @@ class Recorder:
         for name in ("passes", "held_out", "accuracy"):
             is_recorded = name in history and name not in self._prepared.problem.monitors
             columns[name] = history[name][last_rows] if is_recorded else np.full(len(self.steps), None)
-        outcomes = list(map(Outcome, *(columns[name].tolist() for name in Outcome._fields)))
+        outcomes = list(map(Outcome, *(columns[name].tolist() for name in Outcome._fields), strict=True))
         checks = [counts.block() for counts in self._counts]
         return BatchResult(outcomes, checks, history, self._solutions)

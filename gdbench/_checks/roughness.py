@@ -19,7 +19,7 @@ _POINTS = 13
 _SPACINGS = (1e-3, 1e-2, 1e-1, 1.0)
 
 
-def roughness(evaluate: Evaluate, x: Float[np.ndarray, " dim"]) -> Float[np.ndarray, "2"]:
+def roughness(evaluate: Evaluate, x: Float[np.ndarray, " dim"]) -> Float[np.ndarray, " 2"]:
     """The standard deviations of the noise in the value and in the gradient near x.
 
     They are infinite if the loss is not finite along the line, or is flat at every spacing.

@@ -8,7 +8,7 @@ no part here. The real noise does, and it can only withhold "converged".
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
@@ -39,9 +39,9 @@ _NOISE_WIDTH = 8
 
 _ASSUMED_ROUNDINGS = 2
 
-Indices: TypeAlias = Int[np.ndarray, " chosen"]
-PerRun: TypeAlias = Float[np.ndarray, " runs"]
-RunFlags: TypeAlias = Bool[np.ndarray, " runs"]
+type Indices = Int[np.ndarray, " chosen"]
+type PerRun = Float[np.ndarray, " runs"]
+type RunFlags = Bool[np.ndarray, " runs"]
 # The iterates at (rows, columns) of a chunk.
 Points = Callable[[Indices, Indices], Float[np.ndarray, "chosen dim"]]
 

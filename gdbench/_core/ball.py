@@ -1,12 +1,12 @@
 """Numbers that carry a bound on their own error, so a guarantee's rounding allowance follows from its formula."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-Numbers: TypeAlias = float | Float[np.ndarray, "*shape"]
-Operand: TypeAlias = "Ball | Numbers"
+type Numbers = float | Float[np.ndarray, "*shape"]
+type Operand = Ball | Numbers
 
 
 class Ball:
@@ -33,39 +33,39 @@ class Ball:
         self.error = error
 
     @staticmethod
-    def of(number: Operand) -> "Ball":
+    def of(number: Operand) -> Ball:
         """A ball as it is, and a plain number as a ball with no error."""
         if isinstance(number, Ball):
             return number
         return Ball(number)
 
-    def __getitem__(self, index: Any) -> "Ball":
+    def __getitem__(self, index: Any) -> Ball:
         return Ball(self.value[index], self.error[index])
 
-    def widened(self, error: Numbers) -> "Ball":
+    def widened(self, error: Numbers) -> Ball:
         """The same value, with this much more error."""
         return Ball(self.value, self.error + error)
 
-    def __neg__(self) -> "Ball":
+    def __neg__(self) -> Ball:
         return Ball(-self.value, self.error)
 
-    def __abs__(self) -> "Ball":
+    def __abs__(self) -> Ball:
         return Ball(np.abs(self.value), self.error)
 
-    def __add__(self, other: Operand) -> "Ball":
+    def __add__(self, other: Operand) -> Ball:
         if isinstance(other, Ball):
             return Ball(self.value + other.value, self.error + other.error)
         return Ball(self.value + other, self.error)
 
-    def __sub__(self, other: Operand) -> "Ball":
+    def __sub__(self, other: Operand) -> Ball:
         if isinstance(other, Ball):
             return Ball(self.value - other.value, self.error + other.error)
         return Ball(self.value - other, self.error)
 
-    def __rsub__(self, other: Numbers) -> "Ball":
+    def __rsub__(self, other: Numbers) -> Ball:
         return Ball(other - self.value, self.error)
 
-    def __mul__(self, other: Operand) -> "Ball":
+    def __mul__(self, other: Operand) -> Ball:
         """|(a + δa)(b + δb) − ab| ≤ (|a| + |δa|)·|δb| + |δa|·|b|."""
         if isinstance(other, Ball):
             largest = np.abs(self.value) + self.error
@@ -76,19 +76,19 @@ class Ball:
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def __rtruediv__(self, other: Numbers) -> "Ball":
+    def __rtruediv__(self, other: Numbers) -> Ball:
         """|1/(a + δ) − 1/a| ≤ |δ|/(|a|·(|a| − |δ|)). The error is infinite if the ball reaches 0."""
         size = np.abs(self.value)
         smallest = np.maximum(size - self.error, 0)
         reciprocal = Ball(np.divide(1.0, self.value), self.error / size / smallest)
         return reciprocal * other
 
-    def __truediv__(self, other: Operand) -> "Ball":
+    def __truediv__(self, other: Operand) -> Ball:
         if isinstance(other, Ball):
             return self * (1 / other)
         return self * np.divide(1.0, other)
 
-    def __pow__(self, power: Numbers) -> "Ball":
+    def __pow__(self, power: Numbers) -> Ball:
         """The square of any ball. For any other power, the true number must not be negative."""
         if np.ndim(power) == 0 and power == 2:
             error = (2 * np.abs(self.value) + self.error) * self.error

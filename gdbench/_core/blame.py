@@ -38,12 +38,12 @@ class Violation(NamedTuple):
     evidence: str = ""
 
     @staticmethod
-    def of(constants: str, curvature_error: float, f_star_error: float, evidence: str = "") -> "Violation":
+    def of(constants: str, curvature_error: float, f_star_error: float, evidence: str = "") -> Violation:
         """Builds one from its columns in the checks table."""
         names = frozenset(constants.split(", "))
         return Violation(names, ConstantErrors(curvature_error, f_star_error), evidence)
 
-    def explains(self, claim: "Violation") -> bool:
+    def explains(self, claim: Violation) -> bool:
         """Whether this audit refutes a constant of the claim, by enough to account for the claim's failure."""
         shared = self.constants & claim.constants
         return any(self._is_wrong_enough(name, claim.errors) for name in shared)

@@ -27,7 +27,7 @@ class Constant(float):
     source: Source
     uncertainty: float
 
-    def __new__(cls, value: float, source: Source = "declared", uncertainty: float = 0.0) -> "Constant":
+    def __new__(cls, value: float, source: Source = "declared", uncertainty: float = 0.0) -> Constant:
         constant = super().__new__(cls, value)
         constant.source = source
         constant.uncertainty = uncertainty

@@ -1,7 +1,7 @@
 """A problem's data at one precision, as the arguments of traced programs."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +9,6 @@ import numpy as np
 
 from gdbench._core.sampling import take_rows
 from gdbench._tracing.precision import DType, is_float, is_key, on_device, working
-
-T = TypeVar("T")
 
 
 class DataArrays:
@@ -42,7 +40,7 @@ class DataArrays:
         return jax.tree.unflatten(self._tree, leaves)
 
 
-def mean_over_rows(function: Callable[[Any], T], data: Any, rows: Any, block: int) -> T:
+def mean_over_rows[T](function: Callable[[Any], T], data: Any, rows: Any, block: int) -> T:
     """`function` of the data on these rows, given that it is a mean over them, from at most `block` at a time."""
     count = len(rows)
     if count <= block:

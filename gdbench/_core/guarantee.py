@@ -52,13 +52,13 @@ class Inequality(NamedTuple):
 
     left: Operand
     right: Operand
-    effect: "Operand | None" = None
+    effect: Operand | None = None
     where: StepFlags | bool = True
 
 
 def shrinks(before: Ball, after: Ball, share: Operand) -> Inequality:
     """after ≤ (1 − share)·before. Giving the share keeps it accurate when the factor is nearly 1."""
-    removed = share * before
+    removed = before * share
     remaining = Ball(before.value - removed.value, before.error + removed.error)
     return Inequality(after, remaining, effect=removed)
 

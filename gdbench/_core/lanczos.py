@@ -1,13 +1,13 @@
 """Extreme eigenvalues of a symmetric operator, from its products with vectors alone."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-Vector: TypeAlias = Float[np.ndarray, " dim"]
-Product: TypeAlias = Callable[[Vector], Vector]
+type Vector = Float[np.ndarray, " dim"]
+type Product = Callable[[Vector], Vector]
 
 # If no more than this share of a product lies outside the basis, the basis spans an invariant subspace.
 _INVARIANT = 1e-12

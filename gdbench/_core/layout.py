@@ -20,7 +20,7 @@ class Layout:
     models: Models | None = field(default=None, compare=False)
 
     @staticmethod
-    def of(x: Any) -> "Layout":
+    def of(x: Any) -> Layout:
         models = Models.among(x)
         leaves, tree = jax.tree.flatten(x if models is None else models.parameters)
         return Layout(tree, tuple(np.shape(leaf) for leaf in leaves), models)
@@ -30,7 +30,7 @@ class Layout:
         return sum(math.prod(shape) for shape in self.shapes)
 
     @property
-    def bare(self) -> "Layout":
+    def bare(self) -> Layout:
         """The layout that methods see, whose pytree has only arrays."""
         return replace(self, models=None)
 

@@ -1,11 +1,11 @@
 """The one definition of cost and of progress, for the recorder, tuning and the analyses. Arguments broadcast."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-Values: TypeAlias = Float[np.ndarray, "*points"]
+type Values = Float[np.ndarray, "*points"]
 
 # What a run stops on. A user may also name a recorded column as the measure, which then ranks the runs at their ends.
 Measure = Literal["gap", "gradient"]

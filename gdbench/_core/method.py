@@ -76,7 +76,7 @@ class tune(per_problem):
             raise InputError(f"tune({low}, {high}) is not valid: with whole=True the bounds must be whole numbers.")
         vars(self).update(low=low, high=high, log=log, whole=checked("tune's whole", whole, StrictBool))
 
-    def rule(self, _: Any) -> float:  # type: ignore[override]
+    def rule(self, _: Any) -> float:
         return self.at(0.5)
 
     def __repr__(self) -> str:
@@ -199,7 +199,7 @@ class Method:
         return self.tune is not None and self.tune not in self.settings
 
     @property
-    def ranges(self) -> dict[str, "_Range"]:
+    def ranges(self) -> dict[str, _Range]:
         """The settings that were given as `gb.tune`."""
         return {name: value for name, value in self.settings.items() if isinstance(value, tune)}
 

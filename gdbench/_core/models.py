@@ -130,7 +130,7 @@ class Models:
         self.has_own_keys = any(model.has_own_keys for model in self._models if model is not None)
 
     @staticmethod
-    def among(x: Any) -> "Models | None":
+    def among(x: Any) -> Models | None:
         if isinstance(x, dict) and "batch_stats" in x:
             raise _cannot_update("['batch_stats']", "Flax's batch statistics")
         nodes = jax.tree.leaves(x, is_leaf=lambda node: _kind_of(node) is not None)

@@ -1,11 +1,10 @@
 """Turns a loss on any pytree into pure programs on one flat vector, with every array an argument."""
 
-import inspect
 import math
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +15,7 @@ from jaxtyping import Float
 from gdbench._core.data_arrays import DataArrays, mean_over_rows
 from gdbench._core.layout import Layout
 from gdbench._core.sampling import Sampler
-from gdbench._support.lazy import lazy
+from gdbench._support.signatures import signature
 from gdbench._tracing.fingerprint import program_fingerprint
 from gdbench._tracing.precision import (
     DType,
@@ -40,8 +39,8 @@ _FEWEST_BLOCKS = 4
 def takes_key(function: Callable[..., Any], has_data: bool) -> bool:
     """Whether a function with the signature of a loss has an argument named `key`, after those that it must have."""
     try:
-        names = list(inspect.signature(function).parameters)
-    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        names = list(signature(function).parameters)
+    except TypeError, ValueError:  # Some built-in functions have no signature.
         return False
     return "key" in names[1 + has_data :]
 
@@ -169,7 +168,7 @@ class Objective:
             raise InputError(f"The loss cannot be traced by JAX ({one_line(error)}). {remedy}") from error
         return replace(traced, arrays=[*traced.arrays, *given.arrays])
 
-    @lazy
+    @cached_property
     def has_callback(self) -> bool:
         return has_black_box(self.evaluate.jaxpr)
 
@@ -197,12 +196,12 @@ class Objective:
 
         return evaluate(arrays, x)
 
-    @lazy
+    @cached_property
     def program(self) -> Program:
         """The value and gradient. Its digest identifies the loss, but for the contents of its arrays."""
         return self._lowered("evaluate", lambda arrays, x: self.evaluate(arrays, x), self.vector)
 
-    @lazy
+    @cached_property
     def equations(self) -> str:
         """A hash of the traced value and gradient, or "" if they do work that no program shows."""
         return program_fingerprint([self.evaluate.jaxpr], ())
@@ -218,7 +217,7 @@ class Objective:
             return build()
         return cached_in_process((name, self.equations), build)
 
-    @lazy
+    @cached_property
     def _second_order(self) -> Program | None:
         """The Hessian product, or None if JAX cannot differentiate the loss twice, as with a callback."""
 

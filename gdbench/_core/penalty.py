@@ -110,7 +110,7 @@ class FlatPenalty:
             return np.clip(x, *self.bounds())
         try:
             with working():
-                if np.isfinite(self.value(jnp.asarray(x))):
+                if math.isfinite(self.value(jnp.asarray(x))):
                     return x
                 return np.array(self.prox(jnp.asarray(x), _VANISHING_STEP))
         except InputError:

@@ -4,17 +4,16 @@ In the derivations, n is the dimension and u = eps/2 is the relative error of on
 """
 
 import math
-from typing import TypeAlias
+from functools import cached_property
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from gdbench._core.ball import Ball, Numbers
 from gdbench._core.facts import Facts
-from gdbench._support.lazy import lazy
 
-PerStep: TypeAlias = Float[np.ndarray, "runs steps"]
-StepFlags: TypeAlias = Bool[np.ndarray, "runs steps"]
+type PerStep = Float[np.ndarray, "runs steps"]
+type StepFlags = Bool[np.ndarray, "runs steps"]
 # Recorded quantities by name. A name of two letters is an inner product: see `gdbench._core.steps.PRODUCTS`.
 Columns = dict[str, np.ndarray]
 
@@ -89,7 +88,7 @@ class Point:
             return ball
         return ball.widened(lipschitz * self._slack)
 
-    @lazy
+    @cached_property
     def value(self) -> Ball:
         """f(x), with any penalty.
 
@@ -108,12 +107,12 @@ class Point:
             steepest = 2 * steepest + self._columns["residual"] + beta * np.sqrt(self._columns["dd"])
         return self._with_slack(measured, steepest)
 
-    @lazy
+    @cached_property
     def smooth_value(self) -> Ball:
         """The loss alone, as it was recorded."""
         return Ball(self._columns.get("smooth_value", self._columns["value"]), self._columns["value_error"])
 
-    @lazy
+    @cached_property
     def gap(self) -> Ball:
         """f(x) − f*."""
         error: Numbers = self._facts.f_star_error
@@ -122,18 +121,18 @@ class Point:
             error = error + self._columns["value_error"]
         return self.value - Ball(self._facts.f_star, error)  # type: ignore[arg-type]
 
-    @lazy
+    @cached_property
     def grad_norm(self) -> Ball:
         """‖g‖, which changes by at most β for each unit of slack."""
         measured = length(self._facts, self._columns["grad_norm"], self._columns["grad_error"])
         return self._with_slack(measured, self._facts.beta or 0)
 
-    @lazy
+    @cached_property
     def grad_squared(self) -> Ball:
         """‖g‖²."""
         return self.grad_norm**2
 
-    @lazy
+    @cached_property
     def distance(self) -> Ball:
         """‖x − x*‖."""
         error = self._facts.x_star_error
@@ -142,13 +141,13 @@ class Point:
         measured = length(self._facts, np.sqrt(self._columns["rr"]), error)
         return self._with_slack(measured, 1)
 
-    @lazy
+    @cached_property
     def move(self) -> Ball:
         """The length of the step that led here."""
         measured = length(self._facts, np.sqrt(self._columns["dd"]), 0.0)
         return self._with_slack(measured, 1)
 
-    @lazy
+    @cached_property
     def outward_slope(self) -> Ball:
         """g·(x − x*)."""
         return inner(self._columns["gr"], self.grad_norm, self.distance)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -16,7 +16,6 @@ from gdbench._core.models import Models
 from gdbench._core.objective import Loss, Objective, takes_key
 from gdbench._core.penalty import FlatPenalty, Penalty
 from gdbench._core.sampling import Sampler, Sampling, is_array, row_counts
-from gdbench._support.lazy import lazy
 from gdbench._support.validation import Count, NonNegative, checked
 from gdbench._tracing.precision import DType, is_float, is_key
 from gdbench.errors import InputError, storable
@@ -39,7 +38,7 @@ def as_parameters(name: str, x: Any) -> Any:
     models = Models.among(x)
     try:
         copy = jax.tree.map(copied, x if models is None else models.parameters, is_leaf=is_numbers)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name} must be an array of real numbers, or a pytree of such arrays.") from None
     if not any(leaf.size for leaf in jax.tree.leaves(copy)):
         raise InputError(f"{name} is empty: it needs at least one number.")
@@ -209,7 +208,7 @@ class Problem:
                 words.append(f"{name}={value:.6g}")
         return f"Problem({', '.join(words)})"
 
-    @lazy
+    @cached_property
     def layout(self) -> Layout:
         return Layout.of(self.x0)
 

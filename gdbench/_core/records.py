@@ -141,5 +141,5 @@ class BatchResult(NamedTuple):
     read: frozenset[str] = frozenset()
 
     @staticmethod
-    def not_started(runs: int, status: str, reason: str) -> "BatchResult":
+    def not_started(runs: int, status: str, reason: str) -> BatchResult:
         return BatchResult([Outcome(status, reason)] * runs, [])

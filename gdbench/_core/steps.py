@@ -8,7 +8,8 @@ away from the exact one, by an amount that is derived here: `Steps.slack`.
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,15 +19,14 @@ from jaxtyping import Int
 from gdbench._core.ball import Ball, Numbers
 from gdbench._core.facts import Facts
 from gdbench._core.point import Columns, PerStep, Point, inner, length, tilt, underflow
-from gdbench._support.lazy import lazy
-
-Vectors = TypeVar("Vectors", np.ndarray, jax.Array)
 
 # Inner products that the loop records at x_k, of x, g, r = x − x*, d = x − x_{k−1} and e = g − g_{k−1}.
 PRODUCTS = ("xx", "gg", "dd", "ee", "ed", "gd", "rr", "rd", "gr")
 
 
-def product_terms(x: Vectors, g: Vectors, last_x: Vectors, last_g: Vectors, x_star: Any) -> list[Vectors]:
+def product_terms[Vectors: (np.ndarray, jax.Array)](
+    x: Vectors, g: Vectors, last_x: Vectors, last_g: Vectors, x_star: Any
+) -> list[Vectors]:
     """For each of the `PRODUCTS`, the array that sums to it."""
     vectors = {"x": x, "g": g, "d": x - last_x, "e": g - last_g, "r": x - x_star}
     return [vectors[name[0]] * vectors[name[1]] for name in PRODUCTS]
@@ -133,7 +133,7 @@ class Steps(Constants):
         new = {name: column[:, 1:].copy() for name, column in columns.items()}
         return old, new
 
-    def supposing(self, curvature_error: float = 0.0, step_error: float = 0.0, f_star_error: float = 0.0) -> "Steps":
+    def supposing(self, curvature_error: float = 0.0, step_error: float = 0.0, f_star_error: float = 0.0) -> Steps:
         """The same steps, with errors supposed in the constants, to find how large an error explains a violation.
 
         Args:
@@ -159,18 +159,18 @@ class Steps(Constants):
         constants = Constants(facts, self.settings, self.horizon)
         return type(self)(constants, self._rounding, self.k, self._columns, self._start, totals)
 
-    @lazy
+    @cached_property
     def _gradient_weight(self) -> Numbers:
         """How far an update moves for each unit of the gradient: max(η, 1/β), or 0 if neither is known."""
         return np.nan_to_num(np.fmax(self.step, 1 / self.beta.value))
 
-    @lazy
+    @cached_property
     def _stride(self) -> PerStep:
         """The length of the step, or of its gradient term if that is longer, as it is where momentum opposes it."""
         gradient_term = self._gradient_weight * self._old["grad_norm"]
         return np.maximum(self.reached.move.value, gradient_term)
 
-    @lazy
+    @cached_property
     def slack(self) -> PerStep:
         """How far one computed update may land from the exact one.
 
@@ -210,12 +210,12 @@ class Steps(Constants):
             return slack + self.facts.supposed_step_error * self._stride
         return slack
 
-    @lazy
+    @cached_property
     def after(self) -> Point:
         """x_k, for a theorem about one step. It may be one `slack` from where the exact step would have landed."""
         return Point(self.facts, self._new, self.slack, self._old["grad_norm"])
 
-    @lazy
+    @cached_property
     def after_momentum(self) -> Point:
         """`after`, for a method with momentum.
 
@@ -235,7 +235,7 @@ class Steps(Constants):
         """
         return Point(self.facts, self._new, amplification * self.running["drift"])
 
-    @lazy
+    @cached_property
     def running(self) -> Columns:
         """Sums and minima over all steps so far. The last column of each is the `totals` of the next stretch.
 
@@ -265,45 +265,45 @@ class Steps(Constants):
             "floor": np.minimum(totals["floor"], floor),
         }
 
-    @lazy
+    @cached_property
     def best_grad_norm(self) -> Ball:
         """The least ‖g_j‖ over j < k."""
         best = self.running["best"]
         return Ball(best, best - self.running["floor"])
 
-    @lazy
+    @cached_property
     def total_decrease(self) -> Ball:
         """f_0 − f_k, allowing for the decrease that each step's slack may have lost."""
         measured = self.start.value - self.reached.value
         return measured.widened(self.running["lost"])
 
-    @lazy
+    @cached_property
     def decrease(self) -> Ball:
         """f_{k−1} − f_k."""
         return self.before.value - self.after.value
 
-    @lazy
+    @cached_property
     def move_squared(self) -> Ball:
         """‖d‖², where d = x_k − x_{k−1}."""
         return self.reached.move**2
 
-    @lazy
+    @cached_property
     def grad_change(self) -> Ball:
         """‖e‖, where e = g_k − g_{k−1}."""
         error = self._old["grad_error"] + self._new["grad_error"]
         return length(self.facts, np.sqrt(self._new["ee"]), error)
 
-    @lazy
+    @cached_property
     def grad_change_squared(self) -> Ball:
         """‖e‖²."""
         return self.grad_change**2
 
-    @lazy
+    @cached_property
     def secant(self) -> Ball:
         """e·d."""
         return inner(self._new["ed"], self.grad_change, self.reached.move)
 
-    @lazy
+    @cached_property
     def bregman(self) -> Bregman:
         """f_k − f_{k−1} − g_{k−1}·d, and the same with the points swapped. The two add up to e·d."""
         rise = self.reached.smooth_value - self.before.smooth_value

@@ -62,7 +62,7 @@ class Batch:
         by_seed = {seed: self.problem.start_at(seed) for seed in set(self.seeds)}
         return np.stack([by_seed[seed] for seed in self.seeds])
 
-    def only(self, run: int) -> "Batch":
+    def only(self, run: int) -> Batch:
         return replace(self, settings=[self.settings[run]], seeds=[self.seeds[run]], width=1, seed_width=1)
 
 

@@ -57,6 +57,6 @@ def ladder(options: Options) -> Int[np.ndarray, " rungs"]:
     return np.unique(options.steps / _RUNG**rungs // 1).astype(np.int64)
 
 
-def overspends(evaluations: np.ndarray, k: np.ndarray, options: Options) -> Bool[np.ndarray, "..."]:
+def overspends(evaluations: np.ndarray, k: np.ndarray, options: Options) -> Bool[np.ndarray, " ..."]:
     """Marks the points that cost more than one evaluation a step, from the last stretch of the allowance on."""
     return (evaluations > k) & (evaluations >= (1 - STAYING_SHARE) * options.steps)

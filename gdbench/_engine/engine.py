@@ -133,7 +133,7 @@ class Engine:
             driver = new_driver()
             driver.drive(self.check_cancelled)
             return driver.result()
-        except (CancelledError, CutShort, Entangled):
+        except CancelledError, CutShort, Entangled:
             raise
         except Exception as error:
             crash = one_line(error)

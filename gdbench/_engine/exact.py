@@ -58,7 +58,7 @@ class ExactDriver:
             count = min(length, tiles.longest_turn(options.steps + 1))
             if options.tolerance or options.passes is not None:
                 count = min(count, sizes.stride(self._prepared, len(runs), first.min()))
-            if count >= length / 4 and sizes.is_worth_compiling_audits(batch, self.recorder.steps.sum()):
+            if count >= length / 4 and sizes.is_worth_compiling_audits(batch, int(self.recorder.steps.sum())):
                 self.recorder.compile_audits(batch.width, length)
             with working():
                 rows = tiles.advance(chunk, count)

@@ -33,7 +33,7 @@ class ChunkBuffer(NamedTuple):
     iterates: Any
 
     @staticmethod
-    def shapes(method: TracedMethod, width: int, length: int) -> "ChunkBuffer":
+    def shapes(method: TracedMethod, width: int, length: int) -> ChunkBuffer:
         x = method.example.x
         numbers = len(recorded(method.prepared.declared.composite))
         rows = jax.ShapeDtypeStruct((length, width, numbers), np.float64)
@@ -121,7 +121,7 @@ def sums(vectors: list[Float[jax.Array, " dim"]]) -> list[Float[jax.Array, ""]]:
     """One reduction over all of them is five times as fast as one for each."""
 
     def add(totals: list[jax.Array], entries: list[jax.Array]) -> list[jax.Array]:
-        return list(map(lax.add, totals, entries))
+        return list(map(lax.add, totals, entries, strict=True))
 
     return lax.reduce(vectors, [np.float64(0)] * len(vectors), add, (0,))
 

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,6 @@ from gdbench._core.method import Method, Settings
 from gdbench._core.objective import without_false_nan
 from gdbench._core.oracle import IGNORES_PENALTY, PENALTY, Evaluation, Oracle, Penalising, Rows, Skip, Vector
 from gdbench._core.sampling import Stream, noise_draw, step_key
-from gdbench._support.lazy import lazy
 from gdbench._tracing.counting import Counted
 from gdbench._tracing.fingerprint import program_fingerprint
 from gdbench._tracing.flow import loop_sources, sources
@@ -135,7 +134,7 @@ class TracedMethod:
         self.in_unison = step_uses_k and any(equation.primitive.name == "cond" for equation in equations(step.jaxpr))
         self.update_type = _coarsest_source(init.jaxpr, step.jaxpr, prepared.dtype)
 
-    def on(self, prepared: PreparedProblem) -> "TracedMethod":
+    def on(self, prepared: PreparedProblem) -> TracedMethod:
         """The same trace, for another problem with that signature."""
         _ = self.fingerprint  # Worked out once, for all the copies.
         other = copy.copy(self)
@@ -154,7 +153,7 @@ class TracedMethod:
             state = following
         return step, state
 
-    @lazy
+    @cached_property
     def fingerprint(self) -> str:
         """Identifies `init` and `step` at any width. "" if they do work that no program shows, as a callback does."""
         return program_fingerprint([self._init.traced.jaxpr, self._step.traced.jaxpr], self.arrays)

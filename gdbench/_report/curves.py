@@ -64,7 +64,7 @@ class Run(NamedTuple):
     bound: _PerStep
 
     @staticmethod
-    def of(row: TableRow, steps: History, measure: str) -> "Run":
+    def of(row: TableRow, steps: History, measure: str) -> Run:
         # Where the measure starts at zero, dividing by infinity keeps it there.
         if measure == "gap":
             scale = steps["_scale"][0] or np.inf
@@ -92,7 +92,7 @@ class Run(NamedTuple):
         """Whether it made more passes than the tables count. A failure counts whenever it comes."""
         return not self.failed and self.steps["passes"][-1] > self.row.allowed
 
-    def within_budget(self) -> "Run":
+    def within_budget(self) -> Run:
         """Its steps up to the one at which the tables read it."""
         if not self.is_over_budget:
             return self
@@ -135,7 +135,7 @@ class Window:
     ceiling: float
 
     @staticmethod
-    def around(runs: list[Run], resolution: float, with_bounds: bool) -> "Window":
+    def around(runs: list[Run], resolution: float, with_bounds: bool) -> Window:
         """`with_bounds` makes room for where the bounds end, since one in expectation may stay above the start."""
         tolerance = max(run.row.tolerance for run in runs)
         lowest = min(run.y.min() for run in runs)
@@ -153,7 +153,7 @@ class Window:
         inside = np.flatnonzero((run.y > self.floor) & (run.y < self.ceiling))
         if not inside.size:
             return min(1, len(run.y))
-        return min(inside[-1] + 2, len(run.y))
+        return min(int(inside[-1]) + 2, len(run.y))
 
     def end(self, run: Run, axis: Axis) -> float:
         """Where on the axis its last drawn step is."""

@@ -154,14 +154,14 @@ class Figure:
 class Tabs:
     """Views of one thing, by the label of their button. The page shows one at a time; exports have all."""
 
-    views: Mapping[str, "Block"]
+    views: Mapping[str, Block]
 
 
 @dataclass(frozen=True)
 class Row:
     """Blocks side by side, as far as the window allows."""
 
-    blocks: Sequence["Block"]
+    blocks: Sequence[Block]
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ class Section:
     """A heading, with a `note` beside it, and what is under it. Sections nest; `folded` ones open on a click."""
 
     title: str
-    blocks: Sequence["Block"]
+    blocks: Sequence[Block]
     folded: bool = False
     note: str = ""
     tone: Tone = ""
@@ -221,7 +221,7 @@ def _formulas(blocks: Sequence[Block]) -> Iterator[str]:
 
 
 @functools.cache
-def _template() -> "jinja2.Template":
+def _template() -> jinja2.Template:
     import jinja2
 
     environment = jinja2.Environment(

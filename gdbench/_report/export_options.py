@@ -29,7 +29,7 @@ class ExportOptions:
     width: float | None = None
 
     @staticmethod
-    def of(methods: Any = None, problems: Any = None, labels: Any = None, width: Any = None) -> "ExportOptions":
+    def of(methods: Any = None, problems: Any = None, labels: Any = None, width: Any = None) -> ExportOptions:
         """Checks the types. Whether the names exist depends on the results."""
         return ExportOptions(
             methods=_names("methods", methods),
@@ -39,7 +39,7 @@ class ExportOptions:
         )
 
     @staticmethod
-    def read(folder: Path) -> "ExportOptions":
+    def read(folder: Path) -> ExportOptions:
         """Those of the export in `folder`, or the defaults if it has none."""
         path = folder / OPTIONS
         if not path.is_file():

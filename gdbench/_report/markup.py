@@ -100,7 +100,10 @@ def _cells(table: Table, escape: Callable[[str], str], bold: str) -> list[list[s
             return bold.format(escape(text))
         return escape(text)
 
-    return [list(map(marked_up, texts, tones)) for texts, tones in zip(table.cells, table.cell_tones, strict=True)]
+    return [
+        list(map(marked_up, texts, tones, strict=True))
+        for texts, tones in zip(table.cells, table.cell_tones, strict=True)
+    ]
 
 
 def _wraps(texts: tuple[str, ...], is_numeric: bool) -> bool:
@@ -137,7 +140,7 @@ def _column_groups(table: Table, width: float | None) -> list[list[int]]:
     if width is None:
         return [positions]
     columns = zip(table.headings, *table.cells, strict=True)
-    points = list(map(_column_points, columns, table.numeric))
+    points = list(map(_column_points, columns, table.numeric, strict=True))
     room = 72 * width * _SMALL_POINTS / _LEAST_POINTS
     first_names_rows = len({row[0] for row in table.cells}) == len(table.cells)
     keys = positions[:1] if first_names_rows and not table.numeric[0] else positions[:2]
@@ -153,7 +156,7 @@ def _column_groups(table: Table, width: float | None) -> list[list[int]]:
 def _tabular(table: Table, rows: list[list[str]], positions: list[int]) -> list[str]:
     """The lines that set some columns of these escaped rows."""
     columns = zip(table.headings, *table.cells, strict=True)
-    types = list(map(_column_type, columns, table.numeric))
+    types = list(map(_column_type, columns, table.numeric, strict=True))
     column_types = "".join(types[position] for position in positions)
     headings = list(map(_latex_text, table.headings))
     heading, *body = (_latex_row(row[position] for position in positions) for row in (headings, *rows))

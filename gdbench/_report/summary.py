@@ -147,7 +147,7 @@ def _text_table(table: Table) -> list[str]:
         if position != names:
             room -= max(map(len, column)) + len(_COLUMN_GAP)
     columns[names] = [_shortened(name, max(room, _LEAST_NAME_WIDTH)) for name in columns[names]]
-    aligned = map(_aligned, columns, table.numeric)
+    aligned = map(_aligned, columns, table.numeric, strict=True)
     return [_COLUMN_GAP.join(row).rstrip() for row in zip(*aligned, strict=True)]
 
 

@@ -38,7 +38,7 @@ def run(
     seeds: Seeds = 1,
     trials: Trials | None = None,
     dtype: DType = "float64",
-    out: str | InstanceOf[os.PathLike] | None = None,  # type: ignore[type-arg]
+    out: str | InstanceOf[os.PathLike] | None = None,
     executor: InstanceOf[Executor] | None = None,
     timing: StrictBool = False,
     progress: Callable[[float], None] | None = None,

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from gdbench._checks.curvature_probe import start_curvature
@@ -38,7 +38,6 @@ from gdbench._store.part import Part
 from gdbench._store.schema import Pair
 from gdbench._store.store import StoredRun
 from gdbench._store.transaction import Transaction
-from gdbench._support.lazy import lazy
 from gdbench._tracing.fingerprint import fingerprint
 
 
@@ -164,7 +163,7 @@ class JobRunner:
         self._job = job
         self._timed: list[_Timed] = []
 
-    @lazy
+    @cached_property
     def _reusable(self) -> dict[str, StoredRun]:
         """By fingerprint. A crash may have been bad luck, so it is never reused."""
         transaction = self._context.transaction

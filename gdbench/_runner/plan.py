@@ -4,16 +4,13 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gdbench._core.method import Settings, describe
 from gdbench._core.outcomes import Role
 from gdbench._support.machine import require_memory
 from gdbench._support.validation import MAX_RUNS
 from gdbench.errors import InputError
-
-P = TypeVar("P")
-M = TypeVar("M")
 
 _BYTES_PER_STEP = 64
 # From this many runs, a lone job is split in two.
@@ -34,7 +31,7 @@ class GridPoint(NamedTuple):
             return describe(self.settings | {"#": self.repeat + 1})
         return describe(self.settings)
 
-    def with_settings(self, settings: Settings) -> "GridPoint":
+    def with_settings(self, settings: Settings) -> GridPoint:
         return self._replace(settings=self.settings | settings)
 
 
@@ -89,7 +86,7 @@ def runs_together(runs: int, alone: bool) -> int:
     return runs
 
 
-def job_order(dearest_first: Sequence[P], methods: Sequence[M]) -> list[tuple[P, M]]:
+def job_order[P, M](dearest_first: Sequence[P], methods: Sequence[M]) -> list[tuple[P, M]]:
     """Spreads every problem and every method through the queue, so that Python's work overlaps XLA's.
 
     It starts with the dearest problem and the last method, which is the likeliest to have been edited.

@@ -17,6 +17,7 @@ from gdbench._core.guarantee import CLAIMABLE_LAWS, Guarantee
 from gdbench._core.method import Claims, Method, Settings
 from gdbench._core.problem import Problem
 from gdbench._runner import naming
+from gdbench._support.signatures import signature
 from gdbench.errors import InputError, one_line, unknown
 from gdbench.guarantees import GUARANTEES
 from gdbench.methods import BUILT_IN, frameworks
@@ -215,7 +216,7 @@ def _from_factory(factory: Callable[..., Any], settings: Settings) -> Method:
     from gdbench.methods import optax_adapter
 
     label = label_of(factory)
-    takes_nothing = inspect.isfunction(factory) and not inspect.signature(factory).parameters
+    takes_nothing = inspect.isfunction(factory) and not signature(factory).parameters
     try:
         built = _call(factory, label, **settings)
     except InputError as failure:

@@ -25,7 +25,7 @@ class Code(NamedTuple):
         return f"{self.slot}-{self.program}"
 
     @staticmethod
-    def of(row: RunRow) -> "Code":
+    def of(row: RunRow) -> Code:
         slot, _, program = row.code.partition("-")
         return Code(slot, program)
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum
 from itertools import islice
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from gdbench._core.measures import passes
 from gdbench._store.schema import RunRow
 from gdbench._store.store import StoredRun
 from gdbench.analysis import scoring
-
-Key = TypeVar("Key")
 
 FIRST_ROUND = 8
 LATER_ROUND = 4
@@ -80,7 +78,7 @@ def scoring_columns(rows: Sequence[RunRow]) -> dict[str, list[Any]]:
     return columns
 
 
-def merits(trials: Mapping[Key, Sequence[StoredRun]], facts: Facts, target: float) -> dict[Key, Merit]:
+def merits[Key](trials: Mapping[Key, Sequence[StoredRun]], facts: Facts, target: float) -> dict[Key, Merit]:
     """For each setting, that of its median seed. The trials are scored against each other, as final runs are."""
     every = [trial for seeds in trials.values() for trial in seeds]
     columns = scoring_columns([trial.row for trial in every])

@@ -82,7 +82,7 @@ class Manifest:
     runs: int | None = None
 
     @staticmethod
-    def read(folder: Path) -> "Manifest":
+    def read(folder: Path) -> Manifest:
         from pydantic import TypeAdapter
 
         path = folder / MANIFEST

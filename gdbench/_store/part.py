@@ -63,7 +63,7 @@ class Part:
         self.stem: Path | None = None
 
     @staticmethod
-    def saved(stem: Path, room: CacheRoom, pair: Pair | None = None) -> "Part":
+    def saved(stem: Path, room: CacheRoom, pair: Pair | None = None) -> Part:
         """`pair` is what the manifest says of it, for when its own runs cannot be read."""
         part = Part({})
         part.stem = stem
@@ -72,7 +72,7 @@ class Part:
         return part
 
     @staticmethod
-    def build(rows: Sequence[RunRow], result: BatchResult) -> "Part":
+    def build(rows: Sequence[RunRow], result: BatchResult) -> Part:
         """`rows` may leave out some runs of the batch. Their rows in the other tables are then never read."""
         runs = dict(zip(RunRow._fields, zip(*rows, strict=True), strict=True))
         checks = {name: np.concatenate([block.column(name) for block in result.checks]) for name in CHECKS.schema.names}
@@ -94,7 +94,7 @@ class Part:
         )
 
     @staticmethod
-    def joined(parts: Sequence["Part"]) -> "Part":
+    def joined(parts: Sequence[Part]) -> Part:
         """Several parts of one pair as one."""
         pieces: dict[str, list[pa.Table]] = {kind.name: [] for kind in KINDS}
         offset = 0
@@ -125,7 +125,7 @@ class Part:
     def rows(self) -> list[RunRow]:
         runs = self.read(RUNS)
         columns = [runs[name].to_pylist() for name in RunRow._fields]
-        return list(map(RunRow, *columns))
+        return list(map(RunRow, *columns, strict=True))
 
     def read(self, kind: TableKind) -> pa.Table:
         """One of the tables. The runs stay in memory, and so do the others while there is room."""

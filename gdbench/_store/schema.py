@@ -134,7 +134,7 @@ class TableKind(NamedTuple):
     defaults: dict[str, Any]
 
     @staticmethod
-    def of(name: str, row: Any) -> "TableKind":
+    def of(name: str, row: Any) -> TableKind:
         fields = []
         for column, annotation in row.__annotations__.items():
             if isinstance(annotation, types.UnionType):

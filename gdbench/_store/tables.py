@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,6 @@ from gdbench._store.part import renumbered
 from gdbench._store.schema import CHECKS, RUNS, SOLUTIONS, STEPS, TableKind
 from gdbench._store.store import Store
 from gdbench.errors import InputError
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 # The columns that users see, in order.
 _PROBLEM_NUMBERS = "beta mu f_star pl min_curvature local_mu local_beta"
@@ -196,7 +193,7 @@ def _has_failed(checks: pa.Table) -> pa.Array:
     return pc.or_kleene(violated, pc.is_finite(checks["first_violation"]))
 
 
-def cached(function: Callable[Concatenate[Tables, P], R]) -> Callable[Concatenate[Tables, P], R]:
+def cached[**P, R](function: Callable[Concatenate[Tables, P], R]) -> Callable[Concatenate[Tables, P], R]:
     """Works a function of the tables out once for each set of arguments. Each caller gets its own copy of a frame."""
 
     @wraps(function)

@@ -29,7 +29,7 @@ def _numbers(*paths: Path) -> list[int]:
     """The numbers in the files, or none if a file is missing or says that there is no limit."""
     try:
         numbers = [int(word) for path in paths for word in path.read_text().split()]
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return []
     return numbers if all(number > 0 for number in numbers) else []
 

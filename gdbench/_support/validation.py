@@ -4,15 +4,12 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 
 from gdbench.errors import InputError, unknown
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 MAX_DIMENSION = 100_000_000
 MAX_RUNS = 1_000_000
@@ -79,7 +76,7 @@ def checked_call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Ma
     return {key: checked(key, value, known[key]) for key, value in given.items()}
 
 
-def validated(function: Callable[P, R]) -> Callable[P, R]:
+def validated[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Makes `function` check its arguments against its annotations."""
 
     @functools.wraps(function)

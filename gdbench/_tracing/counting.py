@@ -50,7 +50,7 @@ _TURNS = 4
 _ONE_TURN = np.array([0, 0, 0, 0, 1], np.int64)
 
 
-def _certain_cost(jaxpr: Any) -> Int[np.ndarray, "4"]:
+def _certain_cost(jaxpr: Any) -> Int[np.ndarray, " 4"]:
     """That of the evaluations which are in no branch and no `while` loop."""
     total = np.zeros(_TURNS, np.int64)
     for equation in jaxpr.eqns:
@@ -115,7 +115,7 @@ class Counted:
 
     def __call__(
         self, arrays: list[Any], most_turns: Int[jax.Array, ""], *args: Any
-    ) -> tuple[Any, Int[jax.Array, "4"], Bool[jax.Array, ""]]:
+    ) -> tuple[Any, Int[jax.Array, " 4"], Bool[jax.Array, ""]]:
         """Its results, the cost of its evaluations, and whether a loop may have been cut short."""
         counter = _Counter(most_turns)
         operands = list(compress(jax.tree.leaves(args), self.uses))

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal, Primitive, Var
+from jax.extend.core import Jaxpr, Literal, Primitive, Var
 
 from gdbench._tracing.interpreter import AnyJaxpr, open_jaxpr
 from gdbench._tracing.precision import is_key
@@ -60,9 +60,12 @@ def fingerprint(*parts: Any) -> str:
 
 
 def program_fingerprint(programs: Sequence[AnyJaxpr], arrays: Any) -> str:
-    """A hash of traced programs and the arrays that they read. "" if any part of what they do cannot be seen."""
+    """A hash of traced programs and the arrays that they read. "" if any part of what they do cannot be seen.
+
+    The programs' own constants count only if they are among the arrays.
+    """
     try:
-        pieces = list(_pieces(programs))
+        pieces = [piece for program in programs for piece in _equation_pieces(open_jaxpr(program))]
     except _Opaque:
         return ""
     return fingerprint(pieces, arrays)
@@ -81,7 +84,8 @@ def _pieces(value: Any) -> Iterator[Any]:
     elif isinstance(value, np.ndarray | np.generic | jax.Array) and value.dtype != object:
         yield value
     elif hasattr(open_jaxpr(value), "eqns"):
-        yield from _program_pieces(value)
+        yield from _pieces(list(getattr(value, "consts", ())))
+        yield from _equation_pieces(open_jaxpr(value))
     elif isinstance(value, tuple | list):
         yield f"{kind.__name__} of {len(value)}"
         for item in value:
@@ -103,9 +107,8 @@ def _pieces(value: Any) -> Iterator[Any]:
         raise _Opaque
 
 
-def _program_pieces(program: AnyJaxpr) -> Iterator[Any]:
-    """A program's constants and equations, with its variables numbered in order of appearance."""
-    jaxpr = open_jaxpr(program)
+def _equation_pieces(jaxpr: Jaxpr) -> Iterator[Any]:
+    """A program's equations, with its variables numbered in order of appearance."""
     known_primitives = _known_primitives(len(sys.modules))
     numbers: dict[Var, int] = {}
 
@@ -117,7 +120,6 @@ def _program_pieces(program: AnyJaxpr) -> Iterator[Any]:
     def named(atoms: Sequence[Var | Literal]) -> str:
         return str([(_cached_repr(atom.aval), name(atom)) for atom in atoms])
 
-    yield from _pieces(list(getattr(program, "consts", ())))
     yield named([*jaxpr.constvars, *jaxpr.invars])
     for equation in jaxpr.eqns:
         primitive = equation.primitive

@@ -19,7 +19,7 @@ class Sources:
     inputs: set[int] = field(default_factory=set)
     floats: set[np.dtype] = field(default_factory=set)
 
-    def add(self, other: "Sources", offset: int = 0) -> None:
+    def add(self, other: Sources, offset: int = 0) -> None:
         """Merges in the sources of an inner program, whose inputs start at position `offset` here."""
         self.inputs |= {offset + position for position in other.inputs}
         self.floats |= other.floats

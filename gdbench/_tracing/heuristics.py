@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-
 from gdbench._tracing.user_settings import current_device
 
 XlaOptions = tuple[tuple[str, Any], ...]
@@ -59,8 +57,6 @@ def _cpu() -> Heuristics:
     """Measured on an AMD Zen 5."""
     careful: XlaOptions = (("xla_cpu_prefer_vector_width", 512),)
     cheap: XlaOptions = (("xla_cpu_parallel_codegen_split_count", 1), ("xla_llvm_disable_expensive_passes", True))
-    if jax.__version_info__ < (0, 11):  # Later versions have only the new emitters.
-        cheap += (("xla_cpu_use_fusion_emitters", False),)
     return Heuristics(
         careful=careful,
         quick=(*careful, *cheap, ("xla_backend_optimization_level", 1)),

@@ -5,7 +5,7 @@ On its own it inlines calls and copies constants. Subclasses use it to count eva
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from gdbench._tracing.precision import equations
 if TYPE_CHECKING:
     from jax.extend.core import ClosedJaxpr
 
-AnyJaxpr: TypeAlias = "Jaxpr | ClosedJaxpr"
+type AnyJaxpr = Jaxpr | ClosedJaxpr
 
 CALLS = frozenset({"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"})
 CONTAINERS = CALLS | {"custom_jvp_call", "custom_vjp_call", "scan", "while", "cond"}
@@ -69,11 +69,8 @@ def called_program(equation: JaxprEqn) -> AnyJaxpr:
 
 def scan_groups(equation: JaxprEqn) -> tuple[int, int]:
     """How many of a scan's operands are fixed, and how many are carried. The rest are scanned over."""
-    params = equation.params
-    if "ft_in" in params:  # JAX 0.12 gives the groups of operands in place of their counts.
-        fixed, carried = params["ft_in"].unpack()[:2]
-        return len(fixed), len(carried)
-    return params["num_consts"], params["num_carry"]
+    fixed, carried = equation.params["ft_in"].unpack()[:2]
+    return len(fixed), len(carried)
 
 
 class _WhileState(NamedTuple):

@@ -57,7 +57,7 @@ def jittered(
     copy: Inexact[jax.Array, "*shape"],
     reach: Float[jax.Array, "*#shape"],
     seed: UInt32[jax.Array, ""],
-    salts: UInt32[jax.Array, "3"],
+    salts: UInt32[jax.Array, " 3"],
 ) -> Inexact[jax.Array, "*shape"]:
     """Moves each entry at random by up to its reach. `seed` tells the copies apart, and `salts` the operations.
 

@@ -51,7 +51,7 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
     "neg": lambda a, **_: -a,
     "concatenate": lambda *arrays, dimension: np.concatenate(arrays, dimension),
     "slice": lambda a, start_indices, limit_indices, strides: a[
-        tuple(map(slice, start_indices, limit_indices, strides or [1] * a.ndim))
+        tuple(map(slice, start_indices, limit_indices, strides or [1] * a.ndim, strict=True))
     ],
     "reshape": lambda a, new_sizes, dimensions, **_: a.transpose(dimensions or range(a.ndim)).reshape(new_sizes),
     "broadcast_in_dim": lambda a, shape, broadcast_dimensions, **_: np.broadcast_to(

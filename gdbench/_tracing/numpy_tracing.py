@@ -24,13 +24,13 @@ class Traceable(NDArrayOperatorsMixin):
     def __array_function__(self, function: Callable[..., Any], _: Any, operands: Any, keywords: Any) -> Any:
         return _called(function.__name__, operands, keywords)
 
-    def __getitem__(self, index: Any) -> "Traceable":
+    def __getitem__(self, index: Any) -> Traceable:
         return Traceable(self.array[index])
 
     def __bool__(self) -> bool:
         return bool(self.array)
 
-    def copy(self) -> "Traceable":
+    def copy(self) -> Traceable:
         return self
 
     def any(self) -> bool:

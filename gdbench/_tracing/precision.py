@@ -22,7 +22,7 @@ def working(dtype: DType = "float64") -> Iterator[None]:
     """JAX at the given precision. GPUs would otherwise round the inputs of float32 products to 10 bits."""
     products = "highest"
     if dtype == "float64" and current_device().platform == "cpu":
-        products = "default"  # There is only one way, and JAX 0.12 is ten times as slow if asked for the highest.
+        products = "default"  # There is only one way, and JAX is ten times as slow if asked for the highest.
     with jax.enable_x64(dtype == "float64"), jax.default_matmul_precision(products), without_debugging_aids():
         yield
 

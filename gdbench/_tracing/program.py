@@ -6,7 +6,7 @@ import math
 import operator
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,8 +16,6 @@ from gdbench._tracing.heuristics import XlaOptions, heuristics
 from gdbench._tracing.interpreter import CONTAINERS
 from gdbench._tracing.precision import equations, working
 from gdbench._tracing.user_settings import current_device, result_settings
-
-T = TypeVar("T")
 
 # A matrix product does this many terms in the time of one elementwise operation.
 _TERMS_AT_ONCE = 8
@@ -33,7 +31,7 @@ def _alone(executable: Callable[..., Any], *args: Any) -> Any:
         return jax.block_until_ready(executable(*args))
 
 
-def cached_in_process(key: Hashable, build: Callable[[], T]) -> T:
+def cached_in_process[T](key: Hashable, build: Callable[[], T]) -> T:
     """What this process built for an equal key, on the same device and under the same settings."""
     return _process_cache.get((key, current_device(), result_settings()), build)
 
@@ -113,7 +111,7 @@ class Program:
         self.digest = hashlib.sha256(text.encode()).hexdigest()
 
     @staticmethod
-    def of(function: Callable[..., Any], *example: Any, donate: tuple[int, ...] = ()) -> "Program":
+    def of(function: Callable[..., Any], *example: Any, donate: tuple[int, ...] = ()) -> Program:
         jitted = jax.jit(function, keep_unused=True, donate_argnums=donate)
         program = Program(jitted.trace(*example))
         if program.opaque:

@@ -322,7 +322,7 @@ def spread(
     seeds: UInt32[jax.Array, " copies"],
     perturbation: Perturbation,
     x: Float[jax.Array, " dim"],
-) -> Float[jax.Array, "2"]:
+) -> Float[jax.Array, " 2"]:
     """How far the value and the gradient at x move in the worst of one perturbed copy for each seed, in float64."""
     constant_count = len(evaluate.jaxpr.constvars)
     constants = arrays[:constant_count]

@@ -96,14 +96,14 @@ class _Inliner(Interpreter):
         callback = equation.params["callback"]
 
         def on_words(*words: Any) -> list[np.ndarray]:
-            operands = map(_joined_on_host, words, inputs)
+            operands = map(_joined_on_host, words, inputs, strict=True)
             with working():
-                return list(map(_split_on_host, callback(*operands), outputs))
+                return list(map(_split_on_host, callback(*operands), outputs, strict=True))
 
         shapes = [_shape_in_words(kind) for kind in outputs]
         vmap_method = equation.params["vmap_method"] or "sequential"
-        results = jax.pure_callback(on_words, shapes, *map(_split, cells, inputs), vmap_method=vmap_method)
-        return list(map(_joined, results, outputs)), 0
+        results = jax.pure_callback(on_words, shapes, *map(_split, cells, inputs, strict=True), vmap_method=vmap_method)
+        return list(map(_joined, results, outputs, strict=True)), 0
 
 
 def _is_wide(kind: Any) -> bool:

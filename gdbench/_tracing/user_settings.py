@@ -70,7 +70,7 @@ class UserSettings:
     threefry_partitionable: bool
 
     @staticmethod
-    def current() -> "UserSettings":
+    def current() -> UserSettings:
         return UserSettings(
             _config.jax_default_device, _config.jax_default_prng_impl, _config.jax_threefry_partitionable
         )

@@ -66,11 +66,11 @@ class Instance(NamedTuple):
         flat = f"gb.families.{self.family}({', '.join(words)})"
         return flat if self.shapes is None else f"gb.families.in_leaves({flat}, {self.shapes})"
 
-    def named(self, detail: str) -> "Instance":
+    def named(self, detail: str) -> Instance:
         name = f"{self.problem.name.removesuffix(')')}, {detail})"
         return self._replace(problem=dataclasses.replace(self.problem, name=name))
 
-    def in_leaves(self, shapes: list[tuple[int, ...]]) -> "Instance":
+    def in_leaves(self, shapes: list[tuple[int, ...]]) -> Instance:
         return self._replace(problem=families.in_leaves(self.problem, shapes), shapes=shapes)
 
 

@@ -122,7 +122,7 @@ class Task:
     fed: Float[np.ndarray, "steps+1 dim"] | None = None
 
     @staticmethod
-    def at(pace: Pace, tree: Tree, steps: int) -> "Task":
+    def at(pace: Pace, tree: Tree, steps: int) -> Task:
         """Each coordinate has to shrink or grow by half, so neither weight decay nor a change of sign is of use."""
         random = np.random.default_rng(0)
         dim = tree.value.dim
@@ -132,10 +132,10 @@ class Task:
         bowl = Bowl(curvature, centre, np.zeros(dim))
         return Task(tree, x0, bowl, pace.beta, pace.beta / _CONDITION, steps, pace.rate)
 
-    def with_bowl(self, **changes: Any) -> "Task":
+    def with_bowl(self, **changes: Any) -> Task:
         return replace(self, bowl=self.bowl._replace(**changes))
 
-    def scaled(self, factor: float) -> "Task":
+    def scaled(self, factor: float) -> Task:
         """With f multiplied by a constant."""
         steeper = self.with_bowl(curvature=factor * self.bowl.curvature)
         return replace(steeper, beta=factor * self.beta, mu=factor * self.mu)

@@ -109,10 +109,10 @@ class Runs(NamedTuple):
         """Marks the runs that are compared by where they end, and not by their cost."""
         return self.must_stay | (self.column != "")
 
-    def take(self, positions: Int[np.ndarray, " chosen"]) -> "Runs":
+    def take(self, positions: Int[np.ndarray, " chosen"]) -> Runs:
         return Runs(*(column[positions] for column in self))
 
-    def on_their_own(self) -> "Runs":
+    def on_their_own(self) -> Runs:
         """The runs judged by their own measures alone, so that no score depends on which other runs there are."""
         own_measure = np.where(self.on_gap, "gap", "gradient")
         infinite = np.full(len(own_measure), np.inf)
@@ -129,7 +129,7 @@ class Constants(NamedTuple):
     f_star_uncertainty: _PerRun
 
     @staticmethod
-    def of(problems: Sequence[Facts], runs: Int[np.ndarray, " runs"]) -> "Constants":
+    def of(problems: Sequence[Facts], runs: Int[np.ndarray, " runs"]) -> Constants:
         """`runs` has the place of each run's problem."""
         table = []
         for facts in problems:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
@@ -15,12 +15,12 @@ from gdbench.data.cells import MISSING, is_number, is_word, listed, shown
 from gdbench.errors import InputError, unknown
 
 # A Float[np.ndarray, "rows columns"] or a scipy.sparse.csr_array. SciPy is untyped here, and slow to import.
-Matrix: TypeAlias = Any
+type Matrix = Any
 Column = int | str
 # A number or a text label for each row.
-Target: TypeAlias = Shaped[np.ndarray, " rows"]
-Rows: TypeAlias = Int[np.ndarray, " count"]
-RowSelection: TypeAlias = Rows | slice
+type Target = Shaped[np.ndarray, " rows"]
+type Rows = Int[np.ndarray, " count"]
+type RowSelection = Rows | slice
 ElementwiseTest = Callable[[Float[np.ndarray, "*shape"]], Bool[np.ndarray, "*shape"]]
 
 # NumPy's dtype kinds: object, Unicode, bytes and variable-width string; bool, signed, unsigned and float.
@@ -77,7 +77,7 @@ class Loaded(NamedTuple):
     notes: tuple[str, ...] = ()
     labels: Shaped[np.ndarray, " labels"] | None = None
 
-    def with_features(self, chosen: Sequence[int] | Int[np.ndarray, " features"]) -> "Loaded":
+    def with_features(self, chosen: Sequence[int] | Int[np.ndarray, " features"]) -> Loaded:
         """The `chosen` features alone, in that order. Messages still call them as the source does."""
 
         def source_feature(column: int) -> str:
@@ -155,7 +155,7 @@ def as_target(values: Any, origin: Origin) -> Target:
     stray_rows = first_row[words & (counts == 1)]
     mostly_numbers = counts[numbers].sum() > counts[words].sum()
     if stray_rows.size and mostly_numbers:
-        row = stray_rows.min()
+        row = int(stray_rows.min())
         raise origin.error(row, origin.target, f"{shown(array[row])} is not a number, as the others are.")
 
     absent = np.isin(np.char.lower(labels), MISSING)[label_of_row]

@@ -36,14 +36,14 @@ class Table:
     categorical: Collection[str] = ()
 
 
-def from_frame(frame: "pd.DataFrame", origin: Origin) -> Table:
+def from_frame(frame: pd.DataFrame, origin: Origin) -> Table:
     names = [str(name) for name in frame.columns]
     columns = [_cells_of(series) for _, series in frame.items()]
     categorical = {str(name) for name, dtype in frame.dtypes.items() if dtype.name == "category"}
     return Table(names, columns, origin, categorical=categorical)
 
 
-def _cells_of(series: "pd.Series") -> Cells:
+def _cells_of(series: pd.Series) -> Cells:
     if series.dtype.kind in NUMBER_KINDS:
         return series.to_numpy(np.float64, na_value=np.nan)
     if series.dtype == object:

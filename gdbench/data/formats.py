@@ -22,7 +22,7 @@ def _reading(source: str, kind: str, remedy: str) -> Iterator[None]:
     """Turns a library's failure into an InputError. The libraries raise many types of error for a damaged file."""
     try:
         yield
-    except (ImportError, MemoryError):
+    except ImportError, MemoryError:
         raise
     except Exception as error:
         cause = " ".join(str(error).split())[:200] or "it is cut short"

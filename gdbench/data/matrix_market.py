@@ -104,7 +104,7 @@ def _sparse(
             fix = "A file with both triangles must say 'general' in its first line."
         else:
             fix = "Keep only one."
-        raise error(repeats[0], f"repeats an earlier entry. {fix}")
+        raise error(int(repeats[0]), f"repeats an earlier entry. {fix}")
     if header.symmetric:
         return matrix + triu(matrix, 1).T
     return matrix

@@ -26,7 +26,7 @@ def usable_rows(loaded: Loaded, missing: Missing) -> Loaded:
 
     rows, column = _rows_where(np.isinf, X, numeric_y, origin)
     if rows.size:
-        raise origin.error(rows[0], column, "the value is infinite. Correct it or remove the row.")
+        raise origin.error(int(rows[0]), column, "the value is infinite. Correct it or remove the row.")
 
     if missing == "mean":
         rows, column = np.flatnonzero(np.isnan(numeric_y)), origin.target
@@ -38,10 +38,10 @@ def usable_rows(loaded: Loaded, missing: Missing) -> Loaded:
         cause = "the value is missing or NaN, and no row is complete."
         if column != origin.target:
             cause += ' Set missing="mean", or leave out the emptiest columns with drop=.'
-        raise origin.error(rows[0], column, cause)
+        raise origin.error(int(rows[0]), column, cause)
     if missing == "refuse":
         raise origin.error(
-            rows[0],
+            int(rows[0]),
             column,
             'the value is missing or NaN. Set missing="mean" to fill in features with their column\'s mean, or '
             f'missing="drop" to leave out the incomplete rows ({rows.size:,} of {len(y):,}).',
@@ -82,7 +82,7 @@ def with_gaps_noted(loaded: Loaded, train: RowSelection) -> Loaded:
     empty = np.flatnonzero(np.bincount(training_gaps) == training.shape[0])
     if empty.size:
         raise InputError(
-            f"{loaded.origin.name}: {loaded.origin.feature(empty[0])} has no value in any training row, so it has "
+            f"{loaded.origin.name}: {loaded.origin.feature(int(empty[0]))} has no value in any training row, so it has "
             "no mean. Leave it out with drop=."
         )
     cells = counted(rows.size, "missing cell")

@@ -1,7 +1,7 @@
 """Columns of Arrow text to floats, with a decimal point or a decimal comma."""
 
 import contextlib
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from gdbench.data.arrays import Origin, Rows
 from gdbench.data.cells import MISSING_NUMBER, shown
 
 # A column of a table: numbers already, or text that is yet to be read.
-Cells: TypeAlias = Float[np.ndarray, " rows"] | pa.StringArray
+type Cells = Float[np.ndarray, " rows"] | pa.StringArray
 
 _NUMBER = r"^[-+]?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
 _SPACES = " \u00a0\u202f"

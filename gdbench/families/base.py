@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, ParamSpec, TypedDict, Unpack
+from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 import numpy as np
 from jaxtyping import Float
@@ -18,8 +18,6 @@ from gdbench.data import Dataset
 from gdbench.errors import InputError
 from gdbench.families.composite.separable import Separable, separable
 from gdbench.families.composite.solve import Solver
-
-P = ParamSpec("P")
 
 # Each family by its name. `@family` fills it.
 FAMILIES: dict[str, Callable[..., Problem]] = {}
@@ -55,7 +53,7 @@ class Common(TypedDict, total=False):
     f_star: Annotated[Real | None, WrapValidator(_keep_digits)]
 
 
-def family(build: Callable[P, Problem]) -> Callable[P, Problem]:
+def family[**P](build: Callable[P, Problem]) -> Callable[P, Problem]:
     """Registers a family, validates its arguments, and names its problems after them."""
 
     @functools.wraps(build)

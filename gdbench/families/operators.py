@@ -29,7 +29,7 @@ class Sparse:
     __array_ufunc__ = None  # Makes NumPy leave `ndarray @ Sparse` to `__rmatmul__`.
 
     @staticmethod
-    def of(matrix: Matrix) -> "Sparse":
+    def of(matrix: Matrix) -> Sparse:
         """From a SciPy CSR matrix."""
         lengths = np.diff(matrix.indptr)
         rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
@@ -55,7 +55,7 @@ class Sparse:
             return gathered * self.values
         return gathered * self.values[:, None]
 
-    def __getitem__(self, rows: Int[AnyArray, " batch"]) -> "Sparse":
+    def __getitem__(self, rows: Int[AnyArray, " batch"]) -> Sparse:
         """The given rows. In JAX they are padded with zeros to `width`, as shapes cannot depend on the choice."""
         if isinstance(self.values, np.ndarray) and not isinstance(rows, jax.Array):
             from scipy.sparse import csr_array

@@ -3,15 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import ParamSpec
 
 from jaxtyping import Array, Float
 
 from gdbench._core.method import Method
 from gdbench._support.validation import validated
 from gdbench.guarantees import accelerated
-
-P = ParamSpec("P")
 
 Vector = Float[Array, " dim"]
 Scalar = Float[Array, ""]
@@ -27,7 +24,7 @@ CLAIMS_ABOUT_X = {
 BUILT_IN: dict[str, Callable[..., Method]] = {}
 
 
-def built_in(build: Callable[P, Method]) -> Callable[P, Method]:
+def built_in[**P](build: Callable[P, Method]) -> Callable[P, Method]:
     """Registers a method under its function's name, and checks its settings against their annotations."""
 
     @functools.wraps(build)

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from gdbench._core.method import Method, Settings
+from gdbench._support.signatures import signature
 from gdbench.methods import optimistix_adapter, python_adapter, scipy_adapter, torch_adapter
 from gdbench.methods.settings import without_partial
 
@@ -25,7 +26,7 @@ def _builds_on_parameters(given: Any) -> bool:
     plain = without_partial(given)
     if "torch" not in sys.modules or not (inspect.isfunction(plain) or hasattr(plain, "zero_grad")):
         return False
-    first = next(iter(inspect.signature(given).parameters), None) if callable(given) else None
+    first = next(iter(signature(given).parameters), None) if callable(given) else None
     return hasattr(plain, "zero_grad") or first in _TORCH_PARAMETERS
 
 

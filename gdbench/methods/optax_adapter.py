@@ -11,6 +11,7 @@ import optax
 from pydantic import StrictBool
 
 from gdbench._core.method import RATE_NAMES, Claims, Method, Settings, grid, per_problem, tune
+from gdbench._support.signatures import signature
 from gdbench._support.validation import checked
 from gdbench._tracing.precision import working
 from gdbench.errors import InputError, one_line
@@ -75,7 +76,7 @@ def from_optax(
 
 def _from_factory(factory: Factory, name: str, claims: Claims | None, proximal: bool, settings: Settings) -> Method:
     label = _factory_label(factory)
-    parameters = inspect.signature(factory).parameters
+    parameters = signature(factory).parameters
     settings, schedule = schedules.split(settings, parameters)
     settings = checked_settings(settings, parameters, label)
     bound = getattr(factory, "keywords", {})  # The arguments that a `functools.partial` has fixed.

@@ -10,6 +10,7 @@ import optax
 
 from gdbench._core.method import Method, per_problem
 from gdbench._core.problem import Problem
+from gdbench._support.signatures import signature
 from gdbench.errors import InputError
 from gdbench.methods.optax_adapter import from_optax
 
@@ -39,7 +40,7 @@ def _builds_an_optimiser(name: str, value: object) -> bool:
     if not is_function or name.startswith(("_", "scale_by")):
         return False
     assert callable(value)
-    parameters = inspect.signature(value).parameters
+    parameters = signature(value).parameters
     return "learning_rate" in parameters or "max_learning_rate" in parameters
 
 
@@ -85,7 +86,7 @@ def baseline(name: str, /, **settings: Any) -> Method:
     defaults = dict(_VARIANTS.get(name, {}))
     if name in _PARAMETER_FREE:
         defaults["learning_rate"] = 1.0
-    for key, parameter in inspect.signature(factory).parameters.items():
+    for key, parameter in signature(factory).parameters.items():
         if key == "weight_decay" and parameter.default:
             defaults[key] = 0
         if key in ("f_min", "lower_bound"):

@@ -152,7 +152,7 @@ def _first_lookahead_state(
     value = jnp.zeros((), f.layout.flatten(params).dtype)
     try:
         jax.eval_shape(lambda: _update(transformation, params, state, paired, value, f))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return transformation.init(paired)
     return state
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gdbench._core.method import RATE_NAMES, Claims, HostMethod, Method
+from gdbench._support.signatures import signature
 from gdbench.errors import InputError
 from gdbench.methods.settings import checked_settings, free_rate, label_of, parameters_after, refuse_missing
 
@@ -37,7 +38,7 @@ def from_python(
         raise InputError(f"from_python takes a generator function, and got {type(method).__name__}. {_USAGE}")
     label = label_of(method)
     try:
-        inspect.signature(method).bind_partial("x", "f")
+        signature(method).bind_partial("x", "f")
     except TypeError:
         raise InputError(f"{label} must take the start and the oracle as its first arguments. {_USAGE}") from None
     parameters = parameters_after(method, 2)

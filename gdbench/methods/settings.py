@@ -8,6 +8,7 @@ from pydantic import Field
 
 from gdbench._core.method import RATE_NAMES, Settings, grid, per_problem
 from gdbench._core.problem import Problem
+from gdbench._support.signatures import signature
 from gdbench._support.validation import checked
 from gdbench.errors import InputError, unknown
 
@@ -25,7 +26,7 @@ def label_of(function: Callable[..., Any]) -> str:
 
 def parameters_after(function: Callable[..., Any], skipped: int) -> Parameters:
     """Those of its signature but the first few."""
-    return dict(list(inspect.signature(function).parameters.items())[skipped:])
+    return dict(list(signature(function).parameters.items())[skipped:])
 
 
 def free_rate(function: Callable[..., Any], parameters: Parameters, names: Sequence[str] = RATE_NAMES) -> str | None:

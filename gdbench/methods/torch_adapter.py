@@ -16,6 +16,7 @@ from gdbench._core.host_oracle import Vector
 from gdbench._core.method import Claims, HostMethod, Method, Settings, grid, per_problem
 from gdbench._support.extras import extra
 from gdbench._support.randomness import TURNS, RandomStream
+from gdbench._support.signatures import signature
 from gdbench.errors import InputError, one_line, unknown
 from gdbench.methods import schedules
 from gdbench.methods.settings import (
@@ -67,7 +68,7 @@ def from_torch(optimizer: Any, /, *, name: str = "", claims: Claims | None = Non
     label = label_of(optimizer)
     if getattr(torch.optim, label, None) is without_partial(optimizer):
         label = f"torch.optim.{label}"
-    if next(iter(inspect.signature(optimizer).parameters), None) in _MODEL_ARGUMENTS:
+    if next(iter(signature(optimizer).parameters), None) in _MODEL_ARGUMENTS:
         raise InputError(f"{label} cannot be run: it needs a model, and gets only parameters and their gradients.")
 
     parameters = _parameters(optimizer)
@@ -98,7 +99,7 @@ def by_name(class_name: str, /, **settings: Any) -> Method:
     classes = {key: value for key, value in vars(optim).items() if inspect.isclass(value) and key != "Optimizer"}
     if class_name not in classes:
         raise unknown("method", f"torch.optim.{class_name}", [f"torch.optim.{key}" for key in classes])
-    decay = inspect.signature(classes[class_name]).parameters.get("weight_decay")
+    decay = signature(classes[class_name]).parameters.get("weight_decay")
     defaults: Settings = {"weight_decay": 0} if decay is not None and decay.default else {}
     return from_torch(classes[class_name], **defaults | settings)
 

@@ -15,6 +15,7 @@ import numpy as np
 from gdbench._core.host_oracle import HostOracle, Vector
 from gdbench._core.method import Settings
 from gdbench._core.oracle import Skip
+from gdbench._support.signatures import signature
 from gdbench.methods.base import CLAIMS_ABOUT_X
 from gdbench.methods.schedules import share_of_rate
 
@@ -65,7 +66,7 @@ class Optimisation:
         self._has_modes = all(callable(getattr(self._optimiser, mode, None)) for mode in ("train", "eval"))
         if self._has_modes:
             self._optimiser.train()
-        closure = inspect.signature(self._optimiser.step).parameters.get("closure")
+        closure = signature(self._optimiser.step).parameters.get("closure")
         self.with_closure = wants_closure or (closure is not None and closure.default is closure.empty)
         self._step = _unprofiled_step(self._optimiser)
         _settle_implementation(self._optimiser)
@@ -215,7 +216,7 @@ def _named_scheduler(schedule: Settings, optimiser: Any, horizon: int) -> Any:
 
 
 def _horizon_argument(make_scheduler: Callable[..., Any], horizon: int) -> Settings:
-    parameters = inspect.signature(make_scheduler).parameters
+    parameters = signature(make_scheduler).parameters
     if getattr(make_scheduler, "keywords", {}).get("epochs"):  # OneCycleLR then works out its own.
         return {}
     for name in _HORIZON_NAMES:

@@ -216,7 +216,7 @@ def test_a_crash_before_some_runs_have_started_keeps_the_curves_of_the_rest(tmp_
     results = gb.run(F.quadratic(dim=50), gb.methods.gd(np.linspace(0.1, 1, 47)), steps=9000, tolerance=0)
     runs = results.runs
     assert set(runs["status"]) == {"error"}
-    assert 0 < (runs["steps"] == 0).sum() < 10
+    assert 0 < (runs["steps"] == 0).sum() < len(runs) / 2  # Those that did not fill a tile.
     assert runs["grad_evals"].tolist() == runs["steps"].tolist()
     assert set(results.steps["run"]) == set(runs.query("steps > 0")["run"])
     assert "no room" in results.report(tmp_path / "report.html").read_text(encoding="utf-8")

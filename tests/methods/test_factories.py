@@ -23,7 +23,7 @@ def summed(rates):
     return mine(sum(rates))
 
 
-def misleading(learning_rate) -> "Methodical":  # noqa: F821
+def misleading(learning_rate) -> Methodical:  # noqa: F821
     return optax.sgd(learning_rate)
 
 

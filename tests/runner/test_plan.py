@@ -9,7 +9,7 @@ from gdbench._runner.environment import source_digest
 pytestmark = pytest.mark.quick
 
 
-@pytest.mark.parametrize(("problems", "methods"), itertools.product((1, 2, 5), (1, 3, 5)))
+@pytest.mark.parametrize(("problems", "methods"), list(itertools.product((1, 2, 5), (1, 3, 5))))
 def test_every_job_comes_once_and_the_first_ones_have_every_problem_and_method(problems, methods):
     order = plan.job_order(range(problems), range(methods))
     assert sorted(order) == list(itertools.product(range(problems), range(methods)))

@@ -175,7 +175,7 @@ class Folder(RuleBasedStateMachine):
         with mock.patch("os.replace", replace), mock.patch("gdbench._runner.workers.thread_count", lambda _: 1):
             try:
                 self.execute(call)
-            except (KeyboardInterrupt, OSError):
+            except KeyboardInterrupt, OSError:
                 assert len(done) > writes
         if killed.exists():
             shutil.rmtree(self.folder)

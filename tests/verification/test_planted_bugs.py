@@ -11,7 +11,7 @@ from gdbench.methods import accelerated, descent
 GD = "return x - step * f.grad(x), state"
 EXACT = "inverse_curvature * gradient"
 HEAVY = "x - step * f.grad(x) + momentum * (x - previous)"
-NESTEROV = "next_x = y - f.grad(y) / f.beta\n    momentum = (weight"
+NESTEROV = "lambda y, f: y - f.grad(y) / f.beta"
 STRONG = "next_x = y - f.grad(y) / f.beta\n    momentum = (1 - s)"
 STRONG_MOMENTUM = "momentum = (1 - s) / (1 + s)"
 OGM = "next_x = y - f.grad(y) / f.beta\n    with_momentum"
@@ -31,7 +31,7 @@ GRADIENTS = {
 
 def by_leaf(f, change, x):
     gradients, leaves = (jax.tree.leaves(f.layout.unflatten(each)) for each in (f.grad(x), x))
-    return f.layout.flatten(list(map(change, range(len(leaves)), gradients, leaves)))
+    return f.layout.flatten(list(map(change, range(len(leaves)), gradients, leaves, strict=False)))
 
 
 # (method, what is wrong, the right source, the wrong source)
@@ -55,7 +55,7 @@ BUGS = [
     ("heavy_ball", "a step 0.1% short", HEAVY, HEAVY.replace("step *", "0.999 * step *")),
     ("heavy_ball", "momentum that is not squared", "((1 - s) / (1 + s)) ** 2", "(1 - s) / (1 + s)"),
     ("heavy_ball", "a stale gradient", HEAVY, HEAVY.replace("f.grad(x)", "f.grad(previous)")),
-    ("nesterov", "the gradient at x, not y", NESTEROV, NESTEROV.replace("f.grad(y)", "f.grad(x)")),
+    ("nesterov", "the gradient at x, not y", "descended(y, f)", "descended(x, f) + y - x"),
     ("nesterov", "a step 0.1% short", NESTEROV, NESTEROV.replace("f.grad(y)", "0.999 * f.grad(y)")),
     ("nesterov", "a step 0.1% long", NESTEROV, NESTEROV.replace("f.grad(y)", "1.001 * f.grad(y)")),
     ("nesterov", "a momentum index off by one", "(weight - 1) / next_weight", "(weight - 1) / weight"),

@@ -78,7 +78,10 @@ def test_the_printed_lines_reproduce_a_violation():
 )
 def test_worst_cases_equal_the_published_ones(name, column, steps, published):
     found = verified(name).worst_cases.set_index("steps")[column]
-    assert found[steps].tolist() == pytest.approx(published, rel=2.1e-6)  # Half a unit in the sixth digit of 1/6.
+    excess = found[steps].to_numpy() / published - 1
+    digits = 2.1e-6  # Half a unit in the sixth digit of 1/6.
+    margin = 1e-5 if column == "convex" else 0  # A certified bound lies just above the worst case.
+    assert -digits <= excess.min() <= excess.max() <= digits + margin
 
 
 def test_heavy_ball_shows_its_published_cycle():

@@ -71,7 +71,7 @@ class Evaluator:
         call = heuristics().host_call
         work = self._prepared.step_arithmetic
         if len(points) == 1 or len(points) * (call + work) < call + self._width * work / 2:
-            return list(map(self._at_one, draws, points))
+            return list(map(self._at_one, draws, points, strict=True))
         spare = self._width - len(points)
         operands = [self._operands(draw) for draw in draws]
         stacked = [np.array([*each, *[each[-1]] * spare]) for each in zip(*operands, strict=True)]

@@ -62,7 +62,7 @@ def keeps_shapes(subject: Subject) -> str:
         loop = subject.own_loop(replace(subject.task(2, tree), dtype=dtype))
         try:
             change = loop.changed_shape()
-        except (TypeError, RuntimeError):  # `low_precision` reports a crash.
+        except TypeError, RuntimeError:  # `low_precision` reports a crash.
             if dtype == "float64":
                 raise
             continue

@@ -17,6 +17,9 @@ Exact = Shaped[np.ndarray, "*shape"]  # Of `Fraction`s.
 
 # The relative margins with which to solve, in turn. The bound ends up above the worst case by up to N times as much.
 _MARGINS = (3e-7, 3e-7, 2e-6, 1e-5, 1e-4)
+# A programme of this few points is solved accurately enough for a finer margin, which is tried first.
+_FEW_POINTS = 16
+_FINE_MARGIN = 3e-8
 _TIGHT = 5e-5
 
 _exact = np.frompyfunc(Fraction, 1, 1)
@@ -107,7 +110,8 @@ def certified(programme: Programme) -> tuple[Solution | None, Certificate | None
     best: tuple[Solution | None, Certificate | None] = (None, None)
     with np.errstate(all="ignore"):
         scales = programme.first_scales()
-        for margin in _MARGINS:
+        finer = [_FINE_MARGIN] if len(programme.steps) <= _FEW_POINTS else []
+        for margin in (*finer, *_MARGINS):
             if not all(np.all((size > 1e-140) & (size < 1e140)) for size in map(np.asarray, scales)):
                 break
             solution = programme.solve(scales, margin)

@@ -11,14 +11,13 @@ Working with φ in place of f keeps the matrices sparse, and loses no digits whe
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import clarabel
 import numpy as np
 from jaxtyping import Float
 from scipy import sparse
-
-from gdbench._support.lazy import lazy
 
 Measure = Literal["gap", "gradient", "distance"]
 
@@ -30,7 +29,7 @@ class Scales(NamedTuple):
     values: Float[np.ndarray, " points"]
     measure: float
 
-    def fitted_to(self, solution: "Solution") -> "Scales":
+    def fitted_to(self, solution: Solution) -> Scales:
         lengths = np.sqrt(np.abs(np.diag(solution.gram)))
         basis = np.r_[1, np.maximum(self.basis, lengths)[1:]]
         return Scales(basis, np.maximum(self.values, solution.values), max(self.measure, solution.reached))
@@ -71,12 +70,12 @@ class Programme:
     mu: float
     measure: Measure
 
-    @lazy
+    @cached_property
     def gradients(self) -> Float[np.ndarray, "points+1 basis"]:
         """Each q_i in the basis."""
         return np.eye(len(self.steps) + 1, k=1)
 
-    @lazy
+    @cached_property
     def positions(self) -> Float[np.ndarray, "points+1 basis"]:
         """Each x_i in the basis."""
         x = np.zeros_like(self.gradients)
@@ -103,7 +102,7 @@ class Programme:
         }
         return Runs(np.array(basis), np.array(values), measures[self.measure])
 
-    @lazy
+    @cached_property
     def simple_runs(self) -> Runs:
         """On some quadratics and Huber functions."""
         curvatures = np.r_[np.linspace(0, 1, 21), np.geomspace(1e-6, 1, 25)]

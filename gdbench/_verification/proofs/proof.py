@@ -50,7 +50,7 @@ def prove(
     *,
     condition: Annotated[Real, Field(gt=1)] | None = None,
     measure: Measure = "gap",
-) -> "Proof":
+) -> Proof:
     """The exact worst case of a linear method, over all functions with β = 1 and all starts within 1 of x*.
 
     Args:
@@ -164,7 +164,7 @@ class Proof:
         digest = fingerprint(self._recurrence.iterates.round(12), self.question)[:6]
         return as_guarantee(f"proved_{self.question.measure}_{digest}", self.question, self._recurrence, self.bounds)
 
-    def of(self, method: Any, steps: int | None = None) -> "Proof":
+    def of(self, method: Any, steps: int | None = None) -> Proof:
         """The same question of another method, or for another number of steps."""
         return prove(method, **self.question._replace(steps=steps or self.question.steps)._asdict())
 

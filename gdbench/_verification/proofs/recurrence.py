@@ -45,7 +45,7 @@ class NoProof(InputError):
         self.cause = cause
 
     @staticmethod
-    def lacking(skip: Skip) -> "NoProof":
+    def lacking(skip: Skip) -> NoProof:
         remedy = ", which `condition` gives" if "strong convexity" in str(skip) else ""
         return NoProof(f"it {skip}{remedy}")
 
@@ -86,7 +86,7 @@ class Recurrence:
                 points.append(row)
         return np.array(points)[:, : len(points)], place
 
-    def scale_from(self, other: "Recurrence") -> float | None:
+    def scale_from(self, other: Recurrence) -> float | None:
         """The number by which the other's coefficients are multiplied in this one, if there is one."""
         if self.queries.shape != other.queries.shape:
             return None

@@ -5,6 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +13,6 @@ import numpy as np
 from gdbench._core.method import Method, Settings
 from gdbench._core.oracle import Skip
 from gdbench._support.keyed_cache import KeyedCache
-from gdbench._support.lazy import lazy
 from gdbench._verification.tasks import Pace, Path, Task, Tree, Vector
 
 STEPS = 300
@@ -113,7 +113,7 @@ class Subject(ABC):
             settings[self.method.tune] = task.rate
         return settings
 
-    @lazy
+    @cached_property
     def tree(self) -> Tree:
         """The richest layout that it takes."""
         try:
@@ -127,7 +127,7 @@ class Subject(ABC):
     def small_tree(self) -> Tree:
         return Tree.SMALL if self.tree is Tree.MIXED else self.tree
 
-    @lazy
+    @cached_property
     def large_tree(self) -> Tree:
         if self.tree is not Tree.MIXED:
             return Tree.LARGE_MATRIX
@@ -136,7 +136,7 @@ class Subject(ABC):
             size = self.state_size(Task.at(self.paces[0], self.tree, 2))
         return Tree.MEDIUM if size > _HEAVY_STATE * self.tree.value.dim else Tree.LARGE
 
-    @lazy
+    @cached_property
     def paces(self) -> list[Pace]:
         """Its rates. With no rate to choose, the bowls from the most ordinary on."""
         if self.method.lacks_rate:
@@ -144,7 +144,7 @@ class Subject(ABC):
         digits = sorted(itertools.product(_BETA_DIGITS, _DISTANCE_DIGITS), key=lambda pair: sum(map(abs, pair)))
         return [Pace(None, 10.0**beta, 10.0**distance) for beta, distance in digits]
 
-    @lazy
+    @cached_property
     def working(self) -> Attempt:
         """The first pace at which it makes real progress, or else the one at which it does best."""
         attempts: list[Attempt] = []
@@ -165,7 +165,7 @@ class Subject(ABC):
         """At the working pace."""
         return Task.at(self.working.pace, tree or self.tree, steps)
 
-    @lazy
+    @cached_property
     def brisk(self) -> Task:
         """A short run that halves the gap. Its steps stand out from rounding, and are not yet chaotic."""
         for pace in self.paces:
@@ -176,7 +176,7 @@ class Subject(ABC):
                 return replace(task, steps=steps)
         return self.task(BRISK_STEPS)
 
-    @lazy
+    @cached_property
     def searches(self) -> bool:
         """Whether it tries values of f at more than one point in a step."""
         path = self.run(self.task(BRISK_STEPS).scaled(STEEP))

@@ -1,7 +1,7 @@
 """Runs a JAX method on a task, one compiled step at a time."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +11,6 @@ from gdbench._core.method import Method, Settings
 from gdbench._core.oracle import Skip
 from gdbench._engine.batch import identity
 from gdbench._engine.engine import FIRST_TURNS
-from gdbench._support.lazy import lazy
 from gdbench._tracing.counting import Counted
 from gdbench._tracing.precision import equations, working
 from gdbench._tracing.program import Program
@@ -136,7 +135,7 @@ class CompiledSubject(Subject):
             state, _, _ = stepper.init(*arguments)(*arguments)
         return sum(leaf.size for leaf in jax.tree.leaves(state))
 
-    @lazy
+    @cached_property
     def is_random(self) -> bool:
         stepper, _ = self._prepared(self.working.path.task)
         return any(program.is_random for program in stepper.programs.values())

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,6 @@ from gdbench._core.oracle import Skip
 from gdbench._core.outcomes import Status
 from gdbench._engine.batch import Batch
 from gdbench._engine.host.runs import HostRun
-from gdbench._support.lazy import lazy
 from gdbench._support.randomness import TURNS, RandomStream
 from gdbench._verification.subjects.base import BRISK_STEPS, STEPS, Ends, OwnLoop, Subject, has_arrived
 from gdbench._verification.tasks import Path, Task, Vector
@@ -93,7 +93,7 @@ class HostSubject(Subject):
     def own_loop(self, task: Task) -> OwnLoop:
         return self._torch_loop(task)
 
-    def _torch_loop(self, task: Task) -> "_TorchLoop":
+    def _torch_loop(self, task: Task) -> _TorchLoop:
         if not isinstance(self.method.step, Iterates):
             raise Skip("keeps its state to itself")
         return _TorchLoop(self, self.method.step, task)
@@ -103,7 +103,7 @@ class HostSubject(Subject):
             return math.inf
         return sum(tensor.numel() for _, tensor in self._torch_loop(task).stepped().state_tensors())
 
-    @lazy
+    @cached_property
     def is_random(self) -> bool:
         task = self.task(BRISK_STEPS)
         return not np.array_equal(self.run(task).x, self.run(replace(task, seed=1)).x, equal_nan=True)

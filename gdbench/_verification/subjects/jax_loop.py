@@ -34,14 +34,14 @@ class Scene(NamedTuple):
     k: Any
 
     @staticmethod
-    def of(task: Task) -> "Scene":
+    def of(task: Task) -> Scene:
         bowl = Bowl(*(np.asarray(part, ambient(task)) for part in task.bowl_at(0)))
         constants = {name: np.asarray(getattr(task.facts, name), task.numpy_dtype) for name in ("beta", "mu", "f_star")}
         integers = np.array([task.seed, task.steps, 0], index_type(ambient(task)))
         with working():
             return jax.device_put(Scene(bowl, constants, *integers))
 
-    def at(self, task: Task, k: int, evaluation: int = 0) -> "Scene":
+    def at(self, task: Task, k: int, evaluation: int = 0) -> Scene:
         bowl = self.bowl
         if task.fed is not None:
             bowl = bowl._replace(tilt=task.bowl_at(evaluation).tilt)
@@ -53,7 +53,7 @@ class TaskOracle(Oracle):
     """It also notes a Hessian product, as "hvp" among what was read."""
 
     @staticmethod
-    def of(like: Task, claims: frozenset[str], scene: Scene, x: Any, read: set[str]) -> "TaskOracle":
+    def of(like: Task, claims: frozenset[str], scene: Scene, x: Any, read: set[str]) -> TaskOracle:
         def observe(point: Any, _rows: Any = None) -> tuple[Any, Any]:
             return scene.bowl.evaluate(jnp.asarray(point), jnp)
 

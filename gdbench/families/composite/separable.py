@@ -95,7 +95,7 @@ def _flat_bound(side: str, given: Any, missing: float, shape: tuple[int, ...]) -
             filled = np.where(np.equal(entries, np.array(None)), missing, entries)
             entries = np.array(filled.tolist())
         numbers = entries.astype(float, casting="same_kind")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"The {side} bound must be None, a number, or a number for each parameter.") from None
     dim = int(np.prod(shape))
     if numbers.shape not in ((), (dim,), shape):

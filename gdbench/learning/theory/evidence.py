@@ -45,7 +45,7 @@ class Comparison(NamedTuple):
     details: dict[str, Any]
 
 
-def as_table(comparisons: Iterable[Comparison]) -> "pd.DataFrame":
+def as_table(comparisons: Iterable[Comparison]) -> pd.DataFrame:
     """A row per comparison, with a column for each field and each detail."""
     import pandas as pd
 

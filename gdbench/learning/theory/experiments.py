@@ -7,7 +7,7 @@ every true risk is known exactly.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -33,8 +33,8 @@ SVM_C = 0.1
 DEGREE = 12
 _SAMPLE_SIZES = (30, 100, 300, 1000, 3000)
 
-Vector: TypeAlias = Float[np.ndarray, " rows"]
-Points: TypeAlias = Float[np.ndarray, "rows features"]
+type Vector = Float[np.ndarray, " rows"]
+type Points = Float[np.ndarray, "rows features"]
 
 
 def wave(x: Vector) -> Vector:
@@ -103,7 +103,7 @@ def sigmoids(generator: Generator) -> list[Comparison]:
             draw_network = gaussian_network
         for units in (10, 100, 1000):
             squared_errors = []
-            for seed in generator.integers(2**32, size=16):
+            for seed in generator.integers(2**32, size=16).tolist():
                 network = draw_network(dimension=dimension, units=units, seed=seed)
                 squared_errors.append((network(x) - truth) ** 2)
             error = float(np.mean(squared_errors))

@@ -32,7 +32,7 @@ Variant = Literal["vapnik", "symmetrisation"]
 def _finite_array(value: object) -> Float[np.ndarray, "*shape"]:
     try:
         array = np.asarray(value).astype(float, casting="same_kind")
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError("Input should be an array of real numbers") from None
     if not array.size or not np.isfinite(array).all():
         raise ValueError("Input should be finite, and not empty")

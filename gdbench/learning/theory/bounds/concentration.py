@@ -83,7 +83,7 @@ def chernoff(*, log_mgf: Callable[[float], Any], epsilon: Real) -> float:
     def exponent(t: float) -> float:
         try:
             value = float(log_mgf(t)) - t * epsilon
-        except (ArithmeticError, ValueError):
+        except ArithmeticError, ValueError:
             return math.inf
         if not math.isfinite(value):
             return math.inf
