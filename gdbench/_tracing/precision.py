@@ -27,6 +27,12 @@ def working(dtype: DType = "float64") -> Iterator[None]:
         yield
 
 
+def products_need_asking() -> bool:
+    """Inside `working`, whether a product has its full precision only if it asks for the highest."""
+    config: Any = jax.config  # Its settings are made at run time.
+    return config.jax_default_matmul_precision == "highest"
+
+
 def index_type(dtype: DType) -> np.dtype[np.integer]:
     """The integers that JAX has at this precision."""
     return np.dtype("int64" if dtype == "float64" else "int32")

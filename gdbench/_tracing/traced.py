@@ -7,11 +7,14 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.lax import bitcast_convert_type
+from jax.lax import Precision, bitcast_convert_type
 
 from gdbench._tracing.casts import Casts
-from gdbench._tracing.interpreter import Interpreter, Outcome, encloses
-from gdbench._tracing.precision import DType, working
+from gdbench._tracing.interpreter import Interpreter, Outcome, bind, encloses
+from gdbench._tracing.precision import DType, products_need_asking, working
+from gdbench._tracing.primitives import PRODUCTS
+
+_FULL_PRECISION = (Precision.HIGHEST, Precision.HIGHEST)
 
 
 @dataclass(frozen=True)
@@ -74,21 +77,32 @@ def _is_custom_vjp(equation: Any) -> bool:
     return equation.primitive.name == "custom_vjp_call"
 
 
+def _is_coarse_product(equation: Any) -> bool:
+    """Whether it asks for less precision than `working` gives to the products that do not ask."""
+    if equation.primitive.name not in PRODUCTS or not products_need_asking():
+        return False
+    return equation.params["precision"] != _FULL_PRECISION
+
+
 def _needs_rewriting(equation: Any) -> bool:
-    return _is_custom_vjp(equation) or equation.primitive.name == "pure_callback"
+    return _is_custom_vjp(equation) or _is_coarse_product(equation) or equation.primitive.name == "pure_callback"
 
 
 class _Inliner(Interpreter):
     """Inlines calls, and sends a callback its 64-bit operands as pairs of 32-bit words.
 
     XLA runs a callback on a thread of its own, where JAX would cut them to 32 bits. A `custom_vjp` has served once
-    the gradient is traced, and is inlined because it would forbid Hessian products.
+    the gradient is traced, and is inlined because it would forbid Hessian products. Products get their full
+    precision, since rounding is measured at the type of their operands.
     """
 
     def enters(self, equation: Any) -> bool:
         return super().enters(equation) or _is_custom_vjp(equation) or encloses(equation, _needs_rewriting)
 
     def apply(self, equation: Any, cells: list[Any]) -> Outcome:
+        if _is_coarse_product(equation):
+            precise = equation.replace(params=equation.params | {"precision": _FULL_PRECISION})
+            return bind(precise, cells), 0
         if equation.primitive.name != "pure_callback":
             return super().apply(equation, cells)
         inputs = [atom.aval for atom in equation.invars]
