@@ -5,8 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple, get_args
 
+import numpy as np
+
 from gdbench._core.guarantee import Guarantee
 from gdbench._core.method import Method
+from gdbench._core.outcomes import RATE_NAMES
+from gdbench._core.point import Point
+from gdbench._core.steps import Constants
 from gdbench._runner.resolve import claims_of
 from gdbench._verification.instances import SHORT_HORIZONS, Instance, Stage
 from gdbench._verification.proofs.claim import ProvedGuarantee
@@ -14,6 +19,7 @@ from gdbench._verification.proofs.programme import Measure
 from gdbench._verification.proofs.proof import Proof, prove
 from gdbench._verification.proofs.question import Question
 from gdbench._verification.proofs.recurrence import NoProof
+from gdbench._verification.proofs.worst_function import CLOSE
 from gdbench.guarantees import GUARANTEES
 
 _CONDITION = 10.0
@@ -31,18 +37,34 @@ def worst_cases_of(grid: list[Method]) -> WorstCases:
     """For a grid of settings, the worst over its points."""
     instances = defaultdict(list)
     for point, method in enumerate(grid):
-        claims = () if method.built_in and _are_catalogued(method) else claims_of(method).guarantees
-        for question in dict.fromkeys(question for claim in claims for question in _questions(claim)):
+        asked = defaultdict(list)
+        for claim in claims_of(method).guarantees:
+            for question in _questions(claim):
+                asked[question].append(claim)
+        for question, claims in asked.items():
             with suppress(NoProof):
                 proof = prove(method, **question._asdict())
-                if proof.bound is not None:
+                if any(_may_break(proof, claim) for claim in claims):
                     instances[question.steps].append(_instance(proof, point))
     return WorstCases(_proved(grid), [Stage(steps, each, starts=1) for steps, each in instances.items()])
 
 
-def _are_catalogued(method: Method) -> bool:
-    """Whether it makes only the claims of the built-in method that it is, whose theorems are known."""
-    return set(claims_of(method).guarantees) <= set(claims_of(replace(method, claims=method.label)).guarantees)
+def _may_break(proof: Proof, claim: Guarantee) -> bool:
+    """A worst function takes seconds to compile, so it is not run where the bound already meets a catalogued rate."""
+    if proof.bound is None:
+        return False
+    if GUARANTEES.get(claim.name) is not claim or claim.rate is None:
+        return True
+    question = proof.question
+    setup = question.setup(proof.method, question.grid(proof.method)[0])
+    rates = [setup.settings[name] for name in ("step", *RATE_NAMES) if isinstance(setup.settings.get(name), float)]
+    settings = {}
+    if rates and not claims_of(proof.method).at_textbook_settings:
+        settings["step"] = np.array(rates[0])
+    zeros = dict.fromkeys(("value_error", "grad_error", "dd", "rd"), np.zeros(()))
+    start = Point(setup.facts, zeros | {"value": np.array(proof.start_gap), "rr": np.ones(())})
+    rate = claim.rate(Constants(setup.facts, settings, question.steps), start, np.array(question.steps))
+    return bool(proof.bound > (1 + CLOSE) * rate)
 
 
 def _proved(grid: list[Method]) -> list[float] | str:
@@ -64,7 +86,11 @@ def _questions(claim: Guarantee) -> list[Question]:
         return [claim.question]
     condition = _CONDITION if {"strongly_convex", "pl"} & set(claim.needs) else None
     if GUARANTEES.get(claim.name) is claim:
-        return [Question(steps, condition, "gap") for steps in SHORT_HORIZONS if claim.rate]
+        return [
+            Question(steps, condition, "gap")
+            for steps in SHORT_HORIZONS
+            if claim.rate and "quadratic" not in claim.needs
+        ]
     others = [Question(steps, condition, measure) for steps in SHORT_HORIZONS for measure in get_args(Measure)]
     return [*(Question(steps, condition, "gap") for steps in range(1, _LONGEST + 1)), *others]
 

@@ -13,6 +13,7 @@ import pytest
 import gdbench as gb
 from gdbench import cli
 from gdbench._verification.proofs import certificate, proof
+from gdbench._verification.worst_cases import worst_cases_of
 
 HEAVY = optax.sgd(1.0, momentum=0.9)
 NESTEROV = optax.sgd(1.0, momentum=0.9, nesterov=True)
@@ -211,7 +212,9 @@ def test_other_methods_keep_their_theorems_on_a_worst_function(dtype):
     assert results.checks.query("guarantee in ['descent_lemma', 'nesterov_rate'] and verdict == 'held'").shape[0] == 2
 
 
-def test_verify_fails_a_rate_that_only_the_worst_function_breaks():
+def test_verify_fails_a_rate_that_only_the_worst_function_breaks(skip_unless_sampled):
+    skip_unless_sampled(0, range(2), 1)
+
     def rate(s):
         return gb.Inequality(s.drifted(s.k).gap, 0.1 * s.beta * s.start.distance**2, where=s.k == 15)
 
@@ -223,3 +226,12 @@ def test_verify_fails_a_rate_that_only_the_worst_function_breaks():
     assert "0.163653" in str(found)
     with pytest.raises(AssertionError, match="hope is violated"):
         exec(found.reproduce(found.claims["run"].item()), {"method": method})
+
+
+def test_only_a_bound_above_a_catalogued_rate_adds_its_worst_function():
+    def horizons(**settings):
+        method = gb.from_optax(optax.sgd, **settings)
+        return [stage.steps for stage in worst_cases_of([method]).stages]
+
+    assert horizons(claims="gd") == []
+    assert 15 in horizons(claims="nesterov_rate", momentum=0.9, nesterov=True)

@@ -106,6 +106,12 @@ class Proof:
     def _programme(self, step: int) -> Programme:
         return Programme(*self._recurrence.up_to(step), self.question.mu, self.question.measure)
 
+    @property
+    def start_gap(self) -> float:
+        """f − f* at the start of the worst case."""
+        assert self._solution is not None
+        return float(self._solution.values[0] + self.question.mu / 2)
+
     def candidates(self, least_points: int = 0) -> Iterator[Problem]:
         """For the worst function, the likeliest first."""
         if self._solution is None:
