@@ -235,7 +235,7 @@ class Problem:
             return None
         return Sampler(self.rows, self.batch_size, self.sampling)
 
-    @property
+    @cached_property
     def uses_key(self) -> bool:
         """Whether the loss draws random numbers, as dropout does."""
         models = self.layout.models

@@ -1,7 +1,7 @@
 """The records that the checks produce and the store keeps. None of them needs JAX."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,6 +9,12 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from gdbench._core.outcomes import CheckKind, Verdict
+
+# Those of a `CheckBlock`'s fields that are not floats.
+_CHECK_TYPES: dict[str, type] = {
+    **dict.fromkeys(("run", "held", "unresolved", "violated"), np.int64),
+    **dict.fromkeys(("guarantee", "kind", "verdict", "reason", "constants", "evidence"), object),
+}
 
 
 @dataclass(frozen=True)
@@ -99,12 +105,19 @@ class CheckBlock:
 
     def column(self, name: str) -> Shaped[np.ndarray, " runs"]:
         """A field with an entry for each run, as it is stored."""
-        value = getattr(self, name)
-        if isinstance(value, frozenset):
-            value = ", ".join(sorted(value))
-        if isinstance(value, np.ndarray):
-            return value
-        return np.full(len(self.run), value, object if isinstance(value, str) else None)
+        return joined_column([self], name)
+
+
+def joined_column(blocks: Sequence[CheckBlock], name: str) -> Shaped[np.ndarray, " rows"]:
+    """The blocks' `column`s, one after another."""
+    column: np.ndarray = np.empty(sum(len(block.run) for block in blocks), _CHECK_TYPES.get(name, float))
+    first = 0
+    for block in blocks:
+        value = getattr(block, name)
+        end = first + len(block.run)
+        column[first:end] = ", ".join(sorted(value)) if isinstance(value, frozenset) else value
+        first = end
+    return column
 
 
 class Outcome(NamedTuple):

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from jaxtyping import Int
 
-from gdbench._core.records import BatchResult
+from gdbench._core.records import BatchResult, joined_column
 from gdbench._store.schema import CHECKS, KINDS, RUNS, SOLUTIONS, STEPS, Pair, RunRow, TableKind
 from gdbench._support.files import write_atomically
 from gdbench.errors import InputError, one_line
@@ -75,7 +75,7 @@ class Part:
     def build(rows: Sequence[RunRow], result: BatchResult) -> Part:
         """`rows` may leave out some runs of the batch. Their rows in the other tables are then never read."""
         runs = dict(zip(RunRow._fields, zip(*rows, strict=True), strict=True))
-        checks = {name: np.concatenate([block.column(name) for block in result.checks]) for name in CHECKS.schema.names}
+        checks = {name: joined_column(result.checks, name) for name in CHECKS.schema.names}
         steps = STEPS.schema.empty_table()
         if result.steps:
             steps = pa.table({**result.steps, "run": result.steps["run"].astype(np.int64)})

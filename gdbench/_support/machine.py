@@ -1,8 +1,8 @@
 """How much of the machine this process may use, which in a container or a cluster job is less than there is."""
 
+import functools
 import math
 import os
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,21 +14,24 @@ _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 
 
-def _cgroup_folders(controller: str) -> Iterator[Path]:
+@functools.cache
+def _cgroup_folders(controller: str, root: Path, membership: Path) -> list[Path]:
     """This process's cgroup and each one above it, in both versions of the hierarchy. Any of them may set a limit."""
+    folders = []
     with suppress(OSError):
-        for line in _MEMBERSHIP.read_text().splitlines():
+        for line in membership.read_text().splitlines():
             _, controllers, name = line.split(":", 2)
             if controllers == "" or controller in controllers.split(","):
                 own = Path(name.lstrip("/"))
-                for level in (own, *own.parents):
-                    yield _CGROUPS / controllers / level
+                folders += [root / controllers / level for level in (own, *own.parents)]
+    return folders
 
 
-def _numbers(*paths: Path) -> list[int]:
+@functools.cache
+def _numbers(folder: Path, *names: str) -> list[int]:
     """The numbers in the files, or none if a file is missing or says that there is no limit."""
     try:
-        numbers = [int(word) for path in paths for word in path.read_text().split()]
+        numbers = [int(word) for name in names for word in (folder / name).read_text().split()]
     except OSError, ValueError:
         return []
     return numbers if all(number > 0 for number in numbers) else []
@@ -39,9 +42,9 @@ def cores() -> int:
     allowed = os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         allowed = len(os.sched_getaffinity(0))
-    for folder in _cgroup_folders("cpu"):
-        version_2 = _numbers(folder / "cpu.max")
-        version_1 = _numbers(folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us")
+    for folder in _cgroup_folders("cpu", _CGROUPS, _MEMBERSHIP):
+        version_2 = _numbers(folder, "cpu.max")
+        version_1 = _numbers(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us")
         if version_2 or version_1:
             quota, period = version_2 or version_1
             allowed = min(allowed, math.ceil(quota / period))
@@ -51,9 +54,9 @@ def cores() -> int:
 def memory() -> int:
     """In bytes: the least of the machine's memory, its cgroups' limits and `ulimit -v`."""
     limits = [psutil.virtual_memory().total]
-    for folder in _cgroup_folders("memory"):
-        limits += _numbers(folder / "memory.max")
-        limits += _numbers(folder / "memory.limit_in_bytes")
+    for folder in _cgroup_folders("memory", _CGROUPS, _MEMBERSHIP):
+        limits += _numbers(folder, "memory.max")
+        limits += _numbers(folder, "memory.limit_in_bytes")
     if address_space := address_space_limit():
         limits.append(address_space)
     return min(limits)

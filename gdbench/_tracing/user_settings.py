@@ -21,6 +21,16 @@ _OTHER_SETTINGS = (
     "jax_exec_time_optimization_effort",
 )
 
+_WITHOUT_AIDS: tuple[tuple[Any, Any], ...] = (
+    (jax.debug_nans, False),
+    (jax.debug_infs, False),
+    (jax.debug_key_reuse, False),
+    (jax.check_tracer_leaks, False),
+    (jax.numpy_dtype_promotion, "standard"),
+    (jax.numpy_rank_promotion, "allow"),
+)
+_TRANSFERS = ("host_to_device", "device_to_device", "device_to_host")
+
 _config: Any = jax.config  # Its settings are made at run time.
 
 
@@ -48,16 +58,14 @@ def result_settings() -> str:
 @contextmanager
 def without_debugging_aids() -> Iterator[None]:
     """A diverging run is meant to reach NaN, the loop has to be compiled, and it mixes types and moves data."""
-    with (
-        jax.debug_nans(False),
-        jax.debug_infs(False),
-        jax.disable_jit(False),
-        jax.debug_key_reuse(False),
-        jax.check_tracer_leaks(False),
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-        jax.transfer_guard("allow"),
-    ):
+    with ExitStack() as stack:
+        for setting, value in _WITHOUT_AIDS:
+            if setting.value != value:  # This is entered for every call of a program, and mostly all are so already.
+                stack.enter_context(setting(value))
+        if _config.jax_disable_jit:
+            stack.enter_context(jax.disable_jit(False))
+        if any(getattr(_config, f"jax_transfer_guard_{way}") not in (None, "allow") for way in _TRANSFERS):
+            stack.enter_context(jax.transfer_guard("allow"))
         yield
 
 
