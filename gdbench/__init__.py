@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from gdbench import analysis, families, guarantees, learning, methods, penalties
     from gdbench._core.constants import about
     from gdbench._core.guarantee import Guarantee, Inequality
-    from gdbench._core.method import Method, Oracle, per_problem, tune
+    from gdbench._core.method import Method
+    from gdbench._core.oracle import Oracle
     from gdbench._core.penalty import Penalty
     from gdbench._core.problem import Problem
+    from gdbench._core.settings import per_problem, tune
     from gdbench._runner.api import run
     from gdbench._runner.resolve import as_method
     from gdbench._verification.api import replay, verify
@@ -64,7 +66,7 @@ _HOMES = {
     "Guarantee": "_core.guarantee",
     "Inequality": "_core.guarantee",
     "Method": "_core.method",
-    "Oracle": "_core.method",
+    "Oracle": "_core.oracle",
     "Penalty": "_core.penalty",
     "Problem": "_core.problem",
     "Results": "results",
@@ -76,12 +78,12 @@ _HOMES = {
     "from_scipy": "methods.scipy_adapter",
     "from_torch": "methods.torch_adapter",
     "load": "results",
-    "per_problem": "_core.method",
+    "per_problem": "_core.settings",
     "prove": "_verification.proofs.proof",
     "replay": "_verification.api",
     "run": "_runner.api",
     "run_suite": "suite",
-    "tune": "_core.method",
+    "tune": "_core.settings",
     "verify": "_verification.api",
 }
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gdbench import families
-from gdbench._core.method import Method, tune
+from gdbench._core.method import Method
 from gdbench._core.problem import Problem
+from gdbench._core.settings import tune
 from gdbench._runner.api import run
 from gdbench._runner.resolve import BUNDLED, as_call, as_method, as_problem, claims_of, instances, is_spec, listed
 from gdbench._support.validation import annotations, checked

@@ -9,8 +9,9 @@ from jaxtyping import Float
 
 from gdbench._checks.options import Options
 from gdbench._core.guarantee import Guarantee
-from gdbench._core.method import Method, Settings
+from gdbench._core.method import Method
 from gdbench._core.problem import Problem
+from gdbench._core.settings import Settings
 
 
 class CutShort(Exception):

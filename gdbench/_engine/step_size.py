@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from gdbench._core.method import RATE_NAMES, Settings
+from gdbench._core.outcomes import RATE_NAMES
+from gdbench._core.settings import Settings
 from gdbench._engine.batch import Batch, identity
 from gdbench._engine.engine import Engine
 from gdbench._engine.timing import bare_run

@@ -11,10 +11,11 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from gdbench._checks.prepared import PreparedProblem
-from gdbench._core.method import Method, Settings
+from gdbench._core.method import Method
 from gdbench._core.objective import without_false_nan
 from gdbench._core.oracle import IGNORES_PENALTY, PENALTY, Evaluation, Oracle, Penalising, Rows, Skip, Vector
 from gdbench._core.sampling import Stream, noise_draw, step_key
+from gdbench._core.settings import Settings
 from gdbench._tracing.counting import Counted
 from gdbench._tracing.fingerprint import program_fingerprint
 from gdbench._tracing.flow import loop_sources, sources

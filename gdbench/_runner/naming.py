@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gdbench._core.method import Method, tune
+from gdbench._core.method import Method
+from gdbench._core.settings import tune
 from gdbench._runner.source import is_plain, pieces, source_digest
 from gdbench.errors import InputError, storable
 from gdbench.methods import BUILT_IN

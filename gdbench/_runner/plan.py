@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from gdbench._core.method import Settings, describe
 from gdbench._core.outcomes import Role
+from gdbench._core.settings import Settings
+from gdbench._core.settings_text import describe
 from gdbench._support.machine import require_memory
 from gdbench._support.validation import MAX_RUNS
 from gdbench.errors import InputError

@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 from gdbench import families
 from gdbench._core.guarantee import CLAIMABLE_LAWS, Guarantee
-from gdbench._core.method import Claims, Method, Settings
+from gdbench._core.method import Claims, Method
 from gdbench._core.problem import Problem
+from gdbench._core.settings import Settings
 from gdbench._runner import naming
 from gdbench._support.signatures import signature
 from gdbench.errors import InputError, one_line, unknown

@@ -8,10 +8,11 @@ import numpy as np
 
 from gdbench._checks.curvature_probe import PROBE
 from gdbench._checks.second_look import second_look
-from gdbench._core.method import Method, Settings
+from gdbench._core.method import Method
 from gdbench._core.oracle import PENALTY
 from gdbench._core.outcomes import CheckKind, Verdict
 from gdbench._core.records import BatchResult, CheckBlock, ProbeResult
+from gdbench._core.settings import Settings
 from gdbench._engine.batch import Batch
 from gdbench._engine.engine import Engine
 from gdbench._engine.timing import Replayer

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from gdbench._core.method import Settings, tune
+from gdbench._core.settings import Settings, tune
 from gdbench._runner.tuning import FIRST_ROUND, LATER_ROUND, Merit, Standing, rounded
 
 # The values of the searched settings, with any free rate first.

@@ -6,10 +6,11 @@ from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import NamedTuple
 
-from gdbench._core.method import Settings, describe
 from gdbench._core.oracle import Skip
 from gdbench._core.outcomes import Status
 from gdbench._core.records import Outcome
+from gdbench._core.settings import Settings
+from gdbench._core.settings_text import describe
 from gdbench._engine.batch import Batch, identity
 from gdbench._engine.engine import Engine
 from gdbench._engine.host.method import TriedMethod

@@ -9,10 +9,12 @@ import numpy as np
 
 from gdbench import penalties
 from gdbench._checks.options import Options
-from gdbench._core.method import Claims, HostMethod, Method, describe, grid
+from gdbench._core.method import Claims, HostMethod, Method
 from gdbench._core.oracle import Skip
 from gdbench._core.outcomes import Status, Verdict
 from gdbench._core.problem import Problem
+from gdbench._core.settings import grid
+from gdbench._core.settings_text import describe
 from gdbench._engine.engine import Engine
 from gdbench._runner.execute import carry_out
 from gdbench._runner.job import Call, Job

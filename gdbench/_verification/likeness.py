@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from gdbench._core.method import RATE_NAMES
 from gdbench._core.oracle import Skip
-from gdbench._core.outcomes import Verdict
+from gdbench._core.outcomes import RATE_NAMES, Verdict
 from gdbench._verification.laws import Finding
 from gdbench._verification.subjects.base import Subject
 from gdbench._verification.tasks import Pace, Path, Task, Tree

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float, Int
 
-from gdbench._core.method import Method, Oracle
+from gdbench._core.method import Method
+from gdbench._core.oracle import Oracle
 from gdbench.guarantees import accelerated
 from gdbench.methods.base import Scalar, Vector, built_in
 from gdbench.methods.descent import curvature_along, polar

@@ -7,7 +7,9 @@ from jax import lax
 from jaxtyping import Array, Bool, Int
 from pydantic import BeforeValidator, Field, InstanceOf
 
-from gdbench._core.method import Method, Oracle, per_problem
+from gdbench._core.method import Method
+from gdbench._core.oracle import Oracle
+from gdbench._core.settings import per_problem
 from gdbench._support.validation import Positive, Real
 from gdbench.guarantees import descent, line_search
 from gdbench.guarantees.line_search import ARMIJO

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from gdbench._core.method import Method, Oracle
-from gdbench._core.oracle import Skip
+from gdbench._core.method import Method
+from gdbench._core.oracle import Oracle, Skip
 from gdbench.methods.base import Scalar, Vector, built_in
 from gdbench.methods.descent import Lengths
 

@@ -4,7 +4,8 @@ import inspect
 import sys
 from typing import Any
 
-from gdbench._core.method import Method, Settings
+from gdbench._core.method import Method
+from gdbench._core.settings import Settings
 from gdbench._support.signatures import signature
 from gdbench.methods import optimistix_adapter, python_adapter, scipy_adapter, torch_adapter
 from gdbench.methods.settings import without_partial

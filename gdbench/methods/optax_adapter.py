@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import optax
 from pydantic import StrictBool
 
-from gdbench._core.method import RATE_NAMES, Claims, Method, Settings, grid, per_problem, tune
+from gdbench._core.method import Claims, Method
+from gdbench._core.outcomes import RATE_NAMES
+from gdbench._core.settings import Settings, grid, per_problem, tune
 from gdbench._support.signatures import signature
 from gdbench._support.validation import checked
 from gdbench._tracing.precision import working

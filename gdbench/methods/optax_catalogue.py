@@ -8,8 +8,9 @@ from typing import Any
 
 import optax
 
-from gdbench._core.method import Method, per_problem
+from gdbench._core.method import Method
 from gdbench._core.problem import Problem
+from gdbench._core.settings import per_problem
 from gdbench._support.signatures import signature
 from gdbench.errors import InputError
 from gdbench.methods.optax_adapter import from_optax

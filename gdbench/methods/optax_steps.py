@@ -9,8 +9,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from gdbench._core.method import RATE_NAMES, Oracle, Settings
-from gdbench._core.oracle import Skip
+from gdbench._core.oracle import Oracle, Skip
+from gdbench._core.outcomes import RATE_NAMES
+from gdbench._core.settings import Settings
 from gdbench.methods.base import CLAIMS_ABOUT_X, Scalar, Vector
 from gdbench.methods.schedules import share_of_rate
 

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from gdbench._core.method import Claims, Method, Oracle
+from gdbench._core.method import Claims, Method
+from gdbench._core.oracle import Oracle
 from gdbench._support.extras import extra
 from gdbench.errors import InputError, one_line, unknown
 from gdbench.methods.base import Vector

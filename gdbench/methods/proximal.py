@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from gdbench._core.method import Method, Oracle
+from gdbench._core.method import Method
+from gdbench._core.oracle import Oracle
 from gdbench.guarantees import composite
 from gdbench.methods.accelerated import first_momentum, momentum_step
 from gdbench.methods.base import Scalar, Vector, built_in

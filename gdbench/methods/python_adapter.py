@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gdbench._core.method import RATE_NAMES, Claims, HostMethod, Method
+from gdbench._core.method import Claims, HostMethod, Method
+from gdbench._core.outcomes import RATE_NAMES
 from gdbench._support.signatures import signature
 from gdbench.errors import InputError
 from gdbench.methods.settings import checked_settings, free_rate, label_of, parameters_after, refuse_missing

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from gdbench._core.method import Settings, grid, per_problem, tune
+from gdbench._core.settings import Settings, grid, per_problem, tune
 from gdbench._support.validation import checked
 from gdbench.errors import InputError, unknown
 

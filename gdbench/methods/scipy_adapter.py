@@ -10,8 +10,9 @@ import numpy as np
 from greenlet import getcurrent, greenlet
 
 from gdbench._core.host_oracle import HostOracle, Vector
-from gdbench._core.method import Claims, HostMethod, Method, Settings
+from gdbench._core.method import Claims, HostMethod, Method
 from gdbench._core.oracle import Skip
+from gdbench._core.settings import Settings
 from gdbench.errors import InputError, one_line, unknown
 from gdbench.methods.settings import first_values
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from gdbench._core.method import RATE_NAMES, Settings, grid, per_problem
+from gdbench._core.outcomes import RATE_NAMES
 from gdbench._core.problem import Problem
+from gdbench._core.settings import Settings, grid, per_problem
 from gdbench._support.signatures import signature
 from gdbench._support.validation import checked
 from gdbench.errors import InputError, unknown

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from gdbench._core.host_oracle import Vector
-from gdbench._core.method import Claims, HostMethod, Method, Settings, grid, per_problem
+from gdbench._core.method import Claims, HostMethod, Method
+from gdbench._core.settings import Settings, grid, per_problem
 from gdbench._support.extras import extra
 from gdbench._support.randomness import TURNS, RandomStream
 from gdbench._support.signatures import signature

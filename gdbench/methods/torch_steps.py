@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from gdbench._core.host_oracle import HostOracle, Vector
-from gdbench._core.method import Settings
 from gdbench._core.oracle import Skip
+from gdbench._core.settings import Settings
 from gdbench._support.signatures import signature
 from gdbench.methods.base import CLAIMS_ABOUT_X
 from gdbench.methods.schedules import share_of_rate

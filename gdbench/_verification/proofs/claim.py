@@ -10,8 +10,9 @@ from gdbench._core.ball import Ball
 from gdbench._core.facts import Facts
 from gdbench._core.guarantee import Condition, Guarantee, Inequality
 from gdbench._core.layout import Layout
-from gdbench._core.method import Method, Settings, per_problem
+from gdbench._core.method import Method
 from gdbench._core.point import Point
+from gdbench._core.settings import Settings, per_problem
 from gdbench._core.steps import Constants, Steps
 from gdbench._verification.proofs.question import Question
 from gdbench._verification.proofs.recurrence import SAME, NoProof, Recurrence, read

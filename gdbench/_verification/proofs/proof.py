@@ -12,8 +12,9 @@ import pandas as pd
 from pydantic import Field
 
 from gdbench._core.guarantee import Guarantee
-from gdbench._core.method import Method, describe
+from gdbench._core.method import Method
 from gdbench._core.problem import Problem
+from gdbench._core.settings_text import describe
 from gdbench._report.text import aligned
 from gdbench._runner.api import run
 from gdbench._runner.resolve import as_method, at_textbook_step

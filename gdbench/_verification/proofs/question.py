@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbench._core.facts import Facts, best_pl
-from gdbench._core.method import Method, Settings
+from gdbench._core.method import Method
 from gdbench._core.oracle import Skip
 from gdbench._core.problem import Problem
+from gdbench._core.settings import Settings
 from gdbench._report.text import counted
 from gdbench._runner.resolve import claims_of
 from gdbench._verification.proofs.programme import Measure

@@ -12,9 +12,10 @@ from jaxtyping import Float
 
 from gdbench._core.facts import Facts
 from gdbench._core.layout import Layout
-from gdbench._core.method import HostMethod, Method, Settings
+from gdbench._core.method import HostMethod, Method
 from gdbench._core.oracle import Oracle, Skip
 from gdbench._core.sampling import Stream, step_key
+from gdbench._core.settings import Settings
 from gdbench._tracing.linearity import Cell, Fault, Linear, LinearRun, queried
 from gdbench._tracing.precision import working
 from gdbench._tracing.traced import Traced, trace

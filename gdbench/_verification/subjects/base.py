@@ -10,8 +10,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from gdbench._core.method import Method, Settings
+from gdbench._core.method import Method
 from gdbench._core.oracle import Skip
+from gdbench._core.settings import Settings
 from gdbench._support.keyed_cache import KeyedCache
 from gdbench._verification.tasks import Pace, Path, Task, Tree, Vector
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from gdbench._core.method import Method, Settings
+from gdbench._core.method import Method
 from gdbench._core.oracle import Skip
+from gdbench._core.settings import Settings
 from gdbench._engine.batch import identity
 from gdbench._engine.engine import FIRST_TURNS
 from gdbench._tracing.counting import Counted

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gdbench._core.method import Method, Oracle, Settings
-from gdbench._core.oracle import Skip
+from gdbench._core.method import Method
+from gdbench._core.oracle import Oracle, Skip
 from gdbench._core.sampling import Stream, step_key
+from gdbench._core.settings import Settings
 from gdbench._tracing.precision import DType, index_type, is_key, working
 from gdbench._tracing.program import Program
 from gdbench._verification.subjects.base import Ends
