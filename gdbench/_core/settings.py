@@ -18,6 +18,9 @@ from gdbench.errors import InputError, one_line
 
 Settings = dict[str, Any]
 
+# The learning rate with which a method is built or traced before tuning has chosen one.
+STAND_IN_RATE = 1.0
+
 
 @dataclass(frozen=True)
 class per_problem:
@@ -104,6 +107,11 @@ class tune(per_problem):
             value = round(even, 3 - math.floor(math.log10(self.high - self.low)))
         within = min(max(value, self.low), self.high)
         return round(within) if self.whole else float(within)
+
+
+def middles(settings: Mapping[str, Any]) -> Settings:
+    """The middle of each setting that is a range. It stands in until tuning has chosen a value."""
+    return {name: value.at(0.5) for name, value in settings.items() if isinstance(value, tune)}
 
 
 class _View:

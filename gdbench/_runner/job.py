@@ -19,6 +19,7 @@ from gdbench._core.oracle import Skip
 from gdbench._core.outcomes import Role, Status
 from gdbench._core.problem import Problem
 from gdbench._core.records import BatchResult, Outcome, ProblemEntry
+from gdbench._core.settings import STAND_IN_RATE, middles
 from gdbench._engine.batch import Batch
 from gdbench._engine.checkpoints import checkpoints
 from gdbench._engine.engine import Engine
@@ -129,8 +130,8 @@ class Job:
 
     def request(self, conditions: str) -> Request:
         """What it asks for, to set beside what a folder has. This traces the method."""
-        middles = {name: axis.at(0.5) for name, axis in self.template.method.ranges.items()}
-        points = [point.with_settings(dict.fromkeys(self.searched, 1.0) | middles) for point in self.points]
+        stand_ins = dict.fromkeys(self.searched, STAND_IN_RATE) | middles(self.template.method.settings)
+        points = [point.with_settings(stand_ins) for point in self.points]
         labels = [point.label for point in self.points]
         codes = set()
         opaque: set[str] = set()

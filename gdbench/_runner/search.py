@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from gdbench._core.settings import Settings, tune
+from gdbench._core.settings import Settings, middles, tune
 from gdbench._runner.tuning import FIRST_ROUND, LATER_ROUND, Merit, Standing, rounded
 
 # The values of the searched settings, with any free rate first.
@@ -43,7 +43,7 @@ class Space(NamedTuple):
     def some_settings(self) -> Settings:
         """For a first look at the method."""
         rate = {self.rate: self.first_rates[0]} if self.rate else {}
-        return rate | {name: axis.at(0.5) for name, axis in self.ranges.items()}
+        return rate | middles(self.ranges)
 
     def point_at(self, place: Place) -> Point:
         shares = place[1:] if self.rate else place

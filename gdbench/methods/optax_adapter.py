@@ -12,7 +12,7 @@ from pydantic import StrictBool
 
 from gdbench._core.method import Claims, Method
 from gdbench._core.outcomes import RATE_NAMES
-from gdbench._core.settings import Settings, grid, per_problem, tune
+from gdbench._core.settings import STAND_IN_RATE, Settings, grid, middles, per_problem
 from gdbench._support.signatures import signature
 from gdbench._support.validation import checked
 from gdbench._tracing.precision import working
@@ -88,7 +88,7 @@ def _from_factory(factory: Factory, name: str, claims: Claims | None, proximal: 
     # Runs get their rate from tuning and their key from the seed. Until then, any values will do.
     stand_ins: Settings = {}
     if rate:
-        stand_ins[rate] = 1.0
+        stand_ins[rate] = STAND_IN_RATE
     if takes_key:
         stand_ins["key"] = jax.random.key(0)
     refuse_missing(stand_ins | settings, parameters, label)
@@ -149,7 +149,7 @@ def _transformation_label(transformation: optax.GradientTransformation) -> str:
 
 def _build_once(factory: Factory, label: str, settings: Settings) -> optax.GradientTransformation | None:
     """The factory's transformation at its first settings, so that a mistake in it shows before any long work."""
-    first = {key: value.at(0.5) if isinstance(value, tune) else value for key, value in grid(settings)[0].items()}
+    first = grid(settings)[0] | middles(settings)
     # A `per_problem` rule has no value until there is a problem.
     stand_ins = {key: 0.5 for key, value in first.items() if isinstance(value, per_problem)}
     try:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from gdbench._core.method import Claims, Method
 from gdbench._core.oracle import Oracle
+from gdbench._core.settings import STAND_IN_RATE
 from gdbench._support.extras import extra
 from gdbench.errors import InputError, one_line, unknown
 from gdbench.methods.base import Vector
@@ -59,7 +60,7 @@ def from_optimistix(solver: Any, /, *, name: str = "", claims: Claims | None = N
     tolerances = {key: value for key, value in _TOLERANCES.items() if key in required}
     adapter = _Adapter(lambda **given: solver(**tolerances | given))
     rate = free_rate(solver, parameters)
-    stand_ins = {rate: 1.0} if rate else {}
+    stand_ins = {rate: STAND_IN_RATE} if rate else {}
     refuse_missing(tolerances | stand_ins | settings, parameters, label)
     first = first_values(stand_ins | settings)
     if first is not None:
