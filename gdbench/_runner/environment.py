@@ -21,7 +21,7 @@ _COMPUTING_LIBRARIES = ("jax", "jaxlib", "numpy", "scipy")
 # Likewise, families and methods show in their programs and constants.
 _COMPUTING_SOURCE = (
     *("_tracing/*.py", "_core/*.py", "guarantees/*.py", "_checks/*.py", "_engine/**/*.py"),
-    *("_runner/rows.py", "_runner/thinning.py", "analysis/scoring.py"),
+    *("_runner/rows.py", "_runner/thinning.py", "analysis/scoring/*.py"),
 )
 _DOCSTRING = re.compile(rb'(\A|:\r?\n) *""".*?"""', re.DOTALL)
 _COMMENT = re.compile(rb"(^|  )#.*", re.MULTILINE)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from gdbench._core.measures import shortfall
 from gdbench._core.outcomes import SOUND, Status
 from gdbench.analysis.baselines import KEY, baseline, read_baseline, whole, with_keys, write_baseline
 from gdbench.analysis.cost import PAIR, SETTING
-from gdbench.analysis.scoring import shortfall
 from gdbench.errors import InputError
 
 __all__ = ["baseline", "compare", "read_baseline", "whole", "write_baseline"]
