@@ -7,7 +7,7 @@ import pandas as pd
 
 from gdbench._report.document import Block, Card, Row, Section, Table, Tabs
 from gdbench._report.findings import Findings, TableRow, why_unscored
-from gdbench._report.text import MISSING, counted, number, some
+from gdbench._report.text import counted, interval, number, some
 from gdbench.analysis.duels import Duel, head_to_head, head_to_head_totals
 
 # The page offers the featured methods, and the best of the others up to this many in all.
@@ -49,12 +49,6 @@ def card(found: Findings, method: str) -> Card:
     return Card(f"How did {method} do?", value, " ".join(sentences))
 
 
-def _interval(row: TableRow) -> str:
-    if math.isnan(row.low):
-        return MISSING
-    return f"{number(row.low)}–{number(row.high)}"
-
-
 def _ratio_words(found: Findings, method: str) -> str:
     amount = "cost in passes"
     if found.ends:
@@ -71,7 +65,7 @@ def totals_table(found: Findings, method: str, name: str = "head-to-head") -> Ta
         frame["Ties"] = totals["ties"]
     frame["Ratio"] = totals["ratio"]
     if totals["low"].notna().any():
-        frame["95% interval"] = list(map(_interval, totals.itertuples()))
+        frame["95% interval"] = [interval(row.low, row.high) for row in totals.itertuples()]
     frame["Compared on"] = totals["compared"]
     caption = (
         f"The problems on which {method} wins and loses against each. The ratio is {_ratio_words(found, method)}. "
@@ -87,7 +81,7 @@ def _cell(duel: TableRow) -> str:
         return str(duel.outcome)
     if math.isnan(duel.low) or duel.low == duel.high:
         return number(duel.ratio)
-    return f"{number(duel.ratio)} ({_interval(duel)})"
+    return f"{number(duel.ratio)} ({interval(duel.low, duel.high)})"
 
 
 def _problem_table(found: Findings, method: str, name: str) -> Table:

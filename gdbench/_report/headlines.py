@@ -8,8 +8,8 @@ import pandas as pd
 from gdbench._core.outcomes import CheckKind, Verdict
 from gdbench._report import end_headlines
 from gdbench._report.document import Card, Table
-from gdbench._report.findings import CRASH, HANDED, NOT_FINITE, WHY_UNSOLVED, Findings, TableRow, why_unscored
-from gdbench._report.text import MISSING, counted, number, some
+from gdbench._report.findings import CRASH, HANDED, NOT_FINITE, WHY_UNSOLVED, Findings, why_unscored
+from gdbench._report.text import MISSING, counted, interval, number, some
 
 _HEALTH = "Did anything break?"
 _WINNER = "Which method won?"
@@ -228,7 +228,7 @@ def ranking_table(found: Findings) -> Table:
     if has_scores:
         frame["Score"] = ranking["score"]
         if ranking["low"].notna().any():
-            frame["95% interval"] = [_interval(row) for row in ranking.itertuples()]
+            frame["95% interval"] = [interval(row.low, row.high) for row in ranking.itertuples()]
     if (has_one_problem or not any_solved) and not found.ends:
         frame["Reached"] = ranking["reached"].replace(np.inf, np.nan)
     if has_one_problem:
@@ -259,12 +259,6 @@ def _ranking_caption(found: Findings, shown: pd.DataFrame) -> str:
     if found.handed:
         sentences.append(f"{HANDED} was handed constants of the problem.")
     return " ".join(sentences)
-
-
-def _interval(row: TableRow) -> str:
-    if row.low > 0:
-        return f"{number(row.low)}–{number(row.high)}"
-    return MISSING
 
 
 def _reasons(counts: pd.Series) -> str:

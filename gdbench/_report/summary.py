@@ -10,7 +10,7 @@ from gdbench._report import head_to_head, headlines
 from gdbench._report.document import Card, Table
 from gdbench._report.ends import ACCURACY, HELD_OUT_LOSS, best_first
 from gdbench._report.findings import CRASH, Findings, findings, why_empty
-from gdbench._report.text import some
+from gdbench._report.text import COLUMN_GAP, some, table_lines
 from gdbench._report.verdicts import CLAIMS_NONE, verdict_table
 from gdbench._store.tables import Tables
 from gdbench.errors import printable
@@ -18,7 +18,6 @@ from gdbench.errors import printable
 _TEXT_WIDTH = 80
 _TABLE_WIDTH = 100
 _LEAST_NAME_WIDTH = 24
-_COLUMN_GAP = "  "
 _MOST_LINES = 6
 
 
@@ -145,10 +144,9 @@ def _text_table(table: Table) -> list[str]:
     room = _TABLE_WIDTH
     for position, column in enumerate(columns):
         if position != names:
-            room -= max(map(len, column)) + len(_COLUMN_GAP)
+            room -= max(map(len, column)) + len(COLUMN_GAP)
     columns[names] = [_shortened(name, max(room, _LEAST_NAME_WIDTH)) for name in columns[names]]
-    aligned = map(_aligned, columns, table.numeric, strict=True)
-    return [_COLUMN_GAP.join(row).rstrip() for row in zip(*aligned, strict=True)]
+    return table_lines(columns, table.numeric, width_of=cell_len)  # Some characters take two terminal cells.
 
 
 def _shortened(text: str, width: int) -> str:
@@ -156,16 +154,6 @@ def _shortened(text: str, width: int) -> str:
         return text
     end = f"...{text[-10:]}"
     return text[: width - len(end)] + end
-
-
-def _aligned(column: list[str], flush_right: bool) -> list[str]:
-    """Pads by terminal cells, of which some characters take two."""
-    width = max(map(cell_len, column))
-    padded = []
-    for text in column:
-        space = " " * (width - cell_len(text))
-        padded.append(space + text if flush_right else text + space)
-    return padded
 
 
 def _html_lines(texts: list[str], tag: str = "span") -> str:

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from numbers import Integral, Real
 
 import pandas as pd
@@ -11,6 +11,7 @@ import pandas as pd
 from gdbench.errors import printable
 
 MISSING = "–"
+COLUMN_GAP = "  "
 _LONGEST_STEM = 100
 
 
@@ -25,6 +26,13 @@ def number(value: float) -> str:
     else:
         text = f"{value:.3g}"
     return re.sub(r"\.?0*e\+?(-?)0*", r"e\1", text)  # 1.50e-04 becomes 1.5e-4.
+
+
+def interval(low: float, high: float) -> str:
+    """Such as "1.2–3.4". `low` is NaN where there is no interval."""
+    if math.isnan(low):
+        return MISSING
+    return f"{number(low)}–{number(high)}"
 
 
 def cell(value: object) -> str:
@@ -68,17 +76,31 @@ def file_stem(name: str) -> str:
     return f"{stem[:half]}-{stem[-half:]}"
 
 
+def table_lines(
+    columns: Sequence[Sequence[str]], flush_right: Sequence[bool], width_of: Callable[[str], int]
+) -> list[str]:
+    """The columns side by side, each padded to its widest text."""
+    padded = [_padded(column, right, width_of) for column, right in zip(columns, flush_right, strict=True)]
+    return [COLUMN_GAP.join(row).rstrip() for row in zip(*padded, strict=True)]
+
+
+def _padded(column: Sequence[str], flush_right: bool, width_of: Callable[[str], int]) -> list[str]:
+    width = max(map(width_of, column))
+    padded = []
+    for text in column:
+        space = " " * (width - width_of(text))
+        padded.append(space + text if flush_right else text + space)
+    return padded
+
+
 def aligned(table: pd.DataFrame) -> str:
     """The table as indented text for a terminal, with its columns aligned on the left."""
     rows = [list(table.columns)]
     for values in table.itertuples(index=False):
         rows.append([_six_digits(value) for value in values])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = []
-    for row in rows:
-        padded = [text.ljust(width) for text, width in zip(row, widths, strict=True)]
-        lines.append("  " + "  ".join(padded).rstrip())
-    return "\n".join(lines)
+    columns = list(zip(*rows, strict=True))
+    lines = table_lines(columns, flush_right=[False] * len(columns), width_of=len)
+    return "\n".join(f"  {line}" for line in lines)
 
 
 def _six_digits(value: object) -> str:
