@@ -36,9 +36,7 @@ def _numbers(*paths: Path) -> list[int]:
 
 def cores() -> int:
     """The cores that this process is allowed on, or its cgroup's quota if that is less."""
-    allowed = os.cpu_count() or 1
-    if hasattr(os, "sched_getaffinity"):
-        allowed = len(os.sched_getaffinity(0))
+    allowed = os.process_cpu_count() or 1
     for folder in _cgroup_folders("cpu"):
         version_2 = _numbers(folder / "cpu.max")
         version_1 = _numbers(folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us")
