@@ -89,7 +89,7 @@ def test_lasso_and_elastic_net_agree_with_scikit_learn(name, share, l2):
 def test_l1_logistic_agrees_with_scikit_learn():
     features, y = load_breast_cancer(return_X_y=True)
     features = (features - features.mean(axis=0)) / features.std(axis=0)
-    model = LogisticRegression(l1_ratio=1, C=100 / len(y), solver="liblinear", fit_intercept=False, tol=1e-10)
+    model = LogisticRegression(l1_ratio=1, alpha=len(y) / 100, solver="newton-cd", fit_intercept=False, tol=1e-10)
     (w,) = model.set_params(random_state=0, max_iter=10_000).fit(features, y).coef_
     expected = np.logaddexp(0, (1 - 2 * y) * (features @ w)).mean() + np.abs(w).sum() / 100
     assert families.logistic((features, y), l1=0.01, l2=0).f_star == pytest.approx(expected, rel=1e-11)

@@ -138,9 +138,9 @@ def test_logistic_keeps_its_relative_accuracy_at_large_margins():
     ("name", "y", "l2", "model"),
     [
         ("ridge", TARGET, 0.01, linear_model.Ridge(alpha=0.6)),
-        ("logistic", SIGNS, 0.01, linear_model.LogisticRegression(C=1 / 0.6, solver="newton-cg")),
-        ("logistic", SIGNS, 0, linear_model.LogisticRegression(C=1e15, solver="newton-cg")),
-        ("softmax", CLASSES, 0.01, linear_model.LogisticRegression(C=1 / 0.6, solver="newton-cg")),
+        ("logistic", SIGNS, 0.01, linear_model.LogisticRegression(alpha=0.6, solver="newton-cg")),
+        ("logistic", SIGNS, 0, linear_model.LogisticRegression(alpha=0, solver="newton-cg")),
+        ("softmax", CLASSES, 0.01, linear_model.LogisticRegression(alpha=0.6, solver="newton-cg")),
         ("squared_hinge", SIGNS, 0.01, svm.LinearSVC(C=1 / 0.6, dual=False)),
     ],
 )
