@@ -6,12 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
-from gdbench._core.measures import (
-    GapKnowledge,
-    Reading,
-    gap_progress,
-    gradient_progress,
-)
+from gdbench._core.measures import GapKnowledge, Reading, gap_progress, gradient_progress
 from gdbench.analysis.scoring.runs import NOISE_WIDTH, PerRun, Runs
 
 _PerStep = Float[np.ndarray, " steps"]

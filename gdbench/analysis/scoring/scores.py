@@ -6,11 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from gdbench._core.measures import (
-    HELD_OUT_COLUMNS,
-    lasting_arrivals,
-    shortfall,
-)
+from gdbench._core.measures import HELD_OUT_COLUMNS, lasting_arrivals, shortfall
 from gdbench.analysis.scoring.distances import Curves, distance_along, ends_near_minimum, height_bound
 from gdbench.analysis.scoring.runs import NOISE_WIDTH, PerRun, RunMask, Runs
 
