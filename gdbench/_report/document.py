@@ -1,4 +1,4 @@
-"""A document of sections, tables and figures, which `write_page` and `export.write_exports` both draw.
+"""A document of sections, tables and figures, which `write_page` and `export.export_files` both draw.
 
     chart = alt.Chart(frame).mark_line().encode(x="m", y="gap")
     curve = Figure("curve", "The bound", "Lower is better.", chart)

@@ -39,13 +39,8 @@ def export(store: Store, folder: Path, options: ExportOptions) -> list[Path]:
         if panels:
             blocks.insert(0, panels)
     # The options go first, so that a refresh finds them even if this process is killed while the files move.
-    files = chain([(OPTIONS, options.as_json())], _files(blocks, on_top, options.width))
+    files = chain([(OPTIONS, options.as_json())], export_files(blocks, on_top, options.width))
     return write_files(folder, files)[1:]
-
-
-def write_exports(blocks: Sequence[Block], folder: Path, width: float | None = None) -> list[Path]:
-    """Exports any document. `width` is that of the column, in inches."""
-    return write_files(Path(folder), _files(blocks, _ON_TOP, width))
 
 
 def _main_cost_tables(found: Findings) -> list[str]:
@@ -106,8 +101,10 @@ def _places(blocks: Sequence[Block], on_top: Collection[str]) -> dict[Figure | T
     return places
 
 
-def _files(blocks: Sequence[Block], on_top: Collection[str], width: float | None) -> Iterator[tuple[str, bytes]]:
-    """The name and the content of each file."""
+def export_files(
+    blocks: Sequence[Block], on_top: Collection[str] = _ON_TOP, width: float | None = None
+) -> Iterator[tuple[str, bytes]]:
+    """The name and the content of each file. `width` is that of the column, in inches."""
     import vl_convert
 
     places = _places(blocks, on_top)

@@ -10,8 +10,8 @@ from markdown_it import MarkdownIt
 
 from gdbench import InputError
 from gdbench._report.document import Section, Table, walk
-from gdbench._report.export import write_exports
-from gdbench._report.export_folder import RECORD
+from gdbench._report.export import export_files
+from gdbench._report.export_folder import RECORD, write_files
 from gdbench._report.export_options import OPTIONS
 from gdbench._report.page import document
 from tests.analysis.by_hand import results, run
@@ -25,6 +25,10 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def files(hostile, folder):
     return hostile.export(folder)
+
+
+def write_exports(blocks, folder, width=None):
+    return write_files(folder, export_files(blocks, width=width))
 
 
 def tables_only(*tables):

@@ -9,7 +9,7 @@ import pytest
 
 from gdbench import InputError
 from gdbench._report.document import Section, Table
-from gdbench._report.export import write_exports
+from gdbench._report.export import export_files
 from gdbench._report.export_folder import RECORD, write_files
 from tests.analysis.by_hand import results, run
 
@@ -18,7 +18,7 @@ pytestmark = pytest.mark.quick
 
 def export(folder, *names, value=1):
     tables = [Table(name, "", "", pd.DataFrame({"n": [value]})) for name in names]
-    return write_exports([Section("", tables)], folder)
+    return write_files(folder, export_files([Section("", tables)]))
 
 
 def contents(folder):
