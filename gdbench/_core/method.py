@@ -6,7 +6,7 @@ from typing import Any
 
 from gdbench._core.guarantee import Guarantee
 from gdbench._core.problem import Problem
-from gdbench._core.settings import Settings, grid, resolved, tune
+from gdbench._core.settings import Ranges, Settings, grid, resolved, tune
 from gdbench.errors import InputError
 
 Claims = str | Guarantee | Sequence[str | Guarantee]
@@ -81,7 +81,7 @@ class Method:
         return self.tune is not None and self.tune not in self.settings
 
     @property
-    def ranges(self) -> dict[str, tune]:
+    def ranges(self) -> Ranges:
         """The settings that were given as `gb.tune`."""
         return {name: value for name, value in self.settings.items() if isinstance(value, tune)}
 

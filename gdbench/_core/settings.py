@@ -109,6 +109,10 @@ class tune(per_problem):
         return round(within) if self.whole else float(within)
 
 
+# The settings that were given as `gb.tune`, by name.
+type Ranges = dict[str, tune]
+
+
 def middles(settings: Mapping[str, Any]) -> Settings:
     """The middle of each setting that is a range. It stands in until tuning has chosen a value."""
     return {name: value.at(0.5) for name, value in settings.items() if isinstance(value, tune)}

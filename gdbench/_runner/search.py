@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from gdbench._core.settings import Settings, middles, tune
+from gdbench._core.settings import Ranges, Settings, middles
 from gdbench._runner.tuning import FIRST_ROUND, LATER_ROUND, Merit, Standing, rounded
 
 # The values of the searched settings, with any free rate first.
@@ -33,7 +33,7 @@ class Space(NamedTuple):
 
     rate: str | None
     first_rates: list[float]
-    ranges: Mapping[str, tune]
+    ranges: Ranges
 
     def settings(self, point: Point) -> Settings:
         names = [self.rate, *self.ranges] if self.rate else list(self.ranges)
