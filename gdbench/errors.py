@@ -60,3 +60,10 @@ def for_console(text: str) -> str:
 
 def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
+
+
+def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 level" or "3 levels"."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}s"

@@ -12,8 +12,9 @@ from jaxtyping import Float, Int
 from gdbench._core.outcomes import SOUND, Status
 from gdbench._core.records import Surface
 from gdbench._report.findings import TableRow
-from gdbench._report.text import counted, number
+from gdbench._report.text import number
 from gdbench.analysis.history import ULPS, History
+from gdbench.errors import counted
 
 # A failed run is followed this far above its start, and then leaves the chart.
 _HIGHEST_FAILURE = 1e3

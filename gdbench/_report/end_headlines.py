@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from gdbench._report.findings import Findings, why_unscored
-from gdbench._report.text import counted, number
+from gdbench._report.text import number
+from gdbench.errors import counted
 
 # A smaller ratio says less than the two numbers do.
 _TELLING_RATIO = 1.1

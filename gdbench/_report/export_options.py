@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from gdbench._report.text import counted, some
+from gdbench._report.text import some
 from gdbench._support.validation import Real, checked
-from gdbench.errors import InputError, one_line, unknown
+from gdbench.errors import InputError, counted, one_line, unknown
 
 OPTIONS = ".gdbench-options.json"
 

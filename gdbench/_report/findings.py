@@ -11,10 +11,11 @@ from gdbench._core.outcomes import SOUND, CheckKind, Role, Status, Verdict
 from gdbench._core.records import ProblemEntry
 from gdbench._report import ends
 from gdbench._report.document import Paragraph
-from gdbench._report.text import counted, number, some
+from gdbench._report.text import number, some
 from gdbench._report.theme import Palette
 from gdbench._store.tables import Tables, cached
 from gdbench.analysis.cost import NO_RUN, OBSTACLES, PAIR, ChosenBy, chosen_runs
+from gdbench.errors import counted
 
 VERDICTS = [verdict.value for verdict in Verdict]
 # Marks a method that was handed constants of the problem.

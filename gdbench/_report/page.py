@@ -10,11 +10,11 @@ from gdbench._report.document import Block, Figure, Paragraph, Row, Section, Tab
 from gdbench._report.findings import Findings, data_note, findings, why_empty
 from gdbench._report.problem_figures import UNCROWDED
 from gdbench._report.problems import problem_sections
-from gdbench._report.text import counted
 from gdbench._report.theory import theory_blocks
 from gdbench._report.vega import scripts
 from gdbench._report.verdicts import verdict_blocks
 from gdbench._store.tables import Tables
+from gdbench.errors import counted
 
 
 class Document(NamedTuple):

@@ -18,11 +18,12 @@ from gdbench._report.findings import CRASH, Findings, TableRow, data_note, why_u
 from gdbench._report.problem_figures import ProblemFigures
 from gdbench._report.recorded_figures import recorded_figures
 from gdbench._report.sensitivity_figures import sensitivity
-from gdbench._report.text import MISSING, counted, number, some
+from gdbench._report.text import MISSING, number, some
 from gdbench._store.tables import Tables
 from gdbench.analysis.cost import PAIR, ChosenBy, chosen_runs, settings_text
 from gdbench.analysis.history import gap_resolution
 from gdbench.analysis.rates import MOST_SEEDS
+from gdbench.errors import counted
 
 # All the curves of a report share about this many points, which keeps the file to a few megabytes.
 _POINTS = 45_000

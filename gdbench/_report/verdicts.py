@@ -9,7 +9,8 @@ from gdbench._core.outcomes import CheckKind, Verdict
 from gdbench._report import faults
 from gdbench._report.document import Block, Section, Table
 from gdbench._report.findings import CRASH, VERDICTS, Findings
-from gdbench._report.text import MISSING, counted, some
+from gdbench._report.text import MISSING, some
+from gdbench.errors import counted
 
 CLAIMS_NONE = "claims none"
 _EXCUSED = "not at fault"

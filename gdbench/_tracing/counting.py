@@ -57,8 +57,7 @@ def _certain_cost(jaxpr: Any) -> Int[np.ndarray, " 4"]:
         if equation.primitive is _mark:
             total += equation.params["cost"]
         elif equation.primitive.name in CONTAINERS - {"cond", "while"}:
-            inner = called_program(equation)
-            total += equation.params.get("length", 1) * _certain_cost(getattr(inner, "jaxpr", inner))
+            total += equation.params.get("length", 1) * _certain_cost(called_program(equation))
     return total
 
 

@@ -12,7 +12,6 @@ import jax
 import numpy as np
 from jax.extend.core import Jaxpr, Literal, Primitive, Var
 
-from gdbench._tracing.interpreter import AnyJaxpr, open_jaxpr
 from gdbench._tracing.precision import is_key
 
 # Parameters that cannot change a result. Most only matter under differentiation, which is over once a method has been
@@ -59,13 +58,13 @@ def fingerprint(*parts: Any) -> str:
     return digest.hexdigest()[:32]
 
 
-def program_fingerprint(programs: Sequence[AnyJaxpr], arrays: Any) -> str:
+def program_fingerprint(programs: Sequence[Jaxpr], arrays: Any) -> str:
     """A hash of traced programs and the arrays that they read. "" if any part of what they do cannot be seen.
 
     The programs' own constants count only if they are among the arrays.
     """
     try:
-        pieces = [piece for program in programs for piece in _equation_pieces(open_jaxpr(program))]
+        pieces = [piece for program in programs for piece in _equation_pieces(program)]
     except _Opaque:
         return ""
     return fingerprint(pieces, arrays)
@@ -83,9 +82,9 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield f"{kind.__name__}.{value.name}"
     elif isinstance(value, np.ndarray | np.generic | jax.Array) and value.dtype != object:
         yield value
-    elif hasattr(open_jaxpr(value), "eqns"):
-        yield from _pieces(list(getattr(value, "consts", ())))
-        yield from _equation_pieces(open_jaxpr(value))
+    elif isinstance(value, Jaxpr):
+        yield from _pieces(list(value.consts))
+        yield from _equation_pieces(value)
     elif isinstance(value, tuple | list):
         yield f"{kind.__name__} of {len(value)}"
         for item in value:

@@ -6,9 +6,9 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn, Literal, Var, jaxprs_in_params
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in_params
 
-from gdbench._tracing.interpreter import CONTAINERS, AnyJaxpr, called_program, open_jaxpr, scan_groups
+from gdbench._tracing.interpreter import CONTAINERS, called_program, scan_groups
 from gdbench._tracing.precision import float_types, is_inexact
 
 
@@ -25,13 +25,12 @@ class Sources:
         self.floats |= other.floats
 
 
-def sources(program: AnyJaxpr, results: Iterable[int], *, decisions: bool) -> Sources:
+def sources(jaxpr: Jaxpr, results: Iterable[int], *, decisions: bool) -> Sources:
     """What flows into the results at these positions.
 
     With `decisions`, the search also goes through booleans and integers. Without, a number that is only compared
     or used as an index does not count, since its rounding does not carry over.
     """
-    jaxpr = open_jaxpr(program)
     found = Sources()
     live: set[Var] = set()  # The variables that are known to flow into the results.
 
@@ -57,7 +56,7 @@ def sources(program: AnyJaxpr, results: Iterable[int], *, decisions: bool) -> So
     return found
 
 
-def loop_sources(body: AnyJaxpr, results: Iterable[int], carried: range, *, decisions: bool) -> Sources:
+def loop_sources(body: Jaxpr, results: Iterable[int], carried: range, *, decisions: bool) -> Sources:
     """`sources` over any number of turns of a loop, whose first results become the inputs at `carried`."""
     wanted = set(results)
     while True:

@@ -5,7 +5,7 @@ On its own it inlines calls and copies constants. Subclasses use it to count eva
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,21 +16,11 @@ from jax.interpreters import partial_eval
 
 from gdbench._tracing.precision import equations
 
-if TYPE_CHECKING:
-    from jax.extend.core import ClosedJaxpr
-
-type AnyJaxpr = Jaxpr | ClosedJaxpr
-
 CALLS = frozenset({"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"})
 CONTAINERS = CALLS | {"custom_jvp_call", "custom_vjp_call", "scan", "while", "cond"}
 
 # The cells that a program returns, and a tally that adds up over every equation that really runs.
 Outcome = tuple[list[Any], Any]
-
-
-def open_jaxpr(program: Any) -> Jaxpr:
-    """The equations of a program, whether or not it comes with its constants."""
-    return getattr(program, "jaxpr", program)
 
 
 def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
@@ -63,7 +53,7 @@ def encloses(equation: JaxprEqn, wanted: Callable[[Any], bool]) -> bool:
     return any(wanted(inner) for inner in nested_equations(equation))
 
 
-def called_program(equation: JaxprEqn) -> AnyJaxpr:
+def called_program(equation: JaxprEqn) -> Jaxpr:
     return equation.params.get("jaxpr") or equation.params["call_jaxpr"]
 
 
@@ -121,11 +111,11 @@ class Interpreter:
         """Runs one equation that is not entered."""
         return bind(equation, cells), 0
 
-    def run(self, program: AnyJaxpr, cells: Sequence[Any], consts: Sequence[Any] | None = None) -> Outcome:
+    def run(self, program: Jaxpr, cells: Sequence[Any], consts: Sequence[Any] | None = None) -> Outcome:
         """Runs a program on the cells. `consts` holds cells that replace the program's own constants."""
-        jaxpr = self.prepared(open_jaxpr(program))
+        jaxpr = self.prepared(program)
         if consts is None:
-            consts = [self.constant(value) for value in getattr(program, "consts", ())]
+            consts = [self.constant(value) for value in program.consts]
         env = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *cells], strict=True))
 
         def read(atom: Any) -> Any:
@@ -153,7 +143,7 @@ class Interpreter:
             return self._while(equation, cells)
         return self.run(called_program(equation), cells)
 
-    def _body(self, program: AnyJaxpr, cells: Sequence[Any]) -> Outcome:
+    def _body(self, program: Jaxpr, cells: Sequence[Any]) -> Outcome:
         """Runs a branch or the body of a loop, whose outcome must have the same structure every time."""
         results, tally = self.run(program, cells)
         return [self.settled(cell) for cell in results], self.zero() + tally

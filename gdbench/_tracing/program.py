@@ -100,7 +100,7 @@ class Program:
         self._executables: dict[XlaOptions, Any] = {}
         self._lock = threading.Lock()
         self._heuristics = heuristics()
-        computing = _computing(traced.jaxpr.jaxpr)
+        computing = _computing(traced.jaxpr)
         self._mean_size = sum(_size(equation.outvars) for equation in computing) / max(len(computing), 1)
         self._largest_work = max((_cost(equation) + _size(equation.invars) for equation in computing), default=0)
         text = self._lowered.as_text()

@@ -16,9 +16,7 @@ import jax
 _OTHER_SETTINGS = (
     "jax_random_seed_offset",
     "jax_high_dynamic_range_gumbel",
-    "jax_disable_most_optimizations",
     "jax_optimization_level",
-    "jax_exec_time_optimization_effort",
 )
 
 _WITHOUT_AIDS: tuple[tuple[Any, Any], ...] = (
@@ -51,7 +49,7 @@ def device_memory() -> float:
 def result_settings() -> str:
     """All settings in this thread that change results, as text."""
     names = ("jax_default_prng_impl", "jax_threefry_partitionable", *_OTHER_SETTINGS)
-    values = [getattr(jax.config, name, None) for name in names]
+    values = [getattr(jax.config, name) for name in names]
     return repr([*values, os.environ.get("XLA_FLAGS", "")])
 
 

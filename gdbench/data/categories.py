@@ -11,8 +11,8 @@ from jaxtyping import Float
 
 from gdbench._support.machine import require_memory
 from gdbench.data.arrays import Loaded, RowSelection
-from gdbench.data.cells import counted, is_number, is_word, listed, shown
-from gdbench.errors import InputError
+from gdbench.data.cells import is_number, is_word, listed, shown
+from gdbench.errors import InputError, counted
 
 MAX_LEVELS = 250
 _FEW_LEVELS = 10

@@ -53,13 +53,6 @@ def shown(value: object) -> str:
     return repr(text)
 
 
-def counted(count: int, noun: str) -> str:
-    """A count with its noun, such as "1 level" or "3 levels"."""
-    if count == 1:
-        return f"1 {noun}"
-    return f"{count:,} {noun}s"
-
-
 def listed(values: Sequence[object] | Shaped[np.ndarray, " values"]) -> str:
     """The first few values, as a message lists them."""
     text = ", ".join(map(shown, values[:_MAX_LISTED_VALUES]))

@@ -7,8 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from gdbench.data.arrays import ElementwiseTest, Loaded, Matrix, Origin, Rows, RowSelection, find, is_sparse
-from gdbench.data.cells import counted
-from gdbench.errors import InputError
+from gdbench.errors import InputError, counted
 
 Missing = Literal["refuse", "drop", "mean"]
 

@@ -8,9 +8,9 @@ import pandas as pd
 
 from gdbench._core.outcomes import Status
 from gdbench._report.document import Block, Card, Figure, Paragraph, Row, Section, Table, Tabs, write_page
-from gdbench._report.text import counted, number
+from gdbench._report.text import number
 from gdbench._report.theme import COLOURS, INK, Palette
-from gdbench.errors import printable
+from gdbench.errors import counted, printable
 from gdbench.learning.curves import mean_curves
 from gdbench.learning.decomposition import ERRORS, Decomposition
 from gdbench.learning.theory import theorems

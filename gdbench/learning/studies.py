@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from gdbench._core.outcomes import SOUND, Status
-from gdbench._report.text import counted
 from gdbench._runner.api import Steps
 from gdbench._support.validation import NonNegative, Seed, validated
 from gdbench.data import DataOptions, load_dataset
 from gdbench.data.features import as_dataset
 from gdbench.data.sources import read_rows
-from gdbench.errors import InputError, for_console, printable_lines
+from gdbench.errors import InputError, counted, for_console, printable_lines
 from gdbench.learning.curves import Model, Repeats, curves_of, mean_curves
 from gdbench.learning.decomposition import Decomposition, decompose
 from gdbench.learning.samples import Share, choose_family, defaults, unprepared
