@@ -8,14 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdbench._core.penalty import Bounds, Penalty, like
-from gdbench._core.problem import is_numbers
+from gdbench._core.problem import as_float_arrays
 from gdbench._support.validation import NonNegative, checked
 from gdbench.errors import InputError
 
 __all__ = ["box", "l1"]
-
-# An average of points on a bound can round to this many units in the last place beyond it.
-_ROUNDINGS = 4
 
 
 def _as_arguments(bound: Any, x: Any) -> Any:
@@ -36,8 +33,7 @@ def _value(weight: np.ndarray | None, bounds: Bounds | None, x: Any) -> jax.Arra
         return total
 
     def is_outside(leaf: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
-        rounding = _ROUNDINGS * jnp.finfo(leaf.dtype).eps * jnp.abs(leaf)
-        return jnp.any(jnp.maximum(low - leaf, leaf - high) > rounding)
+        return jnp.any((leaf < low) | (leaf > high))
 
     outside = jax.tree.leaves(jax.tree.map(is_outside, x, *(_as_arguments(bound, x) for bound in bounds)))
     return jnp.where(jnp.stack(outside).any(), jnp.inf, total)
@@ -58,10 +54,8 @@ def _prox(weight: np.ndarray | None, bounds: Bounds | None, x: Any, step: Any) -
 
 def _checked_bounds(low: Any, high: Any) -> Bounds:
     def as_arrays(bound: Any, missing: float) -> Any:
-        def as_array(leaf: Any) -> np.ndarray:
-            return np.asarray(leaf).astype(float, casting="same_kind")
-
-        return jax.tree.map(as_array, missing if bound is None else bound, is_leaf=is_numbers)
+        filled = jax.tree.map(lambda leaf: missing if leaf is None else leaf, bound, is_leaf=lambda leaf: leaf is None)
+        return as_float_arrays(filled)
 
     try:
         bounds = Bounds(as_arrays(low, -np.inf), as_arrays(high, np.inf))

@@ -242,7 +242,7 @@ def _surface(prepared: PreparedProblem, start: Vector, centre: Vector) -> Surfac
     points = np.stack(np.meshgrid(x1, x2), axis=-1).reshape(-1, 2)
     values, _ = prepared.evaluations(points)
     if prepared.composite is not None:
-        values = values + prepared.composite.value_at(points)
+        values = values + prepared.composite.value_at(points, points)
     values = values.reshape(_GRID, _GRID)
     finite = [[value if math.isfinite(value) else None for value in row] for row in values.tolist()]
     x_star = None if prepared.x_star is None else centre.tolist()

@@ -34,6 +34,7 @@ Points = Float[np.ndarray, "points dim"]
 _SAMPLE_SAFETY = 4
 # Past this much work for one gradient, measuring the rounding on all the rows would rival the training.
 _LARGE_WORK = 3e5
+_MAPPED_SHARE = 0.1
 
 
 class Signature(NamedTuple):
@@ -103,7 +104,8 @@ class PreparedProblem:
             self._traced.append(seen)
         self.composite = None
         if problem.flat_penalty is not None:
-            self.composite = Composite(problem.flat_penalty, self.objective, self._mapping_step(), self.lowered)
+            reach = float(np.abs(problem.start_at(0)).max())
+            self.composite = Composite(problem.flat_penalty, self.objective, self._mapping_step(), reach, self.lowered)
             self._traced += self.composite.traced
         self._program = self.objective.program
         others = program_fingerprint([traced.jaxpr for traced in self._traced[1:]], ())
@@ -126,26 +128,33 @@ class PreparedProblem:
         self._check_minimiser(start.residual)
 
     def _mapping_step(self) -> float:
-        """The step of the gradient mapping: 1/β, or else one over the curvature along the first gradient."""
+        """The step of the gradient mapping: 1/β, or else one over the curvature along the first gradient.
+
+        Too long a step would make the mapping small everywhere, so from a flat start it moves x by only a share.
+        """
         if self.problem.beta is not None:
             return 1 / self.problem.beta
+        start = self.problem.start_at(0)
         _, gradient = self.at_start(0)
+        slope = np.linalg.norm(gradient)
         with np.errstate(all="ignore"):
-            product = self.objective.hessian_product(self.problem.start_at(0), gradient)
-            step = float(np.linalg.norm(gradient) / np.linalg.norm(product))
+            by_curvature = slope / np.linalg.norm(self.objective.hessian_product(start, gradient))
+            by_distance = _MAPPED_SHARE * max(float(np.linalg.norm(start)), 1) / slope
+        step = float(np.fmin(by_curvature, by_distance))
         return step if 0 < step < math.inf else 1.0
 
-    def with_penalty(self, rows: Float[np.ndarray, " recorded *points"], x: np.ndarray, gradients: np.ndarray) -> Any:
+    def with_penalty(self, rows: np.ndarray, x: np.ndarray, gradients: np.ndarray, last_x: np.ndarray) -> np.ndarray:
         """The rows at some points, after the `PENALTY_NUMBERS` there if there is a penalty."""
         if self.composite is None:
             return rows
-        numbers = self.composite.recorded_at(*(each.reshape(-1, self.problem.dim) for each in (x, gradients)))
+        vectors = (each.reshape(-1, self.problem.dim) for each in (x, gradients, last_x))
+        numbers = self.composite.recorded_at(*vectors)
         return np.concatenate([numbers.T.reshape(-1, *rows.shape[1:]), rows])
 
     def _reading(self, x: Float[np.ndarray, " dim"], value: float, gradient: Float[np.ndarray, " dim"]) -> _Reading:
         if self.composite is None:
             return _Reading(value, float(np.linalg.norm(gradient)))
-        ((penalty, squared_mapping, _),) = self.composite.recorded_at(x[None], gradient[None])
+        ((penalty, squared_mapping, *_),) = self.composite.recorded_at(x[None], gradient[None], x[None])
         return _Reading(value + penalty, math.sqrt(squared_mapping))
 
     @cached_property

@@ -7,8 +7,8 @@ from gdbench._core.measures import ZEROS
 from gdbench._core.steps import PRODUCTS, Columns
 
 RECORDED = ("value", *PRODUCTS, "value_evals", "grad_evals")
-# With a penalty these come first: its value, the squared length of the gradient mapping, and the share of zeros.
-PENALTY_NUMBERS = ("penalty", "mm", ZEROS)
+# With a penalty these come first: its value, the gradient mapping's square, its surplus, and the share of zeros.
+PENALTY_NUMBERS = ("penalty", "mm", "surplus", ZEROS)
 # The evaluations that the method had made when it reached the iterate.
 COUNTS = slice(-2, None)
 

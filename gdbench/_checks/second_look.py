@@ -186,7 +186,7 @@ def _as_steps(prepared: PreparedProblem, x: Points, values: Float[np.ndarray, " 
         terms = product_terms(x[ends], g[ends], x[first], g[first], x[0])
         products.append([term.sum(axis=-1) for term in terms])
     no_counts = np.zeros((2, *pairs.shape))
-    of_penalty = prepared.with_penalty(np.zeros((0, count)), x, g)[:, pairs]
+    of_penalty = prepared.with_penalty(np.zeros((0, count)), x, g, x)[:, pairs]
     columns = named(np.stack([*of_penalty, values[pairs], *np.concatenate(products, axis=1), *no_counts]))
     errors = prepared.noise.errors(x)
     columns["value_error"] = errors[pairs, 0]

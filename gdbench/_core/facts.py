@@ -189,6 +189,11 @@ HYPOTHESES = {
         constant="",
         holds=lambda facts: not facts.composite,
     ),
+    "penalty": Hypothesis(
+        words="a penalty or bounds",
+        constant="",
+        holds=lambda facts: facts.composite,
+    ),
     "box": Hypothesis(
         words="a penalty that is only bounds",
         constant="",

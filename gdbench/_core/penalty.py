@@ -17,8 +17,10 @@ from gdbench.errors import InputError, one_line
 # As the step tends to 0, a proximal map tends to the projection onto the points where h is finite.
 _VANISHING_STEP = 1e-30
 _NO_DISTANCE = 1e-18
-# A projection, such as that onto a simplex, may move a point that it has returned by this many roundings.
-_ROUNDINGS = 64
+# A point is inside if it is within this many roundings. An update such as x + (p − x) makes a few, and a projection
+# such as that onto a simplex makes more.
+_BOUND_ROUNDINGS = 8
+_PROJECTION_ROUNDINGS = 64
 
 Vector = Float[jax.Array, " dim"]
 
@@ -64,7 +66,7 @@ def like(bound: Any, x: Any) -> Any:
     """A bound with a leaf for each of x's. One number or array stands for all of them."""
     if isinstance(bound, np.ndarray):
         return jax.tree.map(lambda _: bound, x)
-    return jax.tree.unflatten(jax.tree.structure(x), jax.tree.leaves(bound))
+    return jax.tree.map(lambda _, leaf: leaf, x, bound)
 
 
 @dataclass(frozen=True)
@@ -80,16 +82,30 @@ class FlatPenalty:
             raise InputError("The penalty's prox must return parameters of the form that it is given.")
         return self.layout.flatten(result).astype(x.dtype)
 
-    def value(self, x: Vector) -> Float[jax.Array, ""]:
-        """It is infinite outside a constraint, even if the user's function does not say so."""
+    def nearest(self, x: Vector) -> Vector:
+        """The nearest point at which the penalty is finite."""
+        return self.prox(x, _VANISHING_STEP if self.penalty.bounds is None else 0.0)
+
+    def _own_value(self, x: Vector) -> Float[jax.Array, ""]:
         value = jnp.asarray(self.penalty.value(self.layout.unflatten(x)), x.dtype)
         if value.shape != ():
             raise InputError(f"The penalty's value must be one number, and it has the shape {value.shape}.")
+        return value
+
+    def value(self, x: Vector, size: Vector) -> Float[jax.Array, ""]:
+        """It is infinite outside a constraint, even if the user's function does not say so.
+
+        `size` is that of the numbers from which each coordinate was computed, and so sets how far it may be rounded.
+        """
+        nearest = self.nearest(x)
+        rounding = jnp.finfo(x.dtype).eps * (jnp.abs(x) + size)
         if self.penalty.bounds is not None:
-            return value
-        distance = jnp.linalg.norm(self.prox(x, _VANISHING_STEP) - x)
-        rounding = _ROUNDINGS * math.sqrt(x.size) * jnp.finfo(x.dtype).eps * jnp.linalg.norm(x)
-        return jnp.where(distance > rounding + _NO_DISTANCE, jnp.inf, value)
+            is_outside = jnp.any(jnp.abs(nearest - x) > _BOUND_ROUNDINGS * rounding)
+            return jnp.where(is_outside, jnp.inf, self._own_value(nearest))
+        allowed = _PROJECTION_ROUNDINGS * math.sqrt(x.size) * jnp.linalg.norm(rounding) + _NO_DISTANCE
+        value = self._own_value(x)
+        value = jnp.where(jnp.isinf(value), self._own_value(nearest), value)
+        return jnp.where(jnp.linalg.norm(nearest - x) > allowed, jnp.inf, value)
 
     def bounds(self) -> Bounds:
         """As flat vectors."""
@@ -105,14 +121,14 @@ class FlatPenalty:
         return Bounds(*(self.layout.flatten(each, np) for each in spread))
 
     def projected(self, x: Float[np.ndarray, " dim"]) -> Float[np.ndarray, " dim"]:
-        """The nearest point at which the penalty is finite."""
+        """`nearest`, on the host. A point that is inside stays exactly as it is."""
         if self.penalty.bounds is not None:
             return np.clip(x, *self.bounds())
         try:
             with working():
-                if math.isfinite(self.value(jnp.asarray(x))):
+                if math.isfinite(self.value(jnp.asarray(x), jnp.zeros(x.shape))):
                     return x
-                return np.array(self.prox(jnp.asarray(x), _VANISHING_STEP))
+                return np.array(self.nearest(jnp.asarray(x)))
         except InputError:
             raise
         except Exception as error:

@@ -133,6 +133,22 @@ class Point:
         return self.grad_norm**2
 
     @cached_property
+    def mapping_norm(self) -> Ball:
+        """‖G‖, for the gradient mapping G, as it was recorded."""
+        return length(self._facts, self._columns["residual"], self._columns["grad_error"])
+
+    @cached_property
+    def surplus(self) -> Ball:
+        """How far a penalty is above its tangent at the point one proximal step on, as it was recorded."""
+        columns = self._columns
+        slope = columns["grad_norm"] + columns["residual"]
+        # The step is rounded at the size of x and of its own length.
+        rounding = off_boundary(
+            self._facts, slope, columns["x_norm"] + slope / (self._facts.beta or self._facts.mu or 1)
+        )
+        return Ball(columns["surplus"], 2 * columns["value_error"] + rounding)
+
+    @cached_property
     def distance(self) -> Ball:
         """‖x − x*‖."""
         error = self._facts.x_star_error

@@ -24,20 +24,21 @@ from gdbench.errors import InputError, storable
 _STEP_COLUMNS = "run step value gap grad_norm value_evals grad_evals passes gap_bound grad_bound x1 x2"
 
 
-def is_numbers(node: Any) -> bool:
+def _is_numbers(node: Any) -> bool:
     """Whether it is a list of numbers, or of such lists."""
-    return isinstance(node, list) and all(isinstance(item, int | float) or is_numbers(item) for item in node)
+    return isinstance(node, list) and all(isinstance(item, int | float) or _is_numbers(item) for item in node)
+
+
+def as_float_arrays(tree: Any) -> Any:
+    """A float64 copy. A list of numbers is read as one array. Raises TypeError or ValueError for any other leaf."""
+    return jax.tree.map(lambda leaf: np.asarray(leaf).astype(float, casting="same_kind"), tree, is_leaf=_is_numbers)
 
 
 def as_parameters(name: str, x: Any) -> Any:
-    """A private float64 copy of a pytree or a model. A list of numbers is read as one array."""
-
-    def copied(leaf: Any) -> np.ndarray:
-        return np.asarray(leaf).astype(float, casting="same_kind")
-
+    """A private float64 copy of a pytree or a model."""
     models = Models.among(x)
     try:
-        copy = jax.tree.map(copied, x if models is None else models.parameters, is_leaf=is_numbers)
+        copy = as_float_arrays(x if models is None else models.parameters)
     except TypeError, ValueError:
         raise InputError(f"{name} must be an array of real numbers, or a pytree of such arrays.") from None
     if not any(leaf.size for leaf in jax.tree.leaves(copy)):

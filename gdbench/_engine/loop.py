@@ -113,7 +113,7 @@ def _visit(
     products = sums(product_terms(*vectors))
     row = jnp.concatenate([jnp.stack([value.astype(jnp.float64), *products]), run.counts])
     if (composite := method.prepared.composite) is not None:
-        row = jnp.concatenate([composite.recorded(inputs.problem.penalty, run.x, gradient), row])
+        row = jnp.concatenate([composite.recorded(inputs.problem.penalty, run.x, gradient, run.last_x), row])
     return method.stepped(inputs.method_arrays, inputs.problem, inputs.most_turns, k, run, here), row
 
 

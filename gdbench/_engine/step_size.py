@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -57,6 +58,9 @@ class _Trial:
     """Takes a step or two of the method, from the start at which rounding blurs a step least."""
 
     def __init__(self, engine: Engine, batch: Batch) -> None:
+        if batch.problem.penalty is not None:  # A prox would hide the length of the step.
+            without = partial(replace, batch.problem, penalty=None, x_star=None, f_star=None)
+            batch = replace(batch, problem=engine.cache.get((batch.problem, "no penalty"), without))
         self._engine = engine
         self._prepared = engine.prepared(batch.problem, batch.options.dtype)
         seed = max(set(batch.seeds), key=lambda seed: self._sharpness(batch.problem.start_at(seed)))

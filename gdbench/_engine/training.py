@@ -154,7 +154,7 @@ class Checkpointer:
         rows: Rows = np.stack(
             [values, *(term.sum(axis=-1) for term in terms), progress.value_evals, progress.grad_evals]
         )
-        rows = self._prepared.with_penalty(rows, x, gradients)
+        rows = self._prepared.with_penalty(rows, x, gradients, path[:, :-1])
         k = progress.steps.astype(np.int64)
         ends = (k == self._horizon) | (progress.going == 0)
         passes = progress.rows_read / self._prepared.rows if self._prepared.declared.stochastic else None

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypedDict, Unpack
 
 import numpy as np
 from jaxtyping import Float
-from pydantic import ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import BeforeValidator, ValidatorFunctionWrapHandler, WrapValidator
 
 from gdbench._core.constants import Constant, Source
 from gdbench._core.problem import Problem, as_parameters
@@ -36,6 +36,13 @@ def _keep_digits(value: object, validate: ValidatorFunctionWrapHandler) -> objec
     return validate(value)
 
 
+def _no_pairs(bounds: object) -> object:
+    """SciPy takes a list with a pair for each coordinate. With two coordinates that would pass for (low, high)."""
+    if isinstance(bounds, list) and any(isinstance(item, tuple) for item in bounds):
+        raise ValueError("write it as (lows, highs), and not as a pair for each coordinate")
+    return bounds
+
+
 class Common(TypedDict, total=False):
     """Options of every family. `beta`, `mu` and `f_star` replace the family's own, as declared constants.
 
@@ -45,7 +52,7 @@ class Common(TypedDict, total=False):
     name: str
     x0: Any
     l1: NonNegative
-    bounds: tuple[Any, Any] | None
+    bounds: Annotated[tuple[Any, Any] | None, BeforeValidator(_no_pairs)]
     noise: NonNegative
     monitors: Mapping[str, Callable[..., Any]]
     beta: Annotated[Positive | Literal["estimate"] | None, WrapValidator(_keep_digits)]

@@ -202,6 +202,23 @@ gap_ceiling = Guarantee(
 )
 
 
+def _proximal_ceiling(s: Steps) -> Inequality:
+    """Add f's quadratic lower bound at x to h's tangent at x⁺. The sum has the slope G at x, and lies below F."""
+    return Inequality(s.before.gap, s.before.surplus + s.before.mapping_norm**2 / (2 * s.mu))
+
+
+proximal_ceiling = Guarantee(
+    "proximal_ceiling",
+    _proximal_ceiling,
+    needs=("penalty", "strongly_convex", "minimum"),
+    statement="gap ≤ ‖G‖²/(2μ) + h(x) − h(x⁺) − (G − g)·(x − x⁺), for the gradient mapping G and its step to x⁺",
+    tight_on="μx²/2 + λ|x|, away from 0",
+    source="strong convexity, and the subgradient that the prox gives",
+    seen=Evidence("the gap", lambda s: s.before.gap.value),
+    composite=True,
+)
+
+
 def _tangent_below_minimum(s: Steps) -> Inequality:
     """A convex f lies above its tangents, so f + g·(x* − x) ≤ f*."""
     return Inequality(s.before.gap, s.before.outward_slope)

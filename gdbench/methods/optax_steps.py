@@ -125,11 +125,12 @@ def _proximal_step(settings: Settings, f: Oracle) -> Scalar:
     """The step of the gradient mapping, whose zeros are the minimisers whatever it is.
 
     At the learning rate, SGD is exactly the proximal gradient method. Past 2/β the mapping could point away from them.
+    A method with claims is held to them at its own rate, so that is left as it is.
     """
     rates = [settings[name] for name in RATE_NAMES if settings.get(name) is not None]
     if not rates or callable(rates[0]):
         return 1 / f.beta
-    return jnp.minimum(rates[0], 2 / f.beta) if f.has("smooth") else rates[0]
+    return jnp.minimum(rates[0], 2 / f.beta) if f.has("smooth") and not f.claims else rates[0]
 
 
 def _states_of_type(state: State, types: StateTypes) -> list[State]:

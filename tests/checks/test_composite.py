@@ -119,6 +119,70 @@ def test_a_wrong_minimiser_and_empty_bounds_are_refused():
         gb.penalties.box(1, 0)
 
 
+def through_the_mapping(x, f):
+    mapping = (x - f.prox(x - f.grad(x) / f.beta, 1 / f.beta)) * f.beta
+    return x - mapping / f.beta
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_landing_on_a_bound_by_arithmetic_is_no_failure(dtype):
+    problem = boxed(
+        penalty=gb.penalties.box(0), x_star=[2.0, 0, 0], start=lambda seed: np.random.default_rng(seed).random(3)
+    )
+    results = gb.run(
+        problem, stepping(through_the_mapping, claims="proximal_gradient"), seeds=16, tolerance=1e-4, dtype=dtype
+    )
+    assert results.ok
+    assert set(results.runs["status"]) == {"converged"}
+
+
+OWN_PENALTIES = {
+    "simplex": (lambda x: 0.0, lambda x, t: optax.projections.projection_simplex(x), 1e3 + CENTRE / 10),
+    "zero mean": (lambda x: 0.0, lambda x, t: x - x.mean(), np.full(3, 1.3)),
+    "by Moreau": (lambda x: jnp.abs(x).sum(), lambda x, t: x - t * jnp.clip(x / t, -1, 1), CENTRE),
+    "norm": (jnp.linalg.norm, lambda x, t: x - optax.projections.projection_l2_ball(x, t), CENTRE),
+}
+
+
+@pytest.mark.parametrize("name", OWN_PENALTIES)
+def test_a_prox_rounds_at_the_size_of_its_input(name):
+    value, prox, centre = OWN_PENALTIES[name]
+    penalty = gb.Penalty(value, prox)
+    problem = gb.Problem(
+        lambda x, c: jnp.sum((x - c) ** 2) / 2, [0.1, 0.2, 0.7], data=centre, beta=1, mu=1, penalty=penalty
+    )
+    results = gb.run(problem, "proximal_gradient")
+    assert (results.ok, results.runs["status"].item()) == (True, "converged")
+
+
+def test_claims_are_made_at_the_methods_own_step():
+    claims = gb.methods.proximal_gradient().claims
+    unnamed = stepping(lambda x, f: f.prox(x - 0.19 * f.grad(x), 0.19), claims=claims)
+    named = gb.from_optax(optax.sgd, learning_rate=[0.03, 0.19], proximal=True, claims=claims)
+    checks = gb.run(lasso(), [unnamed, named]).checks.query("guarantee in ['proximal_descent', 'proximal_contraction']")
+    assert checks["verdict"].tolist() == ["held"] * 6
+
+
+def test_too_low_a_minimum_is_not_blamed_on_the_method():
+    violated = gb.run(lasso(x_star=None, f_star=2.37), "proximal_gradient").checks.query("verdict == 'violated'")
+    assert {"proximal_contraction", "proximal_ceiling"} <= set(violated["guarantee"])
+    assert violated["blame"].str.contains("f_star").all()
+
+
+def test_without_constants_a_flat_start_is_no_minimum_and_the_best_corner_is():
+    flat = gb.Problem(lambda x: jnp.sum(jnp.logaddexp(x - 30, 30 - x)), [50.0], penalty=gb.penalties.l1(0.5))
+    least = np.log(2 * np.cosh(np.arctanh(0.5))) + (30 - np.arctanh(0.5)) / 2
+    assert gb.run(flat, gb.methods.proximal_gradient(0.1)).runs["value"].item() == pytest.approx(least)
+    corner = gb.Problem(bowl, [3.0, -1.0, -1.0], beta=10, mu=1, penalty=gb.penalties.box(0, 1))
+    assert gb.run(corner, "fista").runs[["status", "steps"]].values.tolist() == [["converged", 0]]
+
+
+def test_bounds_are_matched_entry_by_entry():
+    assert gb.penalties.box([0, None]).prox(np.array([-2.0, -2.0]), 1.0).tolist() == [0, -2]
+    with pytest.raises(gb.InputError, match="form of the parameters"):
+        gb.Problem(lambda x: x["w"] + x["b"], {"w": 1.0, "b": 1.0}, penalty=gb.penalties.box({"a": 0, "w": 1}))
+
+
 def test_trees_and_minibatches():
     def loss(x, rows):
         return jnp.mean((rows - x["a"]) ** 2) / 2 + jnp.sum((x["b"] + 1) ** 2) / 2
@@ -191,7 +255,9 @@ def test_no_false_alarm(kind, dim, dtype, full, skip_unless_sampled):
         results.runs.query("status in ['diverged', 'error']")[["problem", "seed", "reason"]].head().values.tolist()
         == []
     )
-    assert {"proximal_descent", "fista_potential"} <= set(results.checks.query("verdict == 'held'")["guarantee"])
+    assert {"proximal_descent", "fista_potential", "proximal_ceiling"} <= set(
+        results.checks.query("verdict == 'held'")["guarantee"]
+    )
 
 
 def accelerated(descend, measured_from):

@@ -232,3 +232,8 @@ def test_fista_reaches_the_minimum_of_a_wide_lasso():
     problem = families.lasso(regression(20, 30), l1=0.3)
     runs = gb.run(problem, "fista", steps=3000, tolerance=1e-10).runs
     assert (runs["status"] == "converged").all()
+
+
+def test_a_pair_for_each_coordinate_is_refused():
+    with pytest.raises(gb.InputError, match="a pair for each coordinate"):
+        families.quadratic(dim=2, bounds=[(0, 1), (2, 3)])

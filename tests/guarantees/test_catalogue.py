@@ -70,6 +70,7 @@ ATTAINED = {
     "proximal_rate": (lambda: slope(12.0), "proximal_gradient", 6),
     "fista_potential": (lambda: slope(1e7), "fista", 5),
     "fista_rate": None,
+    "proximal_ceiling": (lambda: kinked(1), "fista", 3),
     "smoothness": (lambda: line(10), "heavy_ball", 3),
     "upper_curvature": (lambda: line(10), "heavy_ball", 3),
     "lower_curvature": (lambda: line(1), "heavy_ball", 3),
@@ -95,6 +96,7 @@ MISDECLARED = {
     "above_minimum": (lambda: line(5, f_star=1.0), "f_star"),
     "gap_floor": (lambda: line(11), "beta"),
     "gap_ceiling": (lambda: line(0.9), "mu"),
+    "proximal_ceiling": (lambda: kinked(0.9), "mu"),
     "tangent_below_minimum": (lambda: line(5, f_star=-1.0), "f_star"),
     "quadratic_growth": (lambda: line(0.9), "mu"),
     "minimum_at_minimiser": (lambda: line(5, f_star=-1e-9), "f_star"),
@@ -150,7 +152,7 @@ def test_nesterov_weights_past_the_table_follow_the_recurrence():
 @pytest.mark.parametrize("name", MISDECLARED)
 def test_an_audit_refutes_a_wrong_constant(name):
     problem, constant = MISDECLARED[name]
-    found = row(gb.run(problem(), gb.methods.gd(0.02), steps=30, tolerance=0), name)
+    found = row(gb.run(problem(), gb.methods.proximal_gradient(0.02), steps=30, tolerance=0), name)
     assert found["verdict"] == "violated"
     assert constant in found["blame"]
     assert constant in found["reason"]
