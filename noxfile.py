@@ -53,7 +53,7 @@ def x64(session: nox.Session) -> None:
 
 @nox.session
 def stress(session: nox.Session) -> None:
-    """Both stress grids, every planted bug, every published optimiser's laws, and every "solved" in two suites."""
+    """Both stress grids, every planted bug, published optimiser and page of docs, and every "solved" in two suites."""
     files = (
         "tests/checks/test_stress.py",
         "tests/checks/test_wrong_methods.py",
@@ -62,6 +62,7 @@ def stress(session: nox.Session) -> None:
         "tests/verification",
         "tests/methods/test_torch.py",
         "tests/test_solved_suites.py",
+        "tests/test_docs.py",
     )
     module(session, "pytest", "-q", "--full", *files, *session.posargs)
 
