@@ -248,7 +248,7 @@ def compare(
     for row in worse.itertuples():
         case = ", ".join(filter(None, [f"{row.method} on {row.problem}", row.settings, f"seed {row.seed}"]))
         _say(f"{case}: {row.change}")
-    _say(f"{len(worse)} of {len(changes)} cases regressed.")
+    _say(f"{len(worse)} of {len(changes)} runs regressed.")
     raise typer.Exit(1 if len(worse) else 0)
 
 

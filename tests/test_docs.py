@@ -20,11 +20,8 @@ TEXTS = {
     for page in [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
 }
 BLOCKS = {page: re.findall(r"^```(\w*)\n(.*?)^```", text, re.DOTALL | re.MULTILINE) for page, text in TEXTS.items()}
-# An ordinary run takes one page of each group, and every page that is in neither.
-SLOW = (
-    ("ci", "csv", "frameworks", "model", "learning", "paper", "guarantees"),
-    ("composite", "teaching", "exports", "problems"),
-)
+# These groups take about equally long. An ordinary run takes one of them, and every page that is in none.
+SLOW = [("ci",), ("csv", "composite"), ("frameworks", "paper"), ("model", "guarantees"), ("learning", "teaching")]
 
 
 def run_commands(code):
@@ -51,7 +48,7 @@ def assert_shown(pasted, output):
 def test_page(page, tmp_path, monkeypatch, capsys, skip_unless_sampled):
     for group in SLOW:
         if Path(page).stem in group:
-            skip_unless_sampled(Path(page).stem, group, 1)
+            skip_unless_sampled(group, SLOW, 1)
     for extra in re.findall(r"^(?:import|from) (torch|distributed)\b", TEXTS[page], re.MULTILINE):
         pytest.importorskip(extra)
     monkeypatch.chdir(tmp_path)

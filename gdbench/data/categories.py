@@ -36,7 +36,8 @@ _ID_NAME = re.compile(r"(^|[\W_])(?i:id)$|[a-z]I[dD]$")
 
 
 def require_categories(loaded: Loaded) -> None:
-    """Refuses a text column whose one-hot encoding would be a mistake. Declared categories are taken on trust."""
+    """Refuses an id, and a text column whose one-hot encoding would be a mistake. Declared categories are trusted."""
+    _refuse_numbered_ids(loaded)
     for feature, column in loaded.text_columns.items():
         if column.declared:
             continue
@@ -52,6 +53,19 @@ def require_categories(loaded: Loaded) -> None:
                 f"{loaded.origin.name}: {loaded.origin.feature(feature)} {cause}. Leave it out with "
                 f"{_drop_option(loaded, feature)}, or pass a DataFrame in which it holds numbers or has the dtype "
                 '"category".'
+            )
+
+
+def _refuse_numbered_ids(loaded: Loaded) -> None:
+    """Rows are often numbered in the order of their labels, so an id would give the answer away."""
+    for feature, name in enumerate(loaded.names):
+        if feature in loaded.text_columns or not _ID_NAME.search(name):
+            continue
+        values = _distinct(loaded.X[:, feature])
+        if len(values) > _FEW_LEVELS and (values == values.round()).all():
+            raise InputError(
+                f"{loaded.origin.name}: {loaded.origin.feature(feature)} looks like an id ({len(values):,} different "
+                f"whole numbers). Leave it out with drop={name!r}, or rename it if it is a measurement."
             )
 
 

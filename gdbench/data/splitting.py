@@ -1,7 +1,7 @@
 """Splits data into a training part and a held-out part that have the same columns and read labels alike."""
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Unpack
 
@@ -63,6 +63,11 @@ def load_split(source: Any, held_out: Any, *, stratify: bool, seed: Seed = 0, **
     """
     if isinstance(held_out, numbers.Real):
         return _split_by_share(source, held_out, stratify, seed, options)
+    if isinstance(held_out, Mapping):
+        raise InputError(
+            "held_out cannot be generator settings: they would repeat the training rows, or label new ones by "
+            "another rule. Give a share of the rows, such as 0.2."
+        )
     return _split_by_source(source, held_out, stratify, options)
 
 

@@ -94,3 +94,17 @@ def test_a_new_number_is_a_regression_target_but_no_class():
     assert load_split(*sources, stratify=False).held_out.numeric_target().tolist() == [2]
     with pytest.raises(InputError, match="held_out has labels that the training data lacks: 2"):
         load_split(*sources, stratify=True)
+
+
+def test_the_generator_cannot_be_a_second_source():
+    with pytest.raises(InputError, match="Give a share"):
+        load_split({"rows": 20}, {"rows": 20, "seed": 1}, stratify=True)
+
+
+@pytest.mark.parametrize("second", [False, True])
+def test_a_numbered_id_cannot_give_the_labels_away(second):
+    frame = pd.DataFrame({"user_id": range(20), "shop_id": [1, 2] * 10, "grid": range(20), "y": [0] * 10 + [1] * 10})
+    held_out = frame if second else 0.2
+    with pytest.raises(InputError, match="drop='user_id'"):
+        load_split(frame, held_out, stratify=True)
+    assert load_split(frame, held_out, stratify=True, drop="user_id").train.X.shape[1] == 2
