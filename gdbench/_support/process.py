@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import platform
+import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -15,11 +16,17 @@ from gdbench._support import cache
 _KEPT_PROGRAMS = 3000
 
 
+def _skip_last_collection() -> None:
+    # PyTorch's optimisers import triton, which would list each of its uncollected objects as a leak.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def take_over() -> None:
     """Call it before JAX and pyarrow are imported, since they read their variables then."""
     # JAX and pandas are half a million objects that live to the end, and collecting walks through them all.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own cannot reuse what the runs have freed.
 
     # Compiled programs are machine code, so they are kept for each user and each host.
