@@ -1,10 +1,12 @@
 """Replaces the files of an export, and touches no others."""
 
 import hashlib
+import itertools
 import os
 import re
 import shutil
 import tempfile
+import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -55,12 +57,24 @@ def _replace_export(folder: Path, staged: Mapping[str, Path]) -> None:
     # Both exports are recorded while the files move, so that the next one can clean up if this process is killed.
     _write_record(folder, old_lines | new_lines)
     for name, path in staged.items():
+        _keep_if_edited(folder, name, old_lines | new_lines)
         write_atomically(folder / name, partial(shutil.move, path))
 
     old_names = {line.partition("  ")[2] for line in old_lines}
     for name in old_names - staged.keys():
         _remove_stale(folder, name, old_lines)
     _write_record(folder, new_lines)
+
+
+def _keep_if_edited(folder: Path, name: str, recorded: set[str]) -> None:
+    """Copies a file that is about to be replaced to a free name beside it, unless it is as an export wrote it."""
+    path = folder / name
+    if not path.is_file() or _record_line(name, path) in recorded:
+        return
+    names = (path.with_stem(f"{path.stem}.edited-{number}") for number in itertools.count(1))
+    kept = next(each for each in names if not os.path.lexists(each))
+    shutil.copy2(path, kept)
+    warnings.warn(f"{path} has been edited, so it is kept as {kept.name}.", stacklevel=2)
 
 
 def _remove_stale(folder: Path, name: str, recorded: set[str]) -> None:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gdbench._tracing.user_settings import current_device
 
 XlaOptions = tuple[tuple[str, Any], ...]
@@ -54,16 +56,23 @@ class Heuristics:
 
 
 def _cpu() -> Heuristics:
-    """Measured on an AMD Zen 5."""
+    """Measured on an AMD Zen 5, and on a Zen 3 for processors whose vectors have only 256 bits."""
     careful: XlaOptions = (("xla_cpu_prefer_vector_width", 512),)
+    narrow_tile = 16
+    product_rows = 5
+    extensions = np.show_config("dicts")["SIMD Extensions"].get("found", ())
+    if "X86_V3" in extensions and "X86_V4" not in extensions:  # There Eigen's products are faster than YNNPACK's.
+        careful = (("xla_cpu_experimental_ynn_fusion_type", ""),)
+        narrow_tile = 32
+        product_rows = 4
     cheap: XlaOptions = (("xla_cpu_parallel_codegen_split_count", 1), ("xla_llvm_disable_expensive_passes", True))
     return Heuristics(
         careful=careful,
         quick=(*careful, *cheap, ("xla_backend_optimization_level", 1)),
         unoptimised=(*careful, *cheap, ("xla_backend_optimization_level", 0)),
         one_thread=(("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),),
-        narrow_tile=16,
-        product_rows=5,
+        narrow_tile=narrow_tile,
+        product_rows=product_rows,
     )
 
 
