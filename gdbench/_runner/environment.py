@@ -60,7 +60,7 @@ def environment() -> str:
 
 def provenance(dtype: str) -> Provenance:
     tuned = heuristics()
-    options = accepted(tuned.quick + tuned.one_thread) + accepted(tuned.unoptimised + tuned.one_thread)
+    options = accepted(tuned.quick + tuned.in_float64) + accepted(tuned.unoptimised + tuned.one_thread)
     return Provenance(
         date=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         python=platform.python_version(),

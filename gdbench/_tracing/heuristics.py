@@ -19,6 +19,7 @@ class Heuristics:
         quick: Those that more than halve the time to compile, and can double the time to run.
         unoptimised: Those that take a third of that time again. All but matrix products then run five times as slowly.
         one_thread: Those that keep XLA from sharing an equation among threads.
+        in_float64: Those for a program whose matrix products are all in float64.
         worth_optimising: Optimising an equation takes about as long as it saves on this much work.
         worth_care: Past this much work, what autodiff produces is compiled with care.
         worth_sharing: Batches already run side by side, so a smaller equation is not shared among threads.
@@ -39,6 +40,7 @@ class Heuristics:
     quick: XlaOptions = ()
     unoptimised: XlaOptions = ()
     one_thread: XlaOptions = ()
+    in_float64: XlaOptions = ()
     worth_optimising: float = 2e6
     worth_care: float = 5e8
     worth_sharing: float = 1e6
@@ -58,11 +60,12 @@ class Heuristics:
 def _cpu() -> Heuristics:
     """Measured on an AMD Zen 5, and on a Zen 3 for processors whose vectors have only 256 bits."""
     careful: XlaOptions = (("xla_cpu_prefer_vector_width", 512),)
+    in_float64: XlaOptions = ()
     narrow_tile = 16
     product_rows = 5
     extensions = np.show_config("dicts")["SIMD Extensions"].get("found", ())
-    if "X86_V3" in extensions and "X86_V4" not in extensions:  # There Eigen's products are faster than YNNPACK's.
-        careful = (("xla_cpu_experimental_ynn_fusion_type", ""),)
+    if "X86_V3" in extensions and "X86_V4" not in extensions:
+        in_float64 = (("xla_cpu_experimental_ynn_fusion_type", ""),)  # Eigen's products are then the faster.
         narrow_tile = 32
         product_rows = 4
     cheap: XlaOptions = (("xla_cpu_parallel_codegen_split_count", 1), ("xla_llvm_disable_expensive_passes", True))
@@ -71,6 +74,7 @@ def _cpu() -> Heuristics:
         quick=(*careful, *cheap, ("xla_backend_optimization_level", 1)),
         unoptimised=(*careful, *cheap, ("xla_backend_optimization_level", 0)),
         one_thread=(("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),),
+        in_float64=in_float64,
         narrow_tile=narrow_tile,
         product_rows=product_rows,
     )

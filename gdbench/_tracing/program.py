@@ -15,6 +15,7 @@ from gdbench._support.keyed_cache import KeyedCache
 from gdbench._tracing.heuristics import XlaOptions, heuristics
 from gdbench._tracing.interpreter import CONTAINERS
 from gdbench._tracing.precision import equations, working
+from gdbench._tracing.primitives import PRODUCTS
 from gdbench._tracing.user_settings import current_device, result_settings
 
 # A matrix product does this many terms in the time of one elementwise operation.
@@ -103,6 +104,8 @@ class Program:
         computing = _computing(traced.jaxpr)
         self._mean_size = sum(_size(equation.outvars) for equation in computing) / max(len(computing), 1)
         self._largest_work = max((_cost(equation) + _size(equation.invars) for equation in computing), default=0)
+        products = [equation for equation in computing if equation.primitive.name in PRODUCTS]
+        self._in_float64 = all(equation.outvars[0].aval.dtype == np.float64 for equation in products)
         text = self._lowered.as_text()
         # The text does not show what a callback does, so such a program never equals another. It is searched in
         # place of the equations because any primitive may lower to one.
@@ -129,6 +132,8 @@ class Program:
             options = tuned.unoptimised
         if self._largest_work <= tuned.worth_sharing:
             options += tuned.one_thread
+        if self._in_float64:
+            options += tuned.in_float64
         return options
 
     def compiled(self, repeats: float = 100, careful: bool = False) -> Callable[..., Any]:
