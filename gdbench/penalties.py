@@ -91,7 +91,7 @@ def l1(weight: float, bounds: tuple[Any, Any] | None = None) -> Penalty:
     within = None
     if bounds is not None:
         within = _checked_bounds(*checked("bounds", bounds, tuple[Any, Any]))
-        name = f"{name}, with {_words(within)}"
+        name = f"{name} and {_words(within)}"
     functions = (partial(function, weights, within) for function in (_value, _prox))
     return Penalty(*functions, name=name, bounds=within or _checked_bounds(None, None))
 

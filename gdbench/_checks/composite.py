@@ -1,4 +1,4 @@
-"""A problem's penalty at one precision: its traced programs, what is recorded of it, and the check of a user's own."""
+"""A problem's penalty at one precision: its traced programs, and what is recorded of it."""
 
 import math
 from collections.abc import Callable, Hashable
@@ -11,7 +11,8 @@ from jaxtyping import Float
 
 from gdbench._core.objective import Objective
 from gdbench._core.oracle import Penalising
-from gdbench._core.penalty import FlatPenalty, Vector
+from gdbench._core.penalty import Vector
+from gdbench._core.problem import Problem
 from gdbench._tracing.precision import working
 from gdbench._tracing.program import Program
 from gdbench._tracing.traced import Traced, for_each, trace
@@ -19,7 +20,8 @@ from gdbench.errors import InputError, one_line
 
 Points = Float[np.ndarray, "points dim"]
 
-_TRIED_SIZES = np.geomspace(1e-2, 1e2, 32)
+# Without β, the gradient mapping's step moves the start by at most this share of its length.
+_MAPPED_SHARE = 0.1
 
 
 class PenaltyArrays(NamedTuple):
@@ -48,18 +50,31 @@ class _Numbers(NamedTuple):
     surplus: Any
 
 
+def _mapping_step(problem: Problem, objective: Objective) -> float:
+    """The step of the gradient mapping: 1/β, or else one over the curvature along the first gradient.
+
+    Too long a step would make the mapping small everywhere, so from a flat start it moves x by only a share.
+    """
+    if problem.beta is not None:
+        return 1 / problem.beta
+    start = problem.start_at(0)
+    _, gradient = objective(start)
+    slope = np.linalg.norm(gradient)
+    with np.errstate(all="ignore"):
+        by_curvature = slope / np.linalg.norm(objective.hessian_product(start, gradient))
+        by_distance = _MAPPED_SHARE * max(float(np.linalg.norm(start)), 1) / slope
+    step = float(np.fmin(by_curvature, by_distance))
+    return step if 0 < step < math.inf else 1.0
+
+
 class Composite:
     """`lowered(key, build)` caches a program for all problems with this one's signature."""
 
-    def __init__(
-        self,
-        penalty: FlatPenalty,
-        objective: Objective,
-        step: float,
-        reach: float,
-        lowered: Callable[[Hashable, Any], Any],
-    ) -> None:
+    def __init__(self, problem: Problem, objective: Objective, lowered: Callable[[Hashable, Any], Any]) -> None:
+        penalty = problem.flat_penalty
+        assert penalty is not None
         self.penalty = penalty
+        self.eps = objective.eps
         self._objective = objective
         self._lowered = lowered
         dtype = objective.dtype
@@ -74,6 +89,8 @@ class Composite:
                 f"The penalty cannot be traced by JAX ({one_line(error)}). Write it with jax.numpy."
             ) from error
         self.traced = [self._value, self._prox, self._nearest]
+        step = _mapping_step(problem, objective)
+        reach = np.abs(problem.start_at(0)).max()
         numbers = (np.array([number], dtype) for number in (step, reach))
         self.arrays = PenaltyArrays(*(traced.arrays for traced in self.traced), *numbers)
 
@@ -151,43 +168,3 @@ class Composite:
 
         traced = trace(function, self._objective.dtype, evaluate.arrays, self.arrays, self._objective.vector)
         return Traced(traced.jaxpr, traced.shapes, [*traced.arrays, *jax.tree.leaves((evaluate.arrays, self.arrays))])
-
-    def check(self, name: str, start: Float[np.ndarray, " dim"], gradient: Float[np.ndarray, " dim"]) -> None:
-        """Refuses a prox that is not that of a convex `value`, for which methods would otherwise take the blame.
-
-        If p = prox(y, t), then (y − p)/t is a subgradient at p, so h(z) ≥ h(p) + (y − p)·(z − p)/t for every z.
-        """
-        generator = np.random.default_rng(0)
-        step = float(self.arrays.step[0])
-        reach = (np.linalg.norm(start) + step * np.linalg.norm(gradient) or 1) / math.sqrt(len(start))
-        y = reach * _TRIED_SIZES[:, None] * generator.standard_normal((len(_TRIED_SIZES), len(start)))
-        y[::2] += start
-        steps = step * generator.permutation(_TRIED_SIZES)
-        p = self.prox_at(y, steps).astype(float)
-        at_p = self.value_at(p, y).astype(float)
-        if not np.isfinite(at_p).all():
-            raise InputError(
-                f"{name}: the penalty's prox is not the proximal map of its value. At a point that it returned, the "
-                "value is not finite, or a step of 0 moves the point again. Scale a threshold by `step`. For a "
-                "constraint, let `value` allow for rounding, or return 0 everywhere."
-            )
-        slopes = (y - p) / steps[:, None]
-        tolerance = 100 * math.sqrt(self._objective.eps) if self._objective.eps < 1e-10 else 1e-3
-        # Points near p show a wrong slope best. Going through the prox keeps them where h is finite.
-        for nearby in (np.roll(y, 1, axis=0), y + (y - p), p + (y - p) / 2, p, 1.01 * y, 0.99 * y):
-            z = self.prox_at(nearby, steps).astype(float)
-            at_z = self.value_at(z, np.abs(nearby) + np.abs(y))
-            shortfall = at_p + np.vecdot(slopes, z - p) - at_z
-            sizes = np.abs(at_p) + np.abs(at_z) + np.vecdot(np.abs(slopes), np.abs(z) + np.abs(p))
-            # Each prox is rounded at the size of its input, which moves h and the slopes.
-            rounding = self._objective.eps * _lengths(np.abs(y) + np.abs(nearby))
-            blur = rounding * (_lengths(y - p) + _lengths(nearby - z) + _lengths(z - p)) / steps
-            if (shortfall > tolerance * sizes + 64 * blur).any():
-                raise InputError(
-                    f"{name}: the penalty's prox is not the proximal map of its value, or the value is not convex. "
-                    "prox(x, step) must minimise value(z) + ‖z − x‖²/(2·step) over z."
-                )
-
-
-def _lengths(points: Points) -> Float[np.ndarray, " points"]:
-    return np.linalg.norm(points, axis=1)

@@ -12,7 +12,9 @@ import numpy as np
 from jaxtyping import Float
 
 from gdbench._checks.composite import Composite
+from gdbench._checks.minimiser import AtMinimiser, with_errors
 from gdbench._checks.noise import Errors, Noise
+from gdbench._checks.penalty_check import check_penalty
 from gdbench._core.data_arrays import DataArrays, mean_over_rows
 from gdbench._core.facts import HYPOTHESES, Facts, best_pl
 from gdbench._core.guarantee import MARGIN
@@ -34,7 +36,6 @@ Points = Float[np.ndarray, "points dim"]
 _SAMPLE_SAFETY = 4
 # Past this much work for one gradient, measuring the rounding on all the rows would rival the training.
 _LARGE_WORK = 3e5
-_MAPPED_SHARE = 0.1
 
 
 class Signature(NamedTuple):
@@ -63,15 +64,6 @@ class _Reading(NamedTuple):
 
     value: float
     residual: float
-
-
-class _Minimiser(NamedTuple):
-    """What was measured at x*."""
-
-    value: float
-    grad_norm: float
-    value_error: float
-    grad_error: float
 
 
 class PreparedProblem:
@@ -103,9 +95,8 @@ class PreparedProblem:
         if problem.stochastic:
             self._traced.append(seen)
         self.composite = None
-        if problem.flat_penalty is not None:
-            reach = float(np.abs(problem.start_at(0)).max())
-            self.composite = Composite(problem.flat_penalty, self.objective, self._mapping_step(), reach, self.lowered)
+        if problem.penalty is not None:
+            self.composite = Composite(problem, self.objective, self.lowered)
             self._traced += self.composite.traced
         self._program = self.objective.program
         others = program_fingerprint([traced.jaxpr for traced in self._traced[1:]], ())
@@ -123,25 +114,9 @@ class PreparedProblem:
         self.start_value = start.value
         is_users_own = problem.penalty is not None and problem.penalty.bounds is None
         if self.composite is not None and is_users_own and np.isfinite(start_gradient).all():
-            self.composite.check(problem.name, problem.start_at(0), start_gradient)
+            check_penalty(self.composite, problem.name, problem.start_at(0), start_gradient)
         self._check_start(start_gradient)
         self._check_minimiser(start.residual)
-
-    def _mapping_step(self) -> float:
-        """The step of the gradient mapping: 1/β, or else one over the curvature along the first gradient.
-
-        Too long a step would make the mapping small everywhere, so from a flat start it moves x by only a share.
-        """
-        if self.problem.beta is not None:
-            return 1 / self.problem.beta
-        start = self.problem.start_at(0)
-        _, gradient = self.at_start(0)
-        slope = np.linalg.norm(gradient)
-        with np.errstate(all="ignore"):
-            by_curvature = slope / np.linalg.norm(self.objective.hessian_product(start, gradient))
-            by_distance = _MAPPED_SHARE * max(float(np.linalg.norm(start)), 1) / slope
-        step = float(np.fmin(by_curvature, by_distance))
-        return step if 0 < step < math.inf else 1.0
 
     def with_penalty(self, rows: np.ndarray, x: np.ndarray, gradients: np.ndarray, last_x: np.ndarray) -> np.ndarray:
         """The rows at some points, after the `PENALTY_NUMBERS` there if there is a penalty."""
@@ -363,10 +338,18 @@ class PreparedProblem:
         return float(in_groups(partial(program, one_row.arrays, self.x_star), every_row, group).mean())
 
     @cached_property
-    def _minimiser(self) -> _Minimiser:
+    def _minimiser(self) -> AtMinimiser:
         assert self.x_star is not None
         ((value_error, grad_error),) = self.fixed_errors(self.x_star[None])
-        return _Minimiser(*self._at_minimiser, float(value_error), float(grad_error))
+        measured = AtMinimiser(*self._at_minimiser, float(value_error), float(grad_error))
+        if self.composite is None:
+            return measured
+        _, gradient = self.objective(self.x_star)
+        step = self.composite.arrays.step
+        (following,) = self.composite.prox_at(self.x_star - step * gradient[None], step)
+        decrease = measured.value - self._reading(following, *self.objective(following)).value
+        rounding = off_boundary(self.declared, float(np.linalg.norm(gradient)), float(np.linalg.norm(self.x_star)))
+        return measured._replace(last_step=max(decrease, 0.0), off_boundary=float(rounding))
 
     @cached_property
     def declared(self) -> Facts:
@@ -414,48 +397,10 @@ class PreparedProblem:
     @cached_property
     def facts(self) -> Facts:
         """`declared`, and how far x* and f* can be from the true ones."""
-        facts = self.declared
         if self.x_star is None:
-            return facts
-        measured = self._minimiser
+            return self.declared
         reach = float(np.linalg.norm(self.problem.start_at(0) - self.x_star))
-        curvature = 0.0
-        if facts.pl and facts.has("pl"):
-            curvature = facts.pl - facts.curvature_error
-        last_step = 0.0
-        if self.composite is not None:
-            # The bounds below hold one proximal step on, and with half the curvature they also cover that step.
-            _, gradient = self.objective(self.x_star)
-            last_step = self._decrease_from_minimiser(self.composite, gradient)
-            rounding = off_boundary(facts, float(np.linalg.norm(gradient)), float(np.linalg.norm(self.x_star)))
-            facts = replace(facts, f_star_error=facts.f_star_error + float(rounding))
-            if facts.mu and facts.has("strongly_convex"):
-                curvature = (facts.mu - facts.curvature_error) / 2
-
-        def excess(grad_norm: float) -> float:
-            """How far above the minimum a point can be: ‖g‖²/(2·pl), or else ‖g‖ times the size of the region."""
-            if curvature:
-                return grad_norm**2 / (2 * curvature)
-            return grad_norm * reach
-
-        largest_gradient = measured.grad_norm + measured.grad_error
-        facts = replace(
-            facts,
-            value_at_minimiser=measured.value,
-            f_star_error=facts.f_star_error + measured.value_error + excess(largest_gradient) + last_step,
-        )
-        if measured.grad_norm > MARGIN * measured.grad_error:
-            facts = replace(facts, f_star_excess=excess(measured.grad_norm) + last_step)
-        if curvature:
-            return replace(facts, x_star_error=largest_gradient / curvature)
-        return replace(facts, gradient_at_minimiser=largest_gradient)
-
-    def _decrease_from_minimiser(self, composite: Composite, gradient: Float[np.ndarray, " dim"]) -> float:
-        """How far one proximal step lowers F from x*. Beside a kink that is far more than the mapping's square."""
-        assert self.x_star is not None
-        step = composite.arrays.step
-        (following,) = composite.prox_at(self.x_star - step * gradient[None], step)
-        return max(self._at_minimiser.value - self._reading(following, *self.objective(following)).value, 0.0)
+        return with_errors(self.declared, self._minimiser, reach)
 
     def start_fingerprint(self, seed: int) -> str:
         return self.cache.get((self, "start", seed), lambda: fingerprint(self.problem.start_at(seed)))

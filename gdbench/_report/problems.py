@@ -139,7 +139,8 @@ def _facts(problem: ProblemEntry, note: str, refuted: dict[str, str]) -> Paragra
     if problem.beta and problem.mu and not refuted.keys() & {"beta", "mu"}:
         facts.append(f"κ = β/μ = {number(problem.beta / problem.mu)}")
     if problem.penalty:
-        facts.append(f"with {problem.penalty}, which is in the gap but not in β or μ. The gradient is its mapping")
+        facts.append(f"penalty, in the gap but not in β or μ: {problem.penalty}")
+        facts.append("the gradient mapping stands for the gradient")
     if problem.stochastic:
         facts.append("stochastic gradients")
     if note:
