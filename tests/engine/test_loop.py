@@ -139,12 +139,18 @@ def test_wall_time_leaves_out_compilation(monkeypatch):
     assert results.runs["seconds"].item() > 0
 
 
+@pytest.fixture
+def tiles_of_ten(monkeypatch):
+    """On every processor, 47 runs then leave some waiting, so tiles come to hold runs that are at different steps."""
+    monkeypatch.setattr("gdbench._engine.sizes.tile_width", lambda _prepared, runs, early_stop: min(runs, 10))
+
+
 def _with_a_late_fault(x, _state, f, step):
     return x - jnp.where(f.k == 700, 100, step / (1 + f.k / 1000)) * f.grad(x), None
 
 
+@pytest.mark.usefixtures("tiles_of_ten")
 def test_runs_that_wait_a_turn_keep_their_own_step_numbers():
-    """No width divides 47 runs, so tiles come to hold runs that are at different steps."""
     values, rates = np.geomspace(1e-2, 1, 50), np.geomspace(0.01, 1, 47)
     problem = F.quadratic(matrix=np.diag(values) + 1e-30, x0=1)  # Not diagonal, so that it counts as dense.
     falls = gb.Guarantee("falls", lambda s: gb.Inequality(s.after.value, s.before.value + 1e-3 * s.before.value))
@@ -168,6 +174,7 @@ def test_runs_that_wait_a_turn_keep_their_own_step_numbers():
     )
 
 
+@pytest.mark.usefixtures("tiles_of_ten")
 def test_runs_that_start_late_are_begun_once_and_the_others_not_again():
     """Each step is along the first gradient, so a second `init` would bend the line."""
     method = gb.Method(
@@ -183,6 +190,7 @@ def test_runs_that_start_late_are_begun_once_and_the_others_not_again():
     assert results.runs["start_value"].tolist() == pytest.approx([25] * 47)
 
 
+@pytest.mark.usefixtures("tiles_of_ten")
 def test_steps_are_predicted_for_runs_that_start_late():
     rates = np.linspace(0.1, 1, 47)
     runs = gb.run(F.quadratic(dim=50, condition=10), gb.methods.gd(rates), steps=50).runs
@@ -191,6 +199,7 @@ def test_steps_are_predicted_for_runs_that_start_late():
     assert runs["predicted_steps"][[0, 22, 46]].tolist() == alone["predicted_steps"].tolist()
 
 
+@pytest.mark.usefixtures("tiles_of_ten")
 def test_a_branch_on_the_step_number_is_taken_only_when_it_is_meant():
     taken = []
 
@@ -204,6 +213,7 @@ def test_a_branch_on_the_step_number_is_taken_only_when_it_is_meant():
     assert 0 < len(taken) <= 47
 
 
+@pytest.mark.usefixtures("tiles_of_ten")
 def test_a_crash_before_some_runs_have_started_keeps_the_curves_of_the_rest(tmp_path, monkeypatch):
     advance = Tiles.advance
 
