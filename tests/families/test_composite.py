@@ -58,7 +58,7 @@ def assert_minimum(problem):
     with working():
         value, gradient = problem.objective()(x)
         stepped = np.asarray(problem.flat_penalty.prox(x - gradient / problem.beta, 1 / problem.beta))
-        value += float(problem.flat_penalty.value(x))
+        value += float(problem.flat_penalty.value(x, size=0))
     assert np.linalg.norm(stepped - x) <= 1e-14 * max(1, np.linalg.norm(x))
     assert value == pytest.approx(problem.f_star, rel=1e-13)
     assert problem.f_star.source == "exact"

@@ -50,7 +50,7 @@ def whole_objective(name, x):
         return value, gradient
     with working():
         stepped = np.asarray(problem.flat_penalty.prox(x - gradient / problem.beta, 1 / problem.beta))
-        return value + float(problem.flat_penalty.value(x)), problem.beta * (x - stepped)
+        return value + float(problem.flat_penalty.value(x, size=0)), problem.beta * (x - stepped)
 
 
 def flat_loss(problem):
