@@ -52,6 +52,24 @@ def test_the_columns_are_the_whole_objectives():
     np.testing.assert_allclose(results.steps[["value", "gap", "grad_norm", "zeros"]], expected * 3, rtol=1e-10)
 
 
+@pytest.mark.parametrize(
+    ("problem", "expected"),
+    [(lasso(), 7.5), (boxed(), 0.0), (gb.Problem(bowl, [5.0] * 3), 0.0)],
+    ids=["l1", "bounds", "no penalty"],
+)
+def test_a_method_reads_the_penalty_without_an_evaluation(problem, expected):
+    def fill(x, f):
+        return 0 * x + f.penalty(x)
+
+    def fill_in_python(x, f):
+        while True:
+            yield fill(x, f)
+
+    results = gb.run(problem, [stepping(fill), gb.from_python(fill_in_python)], steps=1, tolerance=0)
+    assert [results.solution(run).tolist() for run in range(2)] == [[expected] * 3] * 2
+    assert results.runs["value_evals"].tolist() == [0, 0]
+
+
 def test_who_runs_and_who_is_skipped(tmp_path):
     adam = gb.from_optax(optax.adam, learning_rate=0.1, proximal=True, name="proximal adam")
     methods = ["fista", adam, "scipy.L-BFGS-B", "gd", optax.adam(0.1), "scipy.CG"]
