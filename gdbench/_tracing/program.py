@@ -20,6 +20,8 @@ from gdbench._tracing.user_settings import current_device, result_settings
 
 # A matrix product does this many terms in the time of one elementwise operation.
 _TERMS_AT_ONCE = 8
+# With Eigen's products, XLA kills the process as it compiles an array of 2**36 numbers, rather than raise an error.
+_MOST_EIGEN_WORK = 2**32
 _process_cache = KeyedCache(capacity=512)
 # These kernels share their work among XLA's threads, and wait for it on one of them. As many at once as there are
 # threads wait for ever.
@@ -132,7 +134,7 @@ class Program:
             options = tuned.unoptimised
         if self._largest_work <= tuned.worth_sharing:
             options += tuned.one_thread
-        if self._in_float64:
+        if self._in_float64 and self._largest_work < _MOST_EIGEN_WORK:
             options += tuned.in_float64
         return options
 
