@@ -1,4 +1,4 @@
-"""The expected worst cases come from closed forms, and from PEPit."""
+"""The expected worst cases come from closed forms, and from PEPit with SCS at a tolerance of 1e-10, rounded down."""
 
 import dataclasses
 import math
@@ -18,12 +18,12 @@ from gdbench._verification.worst_cases import worst_cases_of
 HEAVY = optax.sgd(1.0, momentum=0.9)
 NESTEROV = optax.sgd(1.0, momentum=0.9, nesterov=True)
 PUBLISHED = [
-    (HEAVY, 7, None, "gap", 0.656208),
-    (HEAVY, 15, None, "gap", 0.896848),
-    (NESTEROV, 7, None, "gap", 0.244449),
-    (NESTEROV, 15, None, "gap", 0.163652),
-    (optax.sgd(1.0, momentum=0.5), 7, None, "gap", 0.0388018),
-    (optax.sgd(1.0, momentum=0.5, nesterov=True), 10, 100, "gap", 0.0122906),
+    (HEAVY, 7, None, "gap", 0.65620802),
+    (HEAVY, 15, None, "gap", 0.89684756),
+    (NESTEROV, 7, None, "gap", 0.24444911),
+    (NESTEROV, 15, None, "gap", 0.16365240),
+    (optax.sgd(1.0, momentum=0.5), 7, None, "gap", 0.038801829),
+    (optax.sgd(1.0, momentum=0.5, nesterov=True), 10, 100, "gap", 0.012290665),
     ("gd", 15, None, "gap", 1 / 62),
     ("gd", 7, None, "gradient", 1 / 64),
     ("gd", 15, 2, "distance", 0.5**30),
