@@ -225,7 +225,8 @@ def band(seeds: list[Run], axis: Axis, window: Window, points: int, log: bool, t
         bound = run.bound[: len(x)]
         known = np.isfinite(bound)
         if known.mean() >= 0.5:  # A sparser one is left to `marks`.
-            log_bound = np.log(np.maximum(bound[known], _TINY))
+            positive = bound[known].clip(min=_TINY)
+            log_bound = np.log(positive)
             log_bounds.append(np.interp(grid, x[known], log_bound, left=np.nan, right=np.nan))
     if log_bounds:
         columns["bound"] = np.exp(np.fmax.reduce(log_bounds))

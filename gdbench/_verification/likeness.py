@@ -182,8 +182,10 @@ def _first_difference(name: str, ours: Path, theirs: Path, sensitivity: np.ndarr
         counts &= np.minimum.accumulate(theirs.gaps[:-1]) > _ARRIVED
     found = []
     for leaf, span in theirs.task.tree.leaves.items():
-        differences = np.abs(our_steps[:, span] - their_steps[:, span])
-        lengths = np.abs(their_steps[:, span]).max(axis=1)
+        our_leaf = our_steps[:, span]
+        their_leaf = their_steps[:, span]
+        differences = np.abs(our_leaf - their_leaf)
+        lengths = np.abs(their_leaf).max(axis=1)
         rounding = _ROUNDINGS * np.finfo(float).eps * np.abs(theirs.x[1:, span]).max(axis=1)
         magnified = _NUDGES_ALLOWED * _recent_largest(np.nan_to_num(sensitivity[:, span].max(axis=1), nan=np.inf))
         differs = counts & ~(differences.max(axis=1) <= TOLERANCE * _recent_largest(lengths) + rounding + magnified)

@@ -64,8 +64,10 @@ def steady_step(subject: Subject) -> str:
     _require_motion(path)
     steps = np.diff(path.x, axis=0)
     for name, span in task.tree.leaves.items():
-        lengths = np.linalg.norm(steps[:, span], axis=1)
-        has_changed = np.linalg.norm(steps[:, span] - steps[0, span], axis=1) > _NEARLY * lengths[0]
+        leaf_steps = steps[:, span]
+        changes = leaf_steps - leaf_steps[0]
+        lengths = np.linalg.norm(leaf_steps, axis=1)
+        has_changed = np.linalg.norm(changes, axis=1) > _NEARLY * lengths[0]
         if has_changed.any():
             k = int(has_changed.argmax())
             return f"x{name} moves {lengths[0]:.4g} in step 1, and {lengths[k]:.4g} in step {k + 1}"

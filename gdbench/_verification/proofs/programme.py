@@ -133,7 +133,8 @@ class Programme:
         values = np.diag(value_scales)[:, :count]
         change = q[i] - q[j]
         on_gram = inner(q[j], x[i] - x[j]) + inner(change, change) / (2 * (1 - self.mu))
-        pairs = np.hstack([on_gram, values[j] - values[i]]) / pair_scales[:, None]
+        on_values = values[j] - values[i]
+        pairs = np.hstack([on_gram, on_values]) / pair_scales[:, None]
         constraints = sparse.vstack([sparse.csr_array(pairs), sparse.eye_array(1, pairs.shape[1])])
 
         value_weight, form = objective(self.measure, self.mu, x[self.last], q[self.last])

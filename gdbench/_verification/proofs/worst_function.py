@@ -130,7 +130,9 @@ def _feasible(programme: Programme, solution: Solution, most_added: float) -> tu
     The solver meets each inequality only to within some ε. That moves the gradients by up to √ε, which can throw a
     method off its path. So coordinates are added on which φ is a quadratic, which meets them with room to spare.
     """
-    units = np.maximum(np.sqrt(np.abs(np.diag(solution.gram))), 1e-6 * programme.first_scales().basis)
+    squared_lengths = np.abs(solution.gram.diagonal())
+    lengths = np.sqrt(squared_lengths)
+    units = np.maximum(lengths, 1e-6 * programme.first_scales().basis)
     eigenvalues, eigenvectors = np.linalg.eigh(solution.gram / np.outer(units, units))
     basis = units[:, None] * eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))
 

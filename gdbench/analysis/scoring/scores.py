@@ -47,7 +47,9 @@ class Scores(NamedTuple):
 def _nearest_of_problem(distances: PerRun, problems: Int[np.ndarray, " runs"]) -> Int[np.ndarray, " runs"]:
     """For each run, the position of the run on its problem that has the least distance."""
     order = np.lexsort((distances, problems))
-    return order[np.searchsorted(problems[order], problems)]
+    sorted_problems = problems[order]
+    first_of_problem = np.searchsorted(sorted_problems, problems)
+    return order[first_of_problem]
 
 
 def score(
@@ -82,14 +84,17 @@ def score(
             is_near = distance <= level
             first_cost = np.where(may_be_sooner[rows, place], curves.first("passes", is_near), np.inf)
             first_step = np.where(may_be_sooner[rows, place], curves.first("step", is_near), np.inf)
-            cost[rows, place] = np.minimum(cost[rows, place], first_cost)
-            steps[rows, place] = np.minimum(steps[rows, place], first_step)
+            cost_at_end = cost[rows, place]
+            steps_at_end = steps[rows, place]
+            cost[rows, place] = np.minimum(cost_at_end, first_cost)
+            steps[rows, place] = np.minimum(steps_at_end, first_step)
             if runs.must_stay[rows].any():
                 arrivals = lasting_arrivals(is_near, curves.columns["passes"], curves.starts, last_in_budget)
                 stayed = runs.must_stay[rows] & (arrivals >= 0)
                 cost[rows[stayed], place] = curves.columns["passes"][arrivals[stayed]]
                 steps[rows[stayed], place] = curves.columns["step"][arrivals[stayed]]
-        reached[rows] = np.where(overspent[rows], distance[last_in_budget], reached[rows])
+        is_overspent = overspent[rows]
+        reached[rows[is_overspent]] = distance[last_in_budget[is_overspent]]
         value[rows] = curves.columns["value"][last_in_budget]
         for name in held_out.keys() & curves.columns.keys():
             held_out[name][rows] = curves.columns[name][last_in_budget]
