@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from fractions import Fraction
 
 import jax
@@ -223,7 +224,8 @@ def test_verify_fails_a_rate_that_only_the_worst_function_breaks(skip_unless_sam
     found = gb.verify(method)
     assert all(name.startswith("worst_") for name in found.checks.query("verdict == 'violated'")["problem"])
     assert found.worst_cases["convex"].iloc[-1] == pytest.approx(0.163652, rel=1e-4)
-    assert "0.163653" in str(found)
+    (printed,) = re.findall(r"^  15 +(\S+)", str(found), re.MULTILINE)
+    assert float(printed) == pytest.approx(0.163652, rel=1e-5)
     with pytest.raises(AssertionError, match="hope is violated"):
         exec(found.reproduce(found.claims["run"].item()), {"method": method})
 
