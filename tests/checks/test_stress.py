@@ -184,7 +184,7 @@ def test_no_way_to_write_a_loss_raises_a_false_alarm(name, dtype, skip_unless_sa
     claims_resolved = share_resolved(written, dtype, "kind == 'claim'")
     if (name, dtype) == ("standardised", "float32"):
         # Its data cancel 300 to 1, so the allowance for rounding is over 1% of one short step. Only the rates resolve.
-        assert claims_resolved > 0
+        assert claims_resolved >= 0.1
     else:
         assert claims_resolved >= 0.5
     if dtype == "float64":  # In float32, a deep loss cannot show that so short a step is right to 1%.
