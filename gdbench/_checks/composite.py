@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -166,5 +167,6 @@ class Composite:
             numbers = self._numbers(own, x, gradient, x)
             return value + numbers.penalty, jnp.concatenate([gradient, numbers.mapping])
 
-        traced = trace(function, self._objective.dtype, evaluate.arrays, self.arrays, self._objective.vector)
+        example = (evaluate.arrays, self.arrays, self._objective.vector)
+        traced = self._lowered("whole", partial(trace, function, self._objective.dtype, *example))
         return Traced(traced.jaxpr, traced.shapes, [*traced.arrays, *jax.tree.leaves((evaluate.arrays, self.arrays))])

@@ -17,6 +17,7 @@ from gdbench._core.outcomes import Verdict
 from gdbench._core.problem import Problem
 from gdbench._core.records import ProbeResult, ProblemEntry, Surface
 from gdbench._core.sampling import take_rows
+from gdbench._tracing.fingerprint import fingerprint
 from gdbench._tracing.precision import working
 from gdbench.errors import one_line
 
@@ -122,20 +123,20 @@ def start_curvature(prepared: PreparedProblem) -> float:
 def _hessians(prepared: PreparedProblem, centre: Vector, start: Vector) -> list[_Hessian]:
     """At the minimiser, the start, and the origin, where the losses of linear models curve most."""
     points = [centre]
+    if prepared.problem.quadratic and prepared.composite is not None:
+        points = [start]  # Problems that differ only in their penalty then share it.
     # A quadratic has one Hessian. On large data, a family's own constants are not worth the passes of two more.
     is_one_enough = prepared.is_large and not prepared.problem.constants_from("declared")
     if not prepared.problem.quadratic and not is_one_enough:
         points += [start, np.zeros_like(start)]
-    hessians: list[_Hessian] = []
-    for point in points:
-        same = [hessian for hessian in hessians if (hessian.point == point).all()]
-        if same:
-            hessians.append(same[0])
-        else:
-            steps = _lanczos_steps(prepared, at_centre=not hessians)
-            spectrum = lanczos(partial(prepared.objective.hessian_product, point), prepared.problem.dim, steps)
-            hessians.append(_Hessian(point, spectrum))
-    return hessians
+    return [_hessian(prepared, point, at_centre=np.array_equal(point, points[0])) for point in points]
+
+
+def _hessian(prepared: PreparedProblem, point: Vector, at_centre: bool) -> _Hessian:
+    steps = _lanczos_steps(prepared, at_centre)
+    product = partial(prepared.objective.hessian_product, point)
+    key = (lanczos, prepared.loss_identity, fingerprint(point), steps)
+    return _Hessian(point, prepared.cache.get(key, partial(lanczos, product, len(point), steps)))
 
 
 def _lanczos_steps(prepared: PreparedProblem, at_centre: bool) -> int:

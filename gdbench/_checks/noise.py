@@ -10,11 +10,12 @@ from jaxtyping import Float, Int, UInt32
 
 from gdbench._checks.roughness import roughness
 from gdbench._core.objective import Objective
+from gdbench._support.keyed_cache import KeyedCache
 from gdbench._tracing.jitter import AMPLITUDE
 from gdbench._tracing.precision import working
 from gdbench._tracing.primitives import has_black_box
-from gdbench._tracing.program import Program, in_groups, intermediates
-from gdbench._tracing.rounding import SOLVER_ACCURACY, Cell, Perturbation, constant_cells, spread
+from gdbench._tracing.program import Program, in_groups, intermediates, operations
+from gdbench._tracing.rounding import SOLVER_ACCURACY, Cell, Perturbation, constant_cell, spread
 from gdbench._tracing.traced import Traced
 
 type Iterates = Float[np.ndarray, "points dim"]
@@ -35,6 +36,8 @@ _REAL_DEVIATIONS = 2
 # Points are measured in groups that share a pass over the data: at most this many, within this many array entries.
 _LARGEST_GROUP = 8
 _GROUP_ENTRIES = 2**25
+# Copies fill a group that is short, as most are. So past this much work for one gradient, a group is a pair.
+_DEAR_WORK = 5e4
 
 
 class _Places(NamedTuple):
@@ -48,6 +51,7 @@ class Noise:
     Args:
         objective: The loss, at one precision.
         lowered: `lowered(key, build)` returns the program that `build` makes, from a cache if it can.
+        cache: Lasts for one call, whose problems may share their arrays.
         sample: The loss on a batch, if that is to be measured. Each point then comes with its rows.
         whole: The loss with its penalty, if that is to be measured.
     """
@@ -56,18 +60,21 @@ class Noise:
         self,
         objective: Objective,
         lowered: Callable[[Hashable, Callable[[], Any]], Any],
+        cache: KeyedCache,
         sample: Traced | None = None,
         whole: Traced | None = None,
     ) -> None:
         self._objective = objective
         self._lowered = lowered
+        self._cache = cache
         self._evaluate = sample or whole or objective.evaluate
         # A sample's last arguments are its rows, the seed, the step and x.
         self._sample_arguments = [] if sample is None else [each.aval for each in sample.jaxpr.invars[-4:-1]]
         self._black_box = has_black_box(self._evaluate.jaxpr)
         entries_per_copy = intermediates(self._evaluate.jaxpr) + objective.layout.dim
         entries_per_point = _SEEDS.shape[1] * entries_per_copy
-        self._group = int(np.clip(_GROUP_ENTRIES // entries_per_point, 1, _LARGEST_GROUP))
+        largest = 2 if operations(self._evaluate.jaxpr) > _DEAR_WORK else _LARGEST_GROUP
+        self._group = int(np.clip(_GROUP_ENTRIES // entries_per_point, 1, largest))
 
     def errors(self, points: Iterates, rows: Batches | None = None) -> Errors:
         """Errors that rounding does not exceed. A violation rests on these."""
@@ -121,7 +128,7 @@ class Noise:
 
     @cached_property
     def _cells(self) -> list[Cell]:
-        return constant_cells(self._evaluate.arrays)
+        return [self._cache.of_object(array, Cell, partial(constant_cell, array)) for array in self._evaluate.arrays]
 
     @cached_property
     def _program(self) -> Program | None:

@@ -36,6 +36,8 @@ Points = Float[np.ndarray, "points dim"]
 _SAMPLE_SAFETY = 4
 # Past this much work for one gradient, measuring the rounding on all the rows would rival the training.
 _LARGE_WORK = 3e5
+# An array with more entries counts as equal only to itself.
+_WORTH_HASHING = 2**16
 
 
 class Signature(NamedTuple):
@@ -82,7 +84,7 @@ class PreparedProblem:
         self.problem = problem
         self.dtype = dtype
         self.cache = cache
-        self.objective = problem.objective(dtype)
+        self.objective = problem.objective(dtype, cache)
         self.arrays = self.objective.evaluate.arrays
         sampler = problem.sampler
         self.rows = 1 if sampler is None else sampler.rows
@@ -147,6 +149,14 @@ class PreparedProblem:
             noisy=self.problem.noise > 0,
             identity=id(self) if self.opaque else None,
         )
+
+    @cached_property
+    def loss_identity(self) -> Hashable:
+        """Equal for the problems of a call that have one loss on the same data."""
+        if self.opaque:
+            return self
+        arrays = [fingerprint(array) if array.size < _WORTH_HASHING else id(array) for array in self.arrays]
+        return self.objective.equations, *arrays
 
     def lowered[T](self, key: Hashable, build: Callable[[], T]) -> T:
         """A program made from the loss, lowered once in the process for all problems with this signature."""
@@ -253,7 +263,7 @@ class PreparedProblem:
     def noise(self) -> Noise:
         def build() -> Noise:
             whole = None if self.composite is None else self.composite.whole()
-            return Noise(self.objective, self.lowered, whole=whole)
+            return Noise(self.objective, self.lowered, self.cache, whole=whole)
 
         return self.cache.get((self, "noise"), build)
 
@@ -261,7 +271,7 @@ class PreparedProblem:
     def sample_noise(self) -> Noise:
         """That of the loss on a batch."""
         sample = self.sample(self.batch_size)
-        return self.cache.get((self, "sample noise"), lambda: Noise(self.objective, self.lowered, sample))
+        return self.cache.get((self, "sample noise"), lambda: Noise(self.objective, self.lowered, self.cache, sample))
 
     def rough_errors(self, points: Points) -> Errors:
         """Estimates of the rounding errors. On large data they come from one batch, whose mean rounds much alike."""

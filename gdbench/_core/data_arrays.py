@@ -1,6 +1,7 @@
 """A problem's data at one precision, as the arguments of traced programs."""
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -8,22 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from gdbench._core.sampling import take_rows
+from gdbench._support.keyed_cache import KeyedCache
 from gdbench._tracing.precision import DType, is_float, is_key, on_device, working
 
 
 class DataArrays:
     """`arrays` are copies of its arrays and floats. Its other leaves are built into the programs.
 
-    `eps` is the machine epsilon of the coarsest float in which they were given.
+    `eps` is the machine epsilon of the coarsest float in which they were given. Problems that share a `cache`
+    and an array share its copy.
     """
 
-    def __init__(self, data: Any, dtype: DType) -> None:
+    def __init__(self, data: Any, dtype: DType, cache: KeyedCache | None = None) -> None:
+        self.is_given = data is not None
         self._leaves, self._tree = jax.tree.flatten(data)
         self._places = [i for i, leaf in enumerate(self._leaves) if isinstance(leaf, float) or hasattr(leaf, "shape")]
         given = [self._leaves[place] for place in self._places]
-        given = [leaf if is_key(leaf) else np.asarray(leaf) for leaf in given]
-        with working(dtype):
-            self.arrays = [on_device(leaf, dtype) if is_float(leaf) else jax.device_put(leaf.copy()) for leaf in given]
+        copies = cache or KeyedCache()
+        self.arrays = [copies.of_object(leaf, dtype, partial(_copied, leaf, dtype)) for leaf in given]
+        given = list(map(_as_array, given))
         self.eps = max((float(jnp.finfo(leaf.dtype).eps) for leaf in given if is_float(leaf)), default=0.0)
 
     @property
@@ -38,6 +42,16 @@ class DataArrays:
         for place, array in zip(self._places, arrays, strict=True):
             leaves[place] = array
         return jax.tree.unflatten(self._tree, leaves)
+
+
+def _as_array(leaf: Any) -> Any:
+    return leaf if is_key(leaf) else np.asarray(leaf)
+
+
+def _copied(leaf: Any, dtype: DType) -> jax.Array:
+    array = _as_array(leaf)
+    with working(dtype):
+        return on_device(array, dtype) if is_float(array) else jax.device_put(array.copy())
 
 
 def mean_over_rows[T](function: Callable[[Any], T], data: Any, rows: Any, block: int) -> T:

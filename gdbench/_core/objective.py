@@ -59,7 +59,7 @@ class Loss(NamedTuple):
 
 
 class Objective:
-    """A loss and its data at one precision. `data` is None for a loss of x alone.
+    """A loss and its data at one precision.
 
     Attributes:
         evaluate: The value and the gradient on all the data, with no key.
@@ -68,13 +68,15 @@ class Objective:
         eps: The machine epsilon to which its constants can be right.
     """
 
-    def __init__(self, loss: Loss, layout: Layout, data: Any, dtype: DType, sampler: Sampler | None = None) -> None:
+    def __init__(
+        self, loss: Loss, layout: Layout, data: DataArrays, dtype: DType, sampler: Sampler | None = None
+    ) -> None:
         self.dtype = dtype
         self.layout = layout
         self.vector = jax.ShapeDtypeStruct((layout.dim,), np.dtype(dtype))
-        self.data = DataArrays(data, dtype)
+        self.data = data
         self._loss = loss
-        self._has_data = data is not None
+        self._has_data = data.is_given
         self.block = sys.maxsize
         self.evaluate = self._traced_loss()
         self.arithmetic = operations(self.evaluate.jaxpr)

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from gdbench._core.constants import CONSTANTS, Constant, Source, as_constant
+from gdbench._core.data_arrays import DataArrays
 from gdbench._core.lanczos import lanczos
 from gdbench._core.layout import Layout
 from gdbench._core.measures import HELD_OUT_COLUMNS, ZEROS
@@ -16,6 +17,7 @@ from gdbench._core.models import Models
 from gdbench._core.objective import Loss, Objective, takes_key
 from gdbench._core.penalty import FlatPenalty, Penalty
 from gdbench._core.sampling import Sampler, Sampling, is_array, row_counts
+from gdbench._support.keyed_cache import KeyedCache
 from gdbench._support.validation import Count, NonNegative, checked
 from gdbench._tracing.precision import DType, is_float, is_key
 from gdbench.errors import InputError, storable
@@ -283,9 +285,9 @@ class Problem:
         flat = self.layout.flatten(start, np).astype(float)
         return flat if self.flat_penalty is None else self.flat_penalty.projected(flat)
 
-    def objective(self, dtype: DType = "float64") -> Objective:
+    def objective(self, dtype: DType = "float64", cache: KeyedCache | None = None) -> Objective:
         loss = Loss(self.loss, self.value_and_grad, self.uses_key)
-        return Objective(loss, self.layout, self.data, dtype, self.sampler)
+        return Objective(loss, self.layout, DataArrays(self.data, dtype, cache), dtype, self.sampler)
 
     def _estimated_beta(self) -> Constant:
         product = partial(self.objective().hessian_product, self.start_at(0))

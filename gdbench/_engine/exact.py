@@ -36,21 +36,20 @@ class ExactDriver:
         self._prepared = prepared
         self._method = method
         self._batch = batch
+        self._length = sizes.chunk_length(prepared, batch.width, sizes.is_long(batch))
+        self._shapes = ChunkBuffer.shapes(method, batch.width, self._length)
+        self._program = chunk_program(method, batch.width, self._shapes)
+        self._effort = _effort(prepared, batch)
+        self._program.compile_meanwhile(*self._effort)  # The recorder has programs of its own to compile.
         self.recorder = Recorder(prepared, batch.options, conduct, batch.seeds)
         self.unfinished = np.ones(len(batch.seeds), bool)
 
     def drive(self, check_cancelled: Callable[[], None]) -> None:
         batch = self._batch
         options = batch.options
-        length = sizes.chunk_length(self._prepared, batch.width, sizes.is_long(batch))
-        shapes = ChunkBuffer.shapes(self._method, batch.width, length)
-        # A hand-written gradient gains little from a careful compilation.
-        work = batch.width * options.steps * self._prepared.arithmetic
-        careful = batch.problem.value_and_grad is None and work > heuristics().worth_care
-        repeats = options.steps * max(batch.planned / batch.width, 1)
-        chunk = partial(chunk_program(self._method, batch.width, shapes).compiled(repeats, careful), self._inputs)
-
-        tiles = Tiles(self._start, batch.width, self._method.in_unison, shapes)
+        length = self._length
+        chunk = partial(self._program.compiled(*self._effort), self._inputs)
+        tiles = Tiles(self._start, batch.width, self._method.in_unison, self._shapes)
         while tiles.live.size:
             check_cancelled()
             runs = tiles.moving
@@ -80,6 +79,15 @@ class ExactDriver:
 
     def result(self) -> BatchResult:
         return self.recorder.result()
+
+
+def _effort(prepared: PreparedProblem, batch: Batch) -> tuple[float, bool]:
+    """How often the loop's equations will run in this call, and whether to compile them with care."""
+    steps = batch.options.steps
+    repeats = steps * max(batch.planned / batch.width, 1)
+    # A hand-written gradient gains little from a careful compilation.
+    work = batch.width * steps * prepared.arithmetic
+    return repeats, batch.problem.value_and_grad is None and work > heuristics().worth_care
 
 
 def _sound_rows(rows: Rows) -> Int[np.ndarray, " runs"]:

@@ -20,9 +20,9 @@ _MOST_CHUNK_WORK = 1e10
 
 def tile_width(prepared: PreparedProblem, runs: int, early_stop: bool) -> int:
     """Narrow tiles let the last runs leave sooner. Wide ones suit tiny problems, and data too big for the cache."""
-    if runs == 1:
-        return 1
     tuned = heuristics()
+    if runs == 1 or any(prepared.size > size and runs <= most for size, most in tuned.one_at_a_time):
+        return 1
     smallest, largest = tuned.narrow_sizes
     is_narrow = early_stop and smallest < prepared.size < largest
     width = tuned.narrow_tile if is_narrow else tuned.wide_tile

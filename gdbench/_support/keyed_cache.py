@@ -25,6 +25,11 @@ class KeyedCache:
                 values[key] = build()
             return values[key]
 
+    def of_object[T](self, source: object, purpose: Hashable, build: Callable[[], T]) -> T:
+        """A value made from this very object, which is kept too, so that no other can take its id."""
+        _, value = self.get((id(source), purpose), lambda: (source, build()))
+        return value
+
     def clear(self) -> None:
         self._values = {}
         self._locks = {}

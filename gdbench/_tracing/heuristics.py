@@ -32,6 +32,8 @@ class Heuristics:
         wide_tile: The most runs in a tile.
         narrow_tile: The same where runs stop early, and the loss's size is within `narrow_sizes`.
         narrow_sizes: Smaller losses are all overhead, and larger ones no longer fit the processor's cache.
+        one_at_a_time: Pairs of a loss's size and a number of runs. Past that size, so few runs go one at a time, since
+            a product of two matrices first copies the larger.
         product_rows: XLA multiplies this many rows of a matrix at a time, so that 16 may cost as much as 20.
         chunk_size: A chunk's iterates are about this many numbers, or 4 times that in a long batch, and at most 16.
     """
@@ -53,6 +55,7 @@ class Heuristics:
     wide_tile: int = 64
     narrow_tile: int = 64
     narrow_sizes: tuple[int, int] = (2_000, 500_000)
+    one_at_a_time: tuple[tuple[int, int], ...] = ()
     product_rows: int = 1
     chunk_size: int = 2**19
 
@@ -76,6 +79,7 @@ def _cpu() -> Heuristics:
         one_thread=(("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),),
         in_float64=in_float64,
         narrow_tile=narrow_tile,
+        one_at_a_time=((50_000, 3), (500_000, 6)),
         product_rows=product_rows,
     )
 

@@ -6,6 +6,7 @@ import math
 import operator
 import threading
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -143,12 +144,25 @@ class Program:
 
         The optimisation level changes rounding, so it never depends on what happens to be compiled already.
         """
-        options = self._options(repeats, careful)
+        return self._executable(self._options(repeats, careful))
+
+    def _executable(self, options: XlaOptions) -> Callable[..., Any]:
         with self._lock:
             if options not in self._executables:
                 executable = self._lowered.compile(dict(accepted(options)))
                 self._executables[options] = functools.partial(_alone, executable) if self._fans_out else executable
         return self._executables[options]
+
+    def compile_meanwhile(self, repeats: float = 100, careful: bool = False) -> None:
+        """Begins `compiled` on a thread of its own. An error recurs when the executable is asked for."""
+        options = self._options(repeats, careful)
+
+        def attempt() -> None:
+            with suppress(Exception):
+                self._executable(options)
+
+        if options not in self._executables and not self._lock.locked():
+            threading.Thread(target=attempt).start()
 
     def __call__(self, *args: Any) -> Any:
         return self.compiled()(*args)

@@ -305,15 +305,11 @@ def _sum_of(equation: JaxprEqn, cells: list[Cell], stand_in: Callable[[Cell], ja
     return jnp.abs(bind(equation, operands)[0])
 
 
-def constant_cells(arrays: Sequence[jax.Array]) -> list[Cell]:
-    """A loss's arrays. Taking the absolute value of a large matrix anew at each point would be most of the cost."""
-    cells = []
-    for array in arrays:
-        size = None
-        if is_float(array) and array.ndim > 1 and array.size > _LARGE_MATRIX:
-            size = on_device(np.asarray(array), array.dtype, np.abs)
-        cells.append(Cell(array, size=size))
-    return cells
+def constant_cell(array: jax.Array) -> Cell:
+    """An array of a loss. Taking the absolute value of a large matrix anew at each point would be most of the cost."""
+    if is_float(array) and array.ndim > 1 and array.size > _LARGE_MATRIX:
+        return Cell(array, size=on_device(np.asarray(array), array.dtype, np.abs))
+    return Cell(array)
 
 
 def spread(

@@ -7,6 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from gdbench._core.constants import Constant
+from gdbench._support.keyed_cache import KeyedCache
+from gdbench._tracing.fingerprint import fingerprint
 from gdbench.families.arrays import Matrix, Product
 
 EPS = float(np.finfo(float).eps)
@@ -16,6 +18,9 @@ DENSE_LIMIT = 2500
 _LANCZOS_STEPS = 120
 # A rigorous bound replaces an estimate when it gives away no more than this factor.
 _NEAR = 1.25
+# From this many rows and features, hashing a matrix costs a small share of finding its ends again.
+_WORTH_CACHING = 256
+_cached_ends = KeyedCache(capacity=64)
 
 
 class Ends(NamedTuple):
@@ -113,6 +118,12 @@ def _large_sparse_ends(matrix: Matrix) -> Ends:
 
 def gram_ends(gram: Gram) -> Ends:
     """The low end is a bound that allows for the rounding of the product XᵀX."""
+    if isinstance(gram.X, np.ndarray) and min(gram.X.shape) >= _WORTH_CACHING:
+        return _cached_ends.get(fingerprint(gram.X), lambda: _gram_ends(gram))
+    return _gram_ends(gram)
+
+
+def _gram_ends(gram: Gram) -> Ends:
     X = gram.X
     rows, features = X.shape
     if min(rows, features) > DENSE_LIMIT:

@@ -1,6 +1,7 @@
 """Matrices that JAX can trace, with the products and the row selection of a plain array."""
 
 from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 import jax
 import jax.numpy as jnp
@@ -101,11 +102,22 @@ class BothWays:
         return self.plain[rows]
 
 
+# The latest matrix of each shape, for as long as a problem holds it.
+_in_use = WeakValueDictionary[tuple[int, ...], BothWays]()
+
+
 def as_features(matrix: Matrix) -> BothWays | Sparse | np.ndarray:
-    """A data matrix, which is multiplied from both sides, as it goes into a problem's data."""
-    if isinstance(matrix, np.ndarray) and matrix.size <= _MOST_ENTRIES_TWICE:
-        return BothWays(np.ascontiguousarray(matrix), np.ascontiguousarray(matrix.T))
-    return as_operator(matrix)
+    """A data matrix, which is multiplied from both sides, as it goes into a problem's data.
+
+    Problems on equal data share one copy, so that a sweep of a penalty's weight fits the processor's cache.
+    """
+    if not isinstance(matrix, np.ndarray) or matrix.size > _MOST_ENTRIES_TWICE:
+        return as_operator(matrix)
+    features = _in_use.get(matrix.shape)
+    if features is None or not np.array_equal(features.plain, matrix):
+        features = BothWays(matrix.copy(), matrix.T.copy())
+        _in_use[matrix.shape] = features
+    return features
 
 
 def as_operator(matrix: Matrix) -> Sparse | np.ndarray:
