@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks import workloads
 
-SIZES = {"lasso": (5000, 200), "wide_lasso": (400, 2000)}
+SIZES = {"lasso": (5000, 200), "wide_lasso": (400, 2000), "small_lasso": (1600, 120)}
 STEPS = 2000
 
 

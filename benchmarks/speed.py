@@ -1,5 +1,6 @@
 """gdbench beside its baselines, in one run, with equal results asserted. Name cases to run only those."""
 
+import compileall
 import os
 import shutil
 import subprocess
@@ -188,6 +189,7 @@ CASES = {
     "tiny": whole_process,
     "lasso": lasso_path,
     "wide_lasso": lasso_path,
+    "small_lasso": lasso_path,
     "epochs": training,
     "network": training,
     "transformer": training,
@@ -204,6 +206,7 @@ CASES = {
 }
 
 if __name__ == "__main__":
+    compileall.compile_dir(ROOT / "gdbench", quiet=1)  # As an install does, and has done for the baselines' libraries.
     for case in sys.argv[1:] or CASES:
         with tempfile.TemporaryDirectory() as scratch:
             against, theirs, mine = CASES[case](case, Path(scratch))

@@ -1,11 +1,11 @@
 """Ready penalties for `gb.Problem(loss, x0, penalty=...)`. `gb.Penalty` makes any other."""
 
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from gdbench._core.penalty import Bounds, Penalty, like
 from gdbench._core.problem import as_float_arrays
@@ -15,41 +15,39 @@ from gdbench.errors import InputError
 __all__ = ["box", "l1"]
 
 
-def _as_arguments(bound: Any, x: Any) -> Any:
-    """Traced as arrays, even where they are numbers, so that problems which differ only in them share programs."""
+def _in_form_of(x: Any, bounds: Bounds) -> list[Any]:
+    def cast(numbers: Any, leaf: jax.Array) -> jax.Array:
+        return jnp.asarray(numbers, leaf.dtype)
 
-    def leaf(numbers: np.ndarray, like: jax.Array) -> jax.Array:
-        return jnp.asarray(numbers[None], like.dtype)[0]
-
-    return jax.tree.map(leaf, like(bound, x), x)
+    return [jax.tree.map(cast, like(bound, x), x) for bound in bounds]
 
 
-def _value(weight: np.ndarray | None, bounds: Bounds | None, x: Any) -> jax.Array:
+def _value(weight: float | None, bounds: Bounds | None, x: Any) -> jax.Array:
     x = jax.tree.map(jnp.asarray, x)
     total = jnp.zeros(())
     if weight is not None:
-        total = jnp.asarray(weight)[0] * sum(jnp.abs(leaf).sum() for leaf in jax.tree.leaves(x))
+        total = weight * sum(jnp.abs(leaf).sum() for leaf in jax.tree.leaves(x))
     if bounds is None:
         return total
 
     def is_outside(leaf: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
         return jnp.any((leaf < low) | (leaf > high))
 
-    outside = jax.tree.leaves(jax.tree.map(is_outside, x, *(_as_arguments(bound, x) for bound in bounds)))
+    outside = jax.tree.leaves(jax.tree.map(is_outside, x, *_in_form_of(x, bounds)))
     return jnp.where(jnp.stack(outside).any(), jnp.inf, total)
 
 
-def _prox(weight: np.ndarray | None, bounds: Bounds | None, x: Any, step: Any) -> Any:
+def _prox(weight: float | None, bounds: Bounds | None, x: Any, step: Any) -> Any:
     """In one variable, the prox of a sum with an interval is the projection of the other term's prox."""
     x = jax.tree.map(jnp.asarray, x)
     if weight is not None:
-        threshold = step * jnp.asarray(weight)[0]
+        threshold = step * weight
         x = jax.tree.map(lambda leaf: leaf - jnp.clip(leaf, -threshold, threshold), x)
     if bounds is None:
         return x
     from optax.projections import projection_box  # optax is slow to import, and the lasso does without it.
 
-    return projection_box(x, *(_as_arguments(bound, x) for bound in bounds))
+    return projection_box(x, *_in_form_of(x, bounds))
 
 
 def _checked_bounds(low: Any, high: Any) -> Bounds:
@@ -86,13 +84,13 @@ def l1(weight: float, bounds: tuple[Any, Any] | None = None) -> Penalty:
     >>> gb.penalties.l1(0.5).prox(np.array([3.0, -0.5]), 2.0).tolist()
     [2.0, 0.0]
     """
-    weights = np.array([checked("weight", weight, NonNegative)])
-    name = f"{weights[0]:g}·‖x‖₁"
+    weight = float(checked("weight", weight, NonNegative))
+    name = f"{weight:g}·‖x‖₁"
     within = None
     if bounds is not None:
         within = _checked_bounds(*checked("bounds", bounds, tuple[Any, Any]))
         name = f"{name} and {_words(within)}"
-    functions = (partial(function, weights, within) for function in (_value, _prox))
+    functions = (Partial(function, weight, within) for function in (_value, _prox))
     return Penalty(*functions, name=name, bounds=within or _checked_bounds(None, None))
 
 
@@ -107,5 +105,5 @@ def box(low: Any = None, high: Any = None) -> Penalty:
     [1.0, 0.0]
     """
     bounds = _checked_bounds(low, high)
-    functions = (partial(function, None, bounds) for function in (_value, _prox))
+    functions = (Partial(function, None, bounds) for function in (_value, _prox))
     return Penalty(*functions, name=_words(bounds), bounds=bounds, is_box=True)

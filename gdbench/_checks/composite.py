@@ -2,21 +2,25 @@
 
 import math
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Float
 
+from gdbench._core.data_arrays import DataArrays
 from gdbench._core.objective import Objective
 from gdbench._core.oracle import Penalising
-from gdbench._core.penalty import Vector
+from gdbench._core.penalty import FlatPenalty, Vector
 from gdbench._core.problem import Problem
-from gdbench._tracing.precision import working
-from gdbench._tracing.program import Program
-from gdbench._tracing.traced import Traced, for_each, trace
+from gdbench._core.steps import sums
+from gdbench._tracing.precision import DType, working
+from gdbench._tracing.program import Program, cached_in_process
+from gdbench._tracing.traced import Traced, for_each, is_own, trace
 from gdbench.errors import InputError, one_line
 
 Points = Float[np.ndarray, "points dim"]
@@ -35,20 +39,39 @@ class PenaltyArrays(NamedTuple):
     reach: Any
 
 
-class _Numbers(NamedTuple):
-    """At x, with x⁺ = prox(x − step·g).
+class _ProximalStep(NamedTuple):
+    """From x, with the gradient g.
 
     Attributes:
         penalty: h(x).
+        target: x − step·g.
+        following: x⁺ = prox(target).
         mapping: G = (x − x⁺)/step.
-        floor: The least G that would have changed x, in the coordinates that no bound holds.
-        surplus: How far h(x) is above the tangent of h at x⁺, whose slope is G − g.
+        size: That of the numbers from which x and x⁺ were computed.
     """
 
     penalty: Any
+    target: Any
+    following: Any
     mapping: Any
-    floor: Any
-    surplus: Any
+    size: Any
+
+
+def _traced(penalty: FlatPenalty, name: str, dtype: DType, *example: Any) -> Traced:
+    """The method with this name. That of `gb.penalties` is traced once in the process for each form of its numbers."""
+    functions = (penalty.penalty.value, penalty.penalty.prox)
+    if not all(isinstance(function, Partial) and is_own(function.func) for function in functions):
+        return trace(getattr(penalty, name), dtype, *example)
+    numbers = DataArrays(functions, dtype)
+
+    def on_arrays(arrays: list[jax.Array], *args: Any) -> Any:
+        value, prox = numbers.rebuilt(arrays)
+        rebuilt = replace(penalty, penalty=replace(penalty.penalty, value=value, prox=prox))
+        return getattr(rebuilt, name)(*args)
+
+    key = (name, penalty.layout, penalty.is_finite_everywhere, penalty.penalty.bounds is None, dtype, numbers.form)
+    traced = cached_in_process(key, partial(trace, on_arrays, dtype, numbers.arrays, *example))
+    return replace(traced, arrays=[*traced.arrays, *numbers.arrays])
 
 
 def _mapping_step(problem: Problem, objective: Objective) -> float:
@@ -80,9 +103,9 @@ class Composite:
         self._lowered = lowered
         dtype = objective.dtype
         try:
-            self._value = trace(penalty.value, dtype, objective.vector, objective.vector)
-            self._nearest = trace(penalty.nearest, dtype, objective.vector)
-            self._prox = trace(penalty.prox, dtype, objective.vector, jax.ShapeDtypeStruct((), dtype))
+            self._value = _traced(penalty, "value", dtype, objective.vector, objective.vector)
+            self._nearest = _traced(penalty, "nearest", dtype, objective.vector)
+            self._prox = _traced(penalty, "prox", dtype, objective.vector, jax.ShapeDtypeStruct((), dtype))
         except InputError:
             raise
         except Exception as error:
@@ -102,26 +125,30 @@ class Composite:
     def prox(self, arrays: PenaltyArrays, x: Vector, step: Any) -> Vector:
         return self._prox(arrays.prox, x, jnp.asarray(step, x.dtype))
 
-    def _numbers(self, arrays: PenaltyArrays, x: Vector, gradient: Vector, last_x: Vector) -> _Numbers:
+    def _proximal_step(self, arrays: PenaltyArrays, x: Vector, gradient: Vector, last_x: Vector) -> _ProximalStep:
         step = arrays.step[0]
         target = x - step * gradient
         following = self.prox(arrays, target, step)
         size = jnp.abs(last_x) + jnp.abs(target)
-        # Where rounding has left x just outside, this turns f(x) into f at the nearest point inside.
-        penalty = self.value(arrays, x, size) + gradient @ (self._nearest(arrays.nearest, x) - x)
-        mapping = (x - following) / step
-        surplus = penalty - self.value(arrays, following, size) + step * (gradient - mapping) @ mapping
-        is_held = (self._nearest(arrays.nearest, target) == x) & (target != x)
-        floor = jnp.where(is_held, 0, x) * (jnp.finfo(x.dtype).eps / 4 / step)
-        return _Numbers(penalty, mapping, floor, surplus)
+        penalty = self.value(arrays, x, size)
+        if not self.penalty.is_finite_everywhere:
+            # Where rounding has left x just outside, this turns f(x) into f at the nearest point inside.
+            penalty = penalty + gradient @ (self._nearest(arrays.nearest, x) - x)
+        return _ProximalStep(penalty, target, following, (x - following) / step, size)
 
     def recorded(self, arrays: PenaltyArrays, x: Vector, gradient: Vector, last_x: Vector) -> Float[jax.Array, " 4"]:
-        """The `PENALTY_NUMBERS`."""
-        penalty, mapping, floor, surplus = (
-            each.astype(np.float64) for each in self._numbers(arrays, x, gradient, last_x)
-        )
-        squared_mapping = jnp.maximum(mapping @ mapping, floor @ floor)
-        return jnp.stack([penalty, squared_mapping, surplus, jnp.mean(x == 0, dtype=np.float64)])
+        """The `PENALTY_NUMBERS`. The surplus is how far h(x) is above the tangent of h at x⁺, whose slope is G − g."""
+        step = arrays.step[0]
+        penalty, target, following, mapping, size = self._proximal_step(arrays, x, gradient, last_x)
+        # The least G that would have changed x, in the coordinates that no bound holds.
+        is_held = (self._nearest(arrays.nearest, target) == x) & (target != x)
+        floor = jnp.where(is_held, 0, x) * (jnp.finfo(x.dtype).eps / 4 / step)
+
+        gradient, mapping, floor, is_zero = (each.astype(np.float64) for each in (gradient, mapping, floor, x == 0))
+        terms = [mapping * mapping, floor * floor, step * (gradient - mapping) * mapping, is_zero]
+        squared_mapping, squared_floor, tangent_fall, zeros = sums(terms)
+        surplus = penalty - self.value(arrays, following, size) + tangent_fall
+        return jnp.stack([penalty, jnp.maximum(squared_mapping, squared_floor), surplus, zeros / len(x)])
 
     def _each(self, name: str, function: Callable[..., Any], *batches: np.ndarray) -> Any:
         """`function(arrays, *row)` for each row. Copies fill the batches up to a power of 8."""
@@ -164,8 +191,8 @@ class Composite:
 
         def function(arrays: Any, own: PenaltyArrays, x: Vector) -> tuple[jax.Array, jax.Array]:
             value, gradient = evaluate(arrays, x)
-            numbers = self._numbers(own, x, gradient, x)
-            return value + numbers.penalty, jnp.concatenate([gradient, numbers.mapping])
+            step = self._proximal_step(own, x, gradient, x)
+            return value + step.penalty, jnp.concatenate([gradient, step.mapping])
 
         example = (evaluate.arrays, self.arrays, self._objective.vector)
         traced = self._lowered("whole", partial(trace, function, self._objective.dtype, *example))

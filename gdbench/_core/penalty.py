@@ -64,7 +64,7 @@ class Penalty:
 
 def like(bound: Any, x: Any) -> Any:
     """A bound with a leaf for each of x's. One number or array stands for all of them."""
-    if isinstance(bound, np.ndarray):
+    if isinstance(bound, np.ndarray | jax.Array):
         return jax.tree.map(lambda _: bound, x)
     return jax.tree.map(lambda _, leaf: leaf, x, bound)
 
@@ -82,8 +82,15 @@ class FlatPenalty:
             raise InputError("The penalty's prox must return parameters of the form that it is given.")
         return self.layout.flatten(result).astype(x.dtype)
 
+    @property
+    def is_finite_everywhere(self) -> bool:
+        bounds = self.penalty.bounds
+        return bounds is not None and all(np.isinf(bound).all() for bound in jax.tree.leaves(bounds))
+
     def nearest(self, x: Vector) -> Vector:
         """The nearest point at which the penalty is finite."""
+        if self.is_finite_everywhere:
+            return x
         return self.prox(x, _VANISHING_STEP if self.penalty.bounds is None else 0.0)
 
     def _own_value(self, x: Vector) -> Float[jax.Array, ""]:
@@ -97,6 +104,8 @@ class FlatPenalty:
 
         `size` is that of the numbers from which each coordinate was computed, and so sets how far it may be rounded.
         """
+        if self.is_finite_everywhere:
+            return self._own_value(x)
         nearest = self.nearest(x)
         rounding = jnp.finfo(x.dtype).eps * (jnp.abs(x) + size)
         if self.penalty.bounds is not None:

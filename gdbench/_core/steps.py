@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from gdbench._core.ball import Ball, Numbers
 from gdbench._core.facts import Facts
@@ -30,6 +30,15 @@ def product_terms[Vectors: (np.ndarray, jax.Array)](
     """For each of the `PRODUCTS`, the array that sums to it."""
     vectors = {"x": x, "g": g, "d": x - last_x, "e": g - last_g, "r": x - x_star}
     return [vectors[name[0]] * vectors[name[1]] for name in PRODUCTS]
+
+
+def sums(vectors: list[Float[jax.Array, " dim"]]) -> list[Float[jax.Array, ""]]:
+    """In float64. One reduction over all of them is five times as fast as one for each, and compiles sooner."""
+
+    def add(totals: list[jax.Array], entries: list[jax.Array]) -> list[jax.Array]:
+        return list(map(jax.lax.add, totals, entries, strict=True))
+
+    return jax.lax.reduce(vectors, [np.float64(0)] * len(vectors), add, (0,))
 
 
 class Rounding(NamedTuple):

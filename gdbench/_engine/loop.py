@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Float, Int
 
 from gdbench._checks.rows import recorded
-from gdbench._core.steps import product_terms
+from gdbench._core.steps import product_terms, sums
 from gdbench._engine.traced_method import Index, ProblemArguments, RunState, TracedMethod
 from gdbench._tracing.precision import working
 from gdbench._tracing.program import Program
@@ -115,15 +115,6 @@ def _visit(
     if (composite := method.prepared.composite) is not None:
         row = jnp.concatenate([composite.recorded(inputs.problem.penalty, run.x, gradient, run.last_x), row])
     return method.stepped(inputs.method_arrays, inputs.problem, inputs.most_turns, k, run, here), row
-
-
-def sums(vectors: list[Float[jax.Array, " dim"]]) -> list[Float[jax.Array, ""]]:
-    """One reduction over all of them is five times as fast as one for each."""
-
-    def add(totals: list[jax.Array], entries: list[jax.Array]) -> list[jax.Array]:
-        return list(map(lax.add, totals, entries, strict=True))
-
-    return lax.reduce(vectors, [np.float64(0)] * len(vectors), add, (0,))
 
 
 def put(buffer: jax.Array, entry: jax.Array, index: Any) -> jax.Array:

@@ -16,7 +16,8 @@ from jax import lax
 from jaxtyping import Float, Int
 
 from gdbench._checks.batch_descent import StepNumbers
-from gdbench._engine.loop import ChunkBuffer, Inputs, put, sums
+from gdbench._core.steps import sums
+from gdbench._engine.loop import ChunkBuffer, Inputs, put
 from gdbench._engine.traced_method import Index, RunState, TracedMethod
 from gdbench._tracing.precision import working
 from gdbench._tracing.program import Program

@@ -19,7 +19,7 @@ class Heuristics:
         quick: Those that more than halve the time to compile, and can double the time to run.
         unoptimised: Those that take a third of that time again. All but matrix products then run five times as slowly.
         one_thread: Those that keep XLA from sharing an equation among threads.
-        in_float64: Those for a program whose matrix products are all in float64.
+        in_float64: Those for a program whose matrix products are all in float64, and none of a few vectors.
         worth_optimising: Optimising an equation takes about as long as it saves on this much work.
         worth_care: Past this much work, what autodiff produces is compiled with care.
         worth_sharing: Batches already run side by side, so a smaller equation is not shared among threads.

@@ -23,6 +23,8 @@ from gdbench._tracing.user_settings import current_device, result_settings
 _TERMS_AT_ONCE = 8
 # With Eigen's products, XLA kills the process as it compiles an array of 2**36 numbers, rather than raise an error.
 _MOST_EIGEN_WORK = 2**32
+_LARGE_MATRIX = 2**16
+_FEW_VECTORS = 8
 _process_cache = KeyedCache(capacity=512)
 # These kernels share their work among XLA's threads, and wait for it on one of them. As many at once as there are
 # threads wait for ever.
@@ -72,6 +74,16 @@ def _cost(equation: Any) -> float:
     return _size(equation.outvars) * terms / _TERMS_AT_ONCE
 
 
+def _is_thin_product(equation: Any) -> bool:
+    """Whether it multiplies a large matrix by a few vectors. Eigen would spend most of its time copying the matrix."""
+    smaller, larger = sorted(equation.invars, key=lambda atom: atom.aval.size)[:2]
+    if larger.aval.size <= _LARGE_MATRIX:
+        return False
+    # The three arrays of a product have the sizes k·m, m·n and k·n, for k vectors.
+    vectors = math.sqrt(smaller.aval.size * equation.outvars[0].aval.size / larger.aval.size)
+    return 1 < vectors < _FEW_VECTORS
+
+
 def operations(jaxpr: Any) -> float:
     """Roughly what a program costs, with each loop run once."""
     return sum(map(_cost, _computing(jaxpr)))
@@ -109,6 +121,7 @@ class Program:
         self._largest_work = max((_cost(equation) + _size(equation.invars) for equation in computing), default=0)
         products = [equation for equation in computing if equation.primitive.name in PRODUCTS]
         self._in_float64 = all(equation.outvars[0].aval.dtype == np.float64 for equation in products)
+        self._has_thin_product = any(map(_is_thin_product, products))
         text = self._lowered.as_text()
         # The text does not show what a callback does, so such a program never equals another. It is searched in
         # place of the equations because any primitive may lower to one.
@@ -135,7 +148,7 @@ class Program:
             options = tuned.unoptimised
         if self._largest_work <= tuned.worth_sharing:
             options += tuned.one_thread
-        if self._in_float64 and self._largest_work < _MOST_EIGEN_WORK:
+        if self._in_float64 and not self._has_thin_product and self._largest_work < _MOST_EIGEN_WORK:
             options += tuned.in_float64
         return options
 
