@@ -85,6 +85,7 @@ class PreparedProblem:
         self.dtype = dtype
         self.cache = cache
         self.objective = problem.objective(dtype, cache)
+        self.objective.program.compile_meanwhile()
         self.arrays = self.objective.evaluate.arrays
         sampler = problem.sampler
         self.rows = 1 if sampler is None else sampler.rows

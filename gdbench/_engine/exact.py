@@ -56,7 +56,7 @@ class ExactDriver:
             first = tiles.first
             count = min(length, tiles.longest_turn(options.steps + 1))
             if options.tolerance or options.passes is not None:
-                count = min(count, sizes.stride(self._prepared, len(runs), first.min()))
+                count = min(count, self._stride(len(runs), first.min()))
             if count >= length / 4 and sizes.is_worth_compiling_audits(batch, int(self.recorder.steps.sum())):
                 self.recorder.compile_audits(batch.width, length)
             with working():
@@ -72,6 +72,12 @@ class ExactDriver:
                 raise CutShort
             self.unfinished[runs[stopped]] = False
             tiles.repack(stopped)
+
+    def _stride(self, runs: int, first: int) -> int:
+        stride = sizes.stride(self._prepared, runs, first)
+        if sizes.records_afterwards(self._method, self._batch.width):
+            return sizes.RECORDED_TOGETHER * max(stride // sizes.RECORDED_TOGETHER, 1)
+        return stride
 
     def _next_step_is_too_dear(self, rows: Rows, tiles: Tiles) -> Bool[np.ndarray, "runs steps"]:
         following = np.column_stack([rows[COUNTS].max(axis=0)[:, 1:], tiles.counts().max(axis=1)])

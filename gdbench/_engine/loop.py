@@ -9,8 +9,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Float, Int
 
-from gdbench._checks.rows import recorded
+from gdbench._checks.rows import COUNTS, recorded
+from gdbench._core.oracle import Evaluation
 from gdbench._core.steps import product_terms, sums
+from gdbench._engine import sizes
 from gdbench._engine.traced_method import Index, ProblemArguments, RunState, TracedMethod
 from gdbench._tracing.precision import working
 from gdbench._tracing.program import Program
@@ -38,6 +40,15 @@ class ChunkBuffer(NamedTuple):
         numbers = len(recorded(method.prepared.declared.composite))
         rows = jax.ShapeDtypeStruct((length, width, numbers), np.float64)
         return ChunkBuffer(rows, jax.ShapeDtypeStruct((length + 1, width, *x.shape), x.dtype))
+
+
+class _Visited(NamedTuple):
+    """The fields of a `RunState` that its row is made from."""
+
+    x: Any
+    last_x: Any
+    last_grad: Any
+    counts: Any
 
 
 def chunk_program(method: TracedMethod, width: int, buffer: ChunkBuffer | None) -> Program:
@@ -85,14 +96,47 @@ def _chunk(
         following, row = visit(j, runs._replace(x=x, last_x=last_x))
         return following._replace(last_x=runs.last_x), ChunkBuffer(put(buffer.rows, row, j), iterates)
 
+    def with_trail(j: Index, carry: tuple[RunState, ChunkBuffer]) -> tuple[RunState, ChunkBuffer]:
+        """Keeps only what the loss cannot tell afterwards."""
+        runs, buffer = carry
+        rows = buffer.rows.at[j, :, COUNTS].set(runs.counts)
+        return unrecorded(j, runs), ChunkBuffer(rows, put(buffer.iterates, runs.x, j + 1))
+
     if method.needs_init:
         begin = partial(for_each, partial(_begin, method, inputs), first)
         runs = lax.cond(first[0] == 0, begin, lambda runs: runs, runs)
     if buffer is None:
         return lax.fori_loop(0, count, unrecorded, runs), None
     buffer = buffer._replace(iterates=put(buffer.iterates, runs.last_x, 0))
-    runs, filled = lax.fori_loop(0, count, with_record, (runs, buffer))
+    if sizes.records_afterwards(method, len(first)):
+        runs, trail = lax.fori_loop(0, count, with_trail, (runs, buffer))
+        last_grad, rows = _rows_of_trail(method, inputs, count, trail, runs.last_grad[0])
+        runs = runs._replace(last_grad=last_grad[None])
+        filled = trail._replace(rows=rows)
+    else:
+        runs, filled = lax.fori_loop(0, count, with_record, (runs, buffer))
     return runs._replace(last_x=_get(filled.iterates, count)), filled
+
+
+def _rows_of_trail(
+    method: TracedMethod, inputs: Inputs, count: Index, trail: ChunkBuffer, last_grad: Float[jax.Array, " dim"]
+) -> tuple[Float[jax.Array, " dim"], Float[jax.Array, "length 1 recorded"]]:
+    """The last gradient and the rows of one run. A block of iterates shares each pass over the data."""
+    evaluate = partial(method.prepared.objective.evaluate, inputs.problem.arrays)
+
+    def record(block: Index, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        last_grad, rows = carry
+        places = block * sizes.RECORDED_TOGETHER + jnp.arange(sizes.RECORDED_TOGETHER)
+        steps = jnp.minimum(places, count - 1)
+        x = trail.iterates[steps + 1, 0]
+        values, gradients = for_each(evaluate, x)
+        last_grads = jnp.concatenate([last_grad[None], gradients[:-1]])
+        points = _Visited(x, trail.iterates[steps, 0], last_grads, rows[steps, 0, COUNTS])
+        found = for_each(partial(_row, method, inputs), points, (values, gradients))
+        return gradients[-1], rows.at[places, 0].set(found, mode="drop")
+
+    blocks = -(-count // sizes.RECORDED_TOGETHER)
+    return lax.fori_loop(0, blocks, record, (last_grad, trail.rows))
 
 
 def _begin(method: TracedMethod, inputs: Inputs, first: Index, run: RunState) -> RunState:
@@ -108,13 +152,18 @@ def _visit(
 ) -> tuple[RunState, Float[jax.Array, " recorded"]]:
     """Records x_k, and steps from it."""
     here = method.prepared.objective.evaluate(inputs.problem.arrays, run.x)
+    row = _row(method, inputs, _Visited(run.x, run.last_x, run.last_grad, run.counts), here)
+    return method.stepped(inputs.method_arrays, inputs.problem, inputs.most_turns, k, run, here), row
+
+
+def _row(method: TracedMethod, inputs: Inputs, run: _Visited, here: Evaluation) -> Float[jax.Array, " recorded"]:
     value, gradient = here
     vectors = [vector.astype(jnp.float64) for vector in (run.x, gradient, run.last_x, run.last_grad, inputs.x_star)]
     products = sums(product_terms(*vectors))
     row = jnp.concatenate([jnp.stack([value.astype(jnp.float64), *products]), run.counts])
     if (composite := method.prepared.composite) is not None:
         row = jnp.concatenate([composite.recorded(inputs.problem.penalty, run.x, gradient, run.last_x), row])
-    return method.stepped(inputs.method_arrays, inputs.problem, inputs.most_turns, k, run, here), row
+    return row
 
 
 def put(buffer: jax.Array, entry: jax.Array, index: Any) -> jax.Array:

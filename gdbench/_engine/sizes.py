@@ -5,7 +5,9 @@ import math
 from gdbench._checks.history import kept_rows
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._engine.batch import Batch
+from gdbench._engine.traced_method import TracedMethod
 from gdbench._tracing.heuristics import heuristics
+from gdbench._tracing.program import intermediates
 
 # Limits on memory, in numbers: the iterates of a batch, the data that a tile's runs read, and a batch's steps table.
 _MOST_COORDINATES = 2**22
@@ -13,6 +15,7 @@ _MOST_DATA = 2**28
 _MOST_ROWS = 2**21
 _MOST_TILES = 4
 MOST_PAUSES = 1024
+RECORDED_TOGETHER = 32
 # A chunk's row indices, and its work, which bounds the wait after Ctrl-C.
 _MOST_INDICES = 2**19
 _MOST_CHUNK_WORK = 1e10
@@ -37,6 +40,17 @@ def tile_width(prepared: PreparedProblem, runs: int, early_stop: bool) -> int:
     even = _even_share(runs, width)
     # Where tiles can hold the runs exactly, none ever has to wait its turn.
     return even if not is_narrow and runs > width and runs % even == 0 else width
+
+
+def records_afterwards(method: TracedMethod, width: int) -> bool:
+    """Whether the recorder's own evaluations wait for the end of the chunk, and then go `RECORDED_TOGETHER`.
+
+    That pays where one run reads a large matrix, and the method takes its gradients elsewhere, as Nesterov's does.
+    """
+    prepared = method.prepared
+    if width > 1 or method.evaluates_iterate or prepared.size < heuristics().narrow_sizes[1]:
+        return False
+    return RECORDED_TOGETHER * intermediates(prepared.objective.evaluate.jaxpr) < prepared.size
 
 
 def batch_size(prepared: PreparedProblem, width: int, steps: int) -> int:

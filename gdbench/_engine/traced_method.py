@@ -84,6 +84,7 @@ class TracedMethod:
         has_callback: Whether its step takes numbers from code that JAX cannot see.
         arrays: Those that `init` and `step` close over.
         random: Whether it uses its seed.
+        evaluates_iterate: Whether its step uses the loss at x_k, as the recorder does.
         in_unison: Whether runs side by side must be at the same step. Otherwise they would take both sides of a
             branch on k, however seldom one is meant.
         passes_per_step: What each step costs at least, or one evaluation if that depends on the step.
@@ -131,6 +132,7 @@ class TracedMethod:
         # Most methods start from constants. The host fills those in, which saves up to a fifth of the compiling.
         self._first_numbers = self._init.constants()
         step_uses_seed, step_uses_k = self._step.uses[:2]
+        self.evaluates_iterate = any(self._step.uses[-2:])
         self.random = self._init.uses[0] or step_uses_seed or prepared.problem.stochastic
         self.in_unison = step_uses_k and any(equation.primitive.name == "cond" for equation in equations(step.jaxpr))
         self.update_type = _coarsest_source(init.jaxpr, step.jaxpr, prepared.dtype)

@@ -59,8 +59,7 @@ def environment() -> str:
 
 
 def provenance(dtype: str) -> Provenance:
-    tuned = heuristics()
-    options = accepted(tuned.quick + tuned.in_float64) + accepted(tuned.unoptimised + tuned.one_thread)
+    options = accepted(heuristics().every_option)
     return Provenance(
         date=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         python=platform.python_version(),

@@ -59,6 +59,10 @@ class Heuristics:
     product_rows: int = 1
     chunk_size: int = 2**19
 
+    @property
+    def every_option(self) -> XlaOptions:
+        return (*self.careful, *self.quick, *self.unoptimised, *self.one_thread, *self.in_float64)
+
 
 def _cpu() -> Heuristics:
     """Measured on an AMD Zen 5, and on a Zen 3 for processors whose vectors have only 256 bits."""

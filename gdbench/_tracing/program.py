@@ -162,7 +162,8 @@ class Program:
     def _executable(self, options: XlaOptions) -> Callable[..., Any]:
         with self._lock:
             if options not in self._executables:
-                executable = self._lowered.compile(dict(accepted(options)))
+                known = accepted(self._heuristics.every_option)
+                executable = self._lowered.compile({name: value for name, value in options if (name, value) in known})
                 self._executables[options] = functools.partial(_alone, executable) if self._fans_out else executable
         return self._executables[options]
 

@@ -13,9 +13,11 @@ from gdbench.families.newton import Minimum
 
 # Past this many variables, cheap steps that settle most of the signs and bounds repay their cost.
 _WARM_START_DIM = 300
-_WARM_START_STEPS = 100
-_WARM_START_ROUNDS = 10
-_SETTLED_SHARE = 0.97
+_WARM_START_STEPS = 40
+_WARM_START_ROUNDS = 25
+_SETTLED_SHARE = 0.95
+# With so few free coordinates, Newton's steps are the cheaper.
+_FEW_FREE = 200
 _FIRST_ORDER_STEPS = 5000
 # A subgradient this small, beside the square root of F, is left as it is.
 _PRECISE = 1e-14
@@ -49,7 +51,7 @@ def _warm_start(objective: Sum, point: Iterate) -> Iterate:
     for _ in range(_WARM_START_ROUNDS):
         point = accelerate(objective, point, _WARM_START_STEPS)
         free = objective.is_free(point.x).sum()
-        if free >= _SETTLED_SHARE * free_before:
+        if free <= _FEW_FREE or free >= _SETTLED_SHARE * free_before:
             break
         free_before = free
     return point

@@ -1,0 +1,66 @@
+"""Problems that share a large matrix, and the recorder that evaluates a block of iterates at once."""
+
+import numpy as np
+import pytest
+
+import gdbench as gb
+from gdbench._engine import loop
+
+RANDOM = np.random.default_rng(0)
+X = RANDOM.standard_normal((520, 640))
+Y = X[:, :5].sum(axis=1)
+
+
+def fista_by_hand(l1, steps):
+    """The objective and the gradient mapping's length at each iterate."""
+    beta = np.linalg.norm(X, 2) ** 2 / len(Y)
+
+    def descended(w):
+        moved = w - (X @ w - Y) @ X / len(Y) / beta
+        return np.sign(moved) * np.maximum(np.abs(moved) - l1 / beta, 0)
+
+    x = ahead = np.zeros(X.shape[1])
+    t = 1
+    rows = []
+    for _ in range(steps + 1):
+        rows.append([np.mean((X @ x - Y) ** 2) / 2 + l1 * np.abs(x).sum(), beta * np.linalg.norm(x - descended(x))])
+        following, next_t = descended(ahead), (1 + np.sqrt(1 + 4 * t * t)) / 2
+        x, ahead, t = following, following + (t - 1) / next_t * (following - x), next_t
+    return np.array(rows)
+
+
+def test_rows_that_are_recorded_after_each_chunk_are_those_of_each_step(monkeypatch):
+    traced = []
+    rows_of_trail = loop._rows_of_trail
+    monkeypatch.setattr(loop, "_rows_of_trail", lambda *args: traced.append(1) or rows_of_trail(*args))
+    monkeypatch.setattr("gdbench._engine.sizes.chunk_length", lambda *_: 37)
+    weights = (0.1, 0.01)
+    results = gb.run([gb.families.lasso((X, Y), l1=l1, x0=0) for l1 in weights], "fista", steps=80, tolerance=0)
+    assert traced
+    results.assert_ok()
+    for run, l1 in enumerate(weights):
+        steps = results.steps_of([run])
+        np.testing.assert_allclose(steps[["value", "grad_norm"]], fista_by_hand(l1, 80), rtol=1e-9, atol=1e-13)
+        assert steps["grad_evals"].tolist() == list(range(81))
+    # These compare the gradients at both ends of each step, across the blocks and the chunks.
+    audits = results.checks.query("run == 1 and guarantee in ('smoothness', 'cocoercivity', 'interpolation')")
+    assert audits["held"].tolist() == [80, 80, 80]
+
+
+def test_a_wrong_constant_is_caught_on_one_of_two_problems_that_share_their_data():
+    right = gb.families.lasso((X, Y), l1=0.1, x0=0)
+    wrong = gb.families.lasso((X, Y), l1=0.1, x0=0, beta=0.9 * right.beta, name="wrong")
+    failed = gb.run([right, wrong], "fista", steps=5).failed_checks
+    assert set(failed["problem"]) == {"wrong"}
+
+
+def test_problems_share_a_matrix_only_while_it_is_equal():
+    given = X.copy()
+    first, second = (gb.families.lasso((given, Y), l1=l1) for l1 in (0.1, 0.2))
+    given[-1, -1] += 100
+    edited = gb.families.lasso((given, Y), l1=0.1)
+    assert first.data.X is second.data.X
+    np.testing.assert_array_equal(first.data.X.plain, X)
+    np.testing.assert_array_equal(edited.data.X.plain, given)
+    assert first.beta == pytest.approx(np.linalg.norm(X, 2) ** 2 / len(Y))
+    assert edited.beta == pytest.approx(np.linalg.norm(given, 2) ** 2 / len(Y))
