@@ -76,7 +76,9 @@ class ExactDriver:
     def _stride(self, runs: int, first: int) -> int:
         stride = sizes.stride(self._prepared, runs, first)
         if sizes.records_afterwards(self._method, self._batch.width):
-            return sizes.RECORDED_TOGETHER * max(stride // sizes.RECORDED_TOGETHER, 1)
+            # Such a step waits for memory, and takes about four times as long as its arithmetic.
+            blocks = stride // 2 // sizes.RECORDED_TOGETHER
+            return sizes.RECORDED_TOGETHER * max(blocks, 1)
         return stride
 
     def _next_step_is_too_dear(self, rows: Rows, tiles: Tiles) -> Bool[np.ndarray, "runs steps"]:

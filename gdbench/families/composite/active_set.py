@@ -17,6 +17,7 @@ _FEWEST_FREED = 20
 _HIDDEN_FALL = 1e-13
 _FRUITLESS_STEPS = 4
 _HALVINGS = 50
+_SMALL_BLOCK = 48
 
 
 def descend(objective: Sum, point: Iterate, start_value: float) -> Iterate:
@@ -70,12 +71,26 @@ def _newton_target(objective: Sum, point: Iterate, chosen: Indices, damping: flo
     """Where the quadratic model leads while each coordinate stays on one linear piece of the penalty."""
     damped = objective.scaled_hessian(point.x, chosen) + damping * np.eye(len(chosen))
     units = np.sqrt(objective.smooth.diagonal[chosen])
-    root = np.linalg.inv(np.linalg.cholesky(damped)).T / units[:, None]
+    root = _lower_inverse(np.linalg.cholesky(damped)).T / units[:, None]
     low, high = objective.penalty.pieces(point.x, -point.subgradient)
     pieces = Intervals(low[chosen], high[chosen])
     target = point.x.copy()
     target[chosen] = _follow_path(point.x[chosen], point.subgradient[chosen], root, pieces)
     return target
+
+
+def _lower_inverse(lower: Block) -> Block:
+    """By halves, which takes a quarter of the work of NumPy's general inverse. SciPy's is slow to import."""
+    if len(lower) <= _SMALL_BLOCK:
+        return np.linalg.inv(lower)
+    half = len(lower) // 2
+    top = _lower_inverse(lower[:half, :half])
+    bottom = _lower_inverse(lower[half:, half:])
+    inverse = np.zeros_like(lower)
+    inverse[:half, :half] = top
+    inverse[half:, half:] = bottom
+    inverse[half:, :half] = -bottom @ (lower[half:, :half] @ top)
+    return inverse
 
 
 def _follow_path(x: Vector, gradient: Vector, root: Block, pieces: Intervals) -> Vector:

@@ -115,4 +115,6 @@ class LinearModelPart:
 
     def _columns(self, chosen: Indices) -> Float[np.ndarray, "rows chosen"]:
         """The feature that each chosen weight multiplies."""
-        return dense(self._data.X[:, chosen // self._classes])
+        X = self._data.X
+        features = chosen // self._classes
+        return X.take(features, axis=1) if isinstance(X, np.ndarray) else X[:, features].toarray()
