@@ -89,21 +89,26 @@ def _read_within_limits(path: Path) -> bytearray:
     size = path.stat().st_size
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the path of the data file itself.")
-    _require_size(path, size)
+    require_size(path, size)
     content = bytearray()
     with _open_decompressed(path) as file:
         while chunk := file.read(_CHUNK_BYTES):
             content += chunk
-            _require_size(path, len(content))
-            if len(content) > max(ANY_EXPANSION_BYTES, MAX_EXPANSION * size):
-                raise InputError(
-                    f"{path} expands to over {MAX_EXPANSION} times its size, which is the limit. "
-                    "If it really is data, decompress it first."
-                )
+            require_expansion(path, size, len(content), "decompress it first")
     return content
 
 
-def _require_size(path: Path, size: int) -> None:
+def require_expansion(path: Path | str, size: int, expanded: int, remedy: str) -> None:
+    """Refuses an archive of `size` bytes that holds too many."""
+    require_size(path, expanded)
+    if expanded > max(ANY_EXPANSION_BYTES, MAX_EXPANSION * size):
+        raise InputError(
+            f"{path} expands to over {MAX_EXPANSION} times its size, which is the limit. "
+            f"If it really is data, {remedy}."
+        )
+
+
+def require_size(path: Path | str, size: int) -> None:
     remedy = "Use a part of it, or load it yourself and pass the arrays."
     if size > MAX_FILE_BYTES:
         raise InputError(f"{path} holds more than the limit of {MAX_FILE_BYTES / 2**30:g} GiB. {remedy}")

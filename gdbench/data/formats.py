@@ -4,16 +4,20 @@ import contextlib
 import io
 import re
 import warnings
+import zipfile
 from collections.abc import Collection, Iterator
 
 import pandas as pd
+import pyarrow.parquet as pq
 
 from gdbench.data.arrays import Origin
 from gdbench.data.cells import listed, shown
 from gdbench.data.columns import Table, from_frame
+from gdbench.data.files import require_expansion, require_size
 from gdbench.data.table import read_table
 from gdbench.errors import InputError
 
+_BYTES_PER_CELL = 8
 _ARFF_DATA = re.compile(r"^[ \t]*@data\b.*", re.IGNORECASE | re.MULTILINE)
 
 
@@ -22,7 +26,7 @@ def _reading(source: str, kind: str, remedy: str) -> Iterator[None]:
     """Turns a library's failure into an InputError. The libraries raise many types of error for a damaged file."""
     try:
         yield
-    except ImportError, MemoryError:
+    except ImportError, InputError, MemoryError:
         raise
     except Exception as error:
         cause = " ".join(str(error).split())[:200] or "it is cut short"
@@ -31,6 +35,8 @@ def _reading(source: str, kind: str, remedy: str) -> Iterator[None]:
 
 def read_parquet(content: bytearray, source: str) -> Table:
     with _reading(source, "Parquet", "Save it again."):
+        metadata = pq.read_metadata(io.BytesIO(content))
+        require_size(source, _BYTES_PER_CELL * metadata.num_rows * metadata.num_columns)
         frame = pd.read_parquet(io.BytesIO(content))
     return from_frame(frame, Origin(source))
 
@@ -38,6 +44,8 @@ def read_parquet(content: bytearray, source: str) -> Table:
 def read_workbook(content: bytearray, source: str, header: bool | None, wanted: Collection[str]) -> Table:
     """The first sheet that is not empty. It is read as a text table, since it has the same titles and totals."""
     with _reading(source, "an .xlsx workbook", "Save it as .xlsx or CSV, or unpack it if it is a zip archive."):
+        members = zipfile.ZipFile(io.BytesIO(content)).infolist()
+        require_expansion(source, len(content), sum(member.file_size for member in members), "save it as CSV")
         sheets = pd.read_excel(
             io.BytesIO(content), sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl"
         )

@@ -104,3 +104,14 @@ def test_files_of_arrays_say_how_to_pass_them(tmp_path):
     for name, loader in {"a.npz": "numpy.load", "a.mat": "scipy.io.loadmat"}.items():
         with pytest.raises(InputError, match=rf"{loader}.*\(X, y\)"):
             load_dataset(tmp_path / name)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "xlsx"])
+def test_a_small_file_that_expands_past_the_limit_is_refused(tmp_path, monkeypatch, suffix):
+    frame = pd.DataFrame({"x": np.arange(5000) % 2, "y": np.arange(5000) % 3})
+    path = tmp_path / f"repeats.{suffix}"
+    getattr(frame, "to_parquet" if suffix == "parquet" else "to_excel")(path, index=False)
+    assert load_dataset(path).X.shape == (5000, 1)
+    monkeypatch.setattr("gdbench.data.files.MAX_FILE_BYTES", path.stat().st_size)
+    with pytest.raises(InputError, match=r"^\S*repeats.\w+ holds more than the limit"):
+        load_dataset(path)
