@@ -1,8 +1,9 @@
 """Traces a function into a pure program whose arrays are all arguments."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 import jax
@@ -59,10 +60,22 @@ def _trace_once(function: Callable[..., Any], dtype: DType, example: Sequence[An
 
 
 def is_own(function: Any) -> bool:
-    """Whether it is gdbench's and closes over nothing, so that it is traced alike every time. A user's may not be."""
+    """Whether all its code is gdbench's, so that it is traced alike every time. A user's may read what has changed."""
     if isinstance(function, functools.partial):
         return all(map(is_own, (function.func, *function.args, *function.keywords.values())))
-    return getattr(function, "__module__", "").startswith("gdbench.") and getattr(function, "__closure__", 0) is None
+    if inspect.ismethod(function):
+        return is_own(function.__func__) and _holds_only_own(function.__self__)
+    # `functools.wraps` would copy `__module__` to a user's wrapper.
+    is_ours = inspect.isfunction(function) and function.__globals__.get("__name__", "").startswith("gdbench.")
+    return is_ours and function.__closure__ is None
+
+
+def _holds_only_own(record: Any) -> bool:
+    """Whether it is a dataclass of plain values and of gdbench's functions."""
+    if not is_dataclass(record):
+        return False
+    values = jax.tree.leaves([getattr(record, each.name) for each in fields(record)])
+    return all(isinstance(value, int | float | str) or is_own(value) for value in values)
 
 
 def for_each(function: Callable[..., Any], *batches: Any) -> Any:

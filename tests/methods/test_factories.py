@@ -70,3 +70,12 @@ def test_an_optax_factory_is_still_tuned():
 def test_a_mistake_is_reported_as_it_is(factory, settings, message):
     with pytest.raises(gb.InputError, match=message):
         gb.as_method(factory, **settings)
+
+
+def test_a_method_that_is_run_again_sees_what_its_factory_now_reads():
+    gain = [1.0]
+    method = gb.from_optax(lambda learning_rate: optax.sgd(gain[0] * learning_rate), learning_rate=0.1)
+    first = gb.run(BOWL, method, steps=1).runs["value"].item()
+    gain[0] = 5.0
+    second = gb.run(BOWL, method, steps=1).runs["value"].item()
+    assert (first, second) == pytest.approx((0.9**2 / 2, 0.5**2 / 2))
