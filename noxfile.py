@@ -53,18 +53,8 @@ def x64(session: nox.Session) -> None:
 
 @nox.session
 def stress(session: nox.Session) -> None:
-    """Both stress grids, every planted bug, published optimiser and page of docs, and every "solved" in two suites."""
-    files = (
-        "tests/checks/test_stress.py",
-        "tests/checks/test_wrong_methods.py",
-        "tests/checks/test_blame.py",
-        "tests/checks/test_composite.py",
-        "tests/verification",
-        "tests/methods/test_torch.py",
-        "tests/test_solved_suites.py",
-        "tests/test_docs.py",
-    )
-    module(session, "pytest", "-q", "--full", *files, *session.posargs)
+    """Every case of every test: both stress grids, every planted bug, published optimiser and page of docs."""
+    module(session, "pytest", "-q", "--full", *(session.posargs or ["-n", "2"]))
 
 
 @nox.session

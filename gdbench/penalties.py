@@ -26,7 +26,7 @@ def _value(weight: float | None, bounds: Bounds | None, x: Any) -> jax.Array:
     x = jax.tree.map(jnp.asarray, x)
     total = jnp.zeros(())
     if weight is not None:
-        total = weight * sum(jnp.abs(leaf).sum() for leaf in jax.tree.leaves(x))
+        total = jnp.asarray(weight) * sum(jnp.abs(leaf).sum() for leaf in jax.tree.leaves(x))
     if bounds is None:
         return total
 

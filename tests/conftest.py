@@ -1,6 +1,8 @@
+import functools
 import os
 import random
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 
 import jax
@@ -12,7 +14,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--full", action="store_true", help="run the whole stress grid and every planted bug")
+    parser.addoption("--full", action="store_true", help="run every case of the tests that take a sample")
 
 
 @pytest.fixture
@@ -20,11 +22,29 @@ def full(request):
     return request.config.getoption("--full")
 
 
-@pytest.fixture(scope="session")
-def sample_seed():
+@functools.cache
+def _sample_seed():
     """The commit, so that CI covers the long lists bit by bit. Set GDBENCH_SAMPLE to repeat another's sample."""
     commit = subprocess.run("git rev-parse HEAD", shell=True, cwd=Path(__file__).parent, capture_output=True, text=True)
     return os.environ.get("GDBENCH_SAMPLE", commit.stdout.strip())
+
+
+@pytest.fixture(scope="session")
+def sample_seed():
+    return _sample_seed()
+
+
+def pytest_collection_modifyitems(config, items):
+    """Skips all but a sample of the cases of each test that is marked `sampled`."""
+    if config.getoption("--full"):
+        return
+    cases_by_test = defaultdict(list)
+    for item in items:
+        if marker := item.get_closest_marker("sampled"):
+            cases_by_test[item.function, *marker.args].append(item)
+    for (_, size), cases in cases_by_test.items():
+        for case in random.Random(_sample_seed()).sample(cases, max(len(cases) - size, 0)):
+            case.add_marker(pytest.mark.skip("not in this commit's sample"))
 
 
 @pytest.fixture

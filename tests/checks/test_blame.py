@@ -23,6 +23,7 @@ def scaled(factor):
 
 
 @pytest.mark.parametrize("factor", [-1, 0, 0.5, 2.5])
+@pytest.mark.sampled(2)
 def test_a_small_error_in_a_constant_does_not_excuse_a_broken_method(factor):
     slightly_wrong = [{"beta": 1 - 1e-7}, {"beta": 0.99}, {"mu": 0.1001}, {"f_star": 5 + 1e-7}, {"f_star": 5 - 1e-7}]
     results = gb.run([problem(**declared) for declared in slightly_wrong], scaled(factor), steps=10)

@@ -151,7 +151,7 @@ def share_resolved(problem, dtype, which="guarantee == 'descent_lemma'"):
 
 @pytest.mark.parametrize(("name", "dim", "dtype"), SHAPES)
 def test_true_constants_are_never_violated(name, dim, dtype, full, skip_unless_sampled, record_property):
-    skip_unless_sampled((name, dim, dtype), SHAPES, 7)
+    skip_unless_sampled((name, dim, dtype), SHAPES, 4)
     cells = random.Random(f"{name}{dim}{dtype}").sample(GRID, 6 if not full else len(GRID) if dim < 100 else 15)
     results = gb.run(
         [problem(name, dim, dtype, *cell) for cell in cells], METHODS, steps=1200, tolerance=0, seeds=SEEDS, dtype=dtype

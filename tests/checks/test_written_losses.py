@@ -53,6 +53,7 @@ def callbacks_keep_float64(monkeypatch):
 
 
 @pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.sampled(12)
 def test_the_constants_are_true(name, callbacks_keep_float64):
     problem = LOSSES[name]()
     x0 = flatten(problem.x0)

@@ -68,6 +68,7 @@ def test_a_family_describes_itself_in_one_line(name):
 
 
 @every_instance
+@pytest.mark.sampled(15)
 def test_gradients_and_constants_agree_with_autodiff(name):
     problem = built(name)
     loss = flat_loss(problem)

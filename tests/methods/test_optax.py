@@ -42,6 +42,7 @@ def flat(params):
 
 
 @pytest.mark.parametrize("name", optax_catalogue.factories())
+@pytest.mark.sampled(12)
 def test_iterates_match_a_plain_loop(name):
     factory = optax_catalogue.factories()[name]
     takes = inspect.signature(factory).parameters

@@ -91,6 +91,7 @@ WRAPPED = {
 
 
 @pytest.mark.parametrize("name", WRAPPED)
+@pytest.mark.sampled(5)
 def test_iterates_match(name):
     optimiser = WRAPPED[name]()
     with working():

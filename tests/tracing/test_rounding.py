@@ -37,6 +37,7 @@ LOSSES = {
 
 
 @pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.sampled(6)
 def test_the_noise_covers_the_true_error(name):
     problem = gb.Problem(LOSSES[name], np.ones(6))
     coarse, fine = (Engine().prepared(problem, dtype) for dtype in ("float32", "float64"))

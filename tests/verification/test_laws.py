@@ -131,7 +131,7 @@ PUBLISHED = [*factories(), *(f"torch.optim.{name}" for name in TORCH.split())]
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_a_published_optimiser_breaks_only_the_laws_that_the_docs_say(name, skip_unless_sampled):
-    skip_unless_sampled(name, PUBLISHED, 2)
+    skip_unless_sampled(name, PUBLISHED, 1)
     if name.startswith("torch"):
         pytest.importorskip("torch")
     assert broken_laws(name) == documented_faults().get(name, set())

@@ -31,6 +31,7 @@ def likeness(ours, theirs):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
+@pytest.mark.sampled(3)
 def test_where_optax_and_pytorch_agree_and_part(ours, theirs, settings, first_step):
     pytest.importorskip("torch")
     found = likeness(

@@ -15,7 +15,7 @@ def root(p):
 
 @pytest.mark.parametrize("name", gb.methods.BUILT_IN)
 def test_every_built_in_passes(name, skip_unless_sampled):
-    skip_unless_sampled(name, gb.methods.BUILT_IN, 3)
+    skip_unless_sampled(name, gb.methods.BUILT_IN, 2)
     verified(name).assert_ok()
     if gb.as_method(name).claims:
         assert verified(name).claims["tightness"].max() > 0.999
@@ -76,6 +76,7 @@ def test_the_printed_lines_reproduce_a_violation():
         ("exact_line_search", "strongly_convex", [2], [0.448125]),
     ],
 )
+@pytest.mark.sampled(1)
 def test_worst_cases_equal_the_published_ones(name, column, steps, published):
     found = verified(name).worst_cases.set_index("steps")[column]
     excess = found[steps].to_numpy() / published - 1
