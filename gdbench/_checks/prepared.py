@@ -13,21 +13,21 @@ from jaxtyping import Float
 
 from gdbench._checks.composite import Composite
 from gdbench._checks.minimiser import AtMinimiser, with_errors
+from gdbench._checks.monitors import traced_held_out, traced_monitors
 from gdbench._checks.noise import Errors, Noise
 from gdbench._checks.penalty_check import check_penalty
-from gdbench._core.data_arrays import DataArrays, mean_over_rows
 from gdbench._core.facts import HYPOTHESES, Facts, best_pl
 from gdbench._core.guarantee import MARGIN
 from gdbench._core.layout import Layout
 from gdbench._core.point import off_boundary
 from gdbench._core.problem import Problem
-from gdbench._core.sampling import BatchStream, Stream, row_counts, step_key, take_rows
+from gdbench._core.sampling import BatchStream, Stream, step_key, take_rows
 from gdbench._support.keyed_cache import KeyedCache
 from gdbench._tracing.fingerprint import fingerprint, program_fingerprint
 from gdbench._tracing.precision import DType, index_type, working
 from gdbench._tracing.program import Program, cached_in_process, in_groups, intermediates, operations
 from gdbench._tracing.traced import Traced, for_each
-from gdbench.errors import InputError, one_line
+from gdbench.errors import InputError
 
 Points = Float[np.ndarray, "points dim"]
 
@@ -91,8 +91,8 @@ class PreparedProblem:
         self.rows = 1 if sampler is None else sampler.rows
         self.batch_size = 0 if sampler is None else sampler.batch_size
         self.fraction = self.batch_size / self.rows or 1.0
-        self._monitors = self._trace_monitors()
-        self._held_out = self._trace_held_out()
+        self._monitors = traced_monitors(problem, self.objective)
+        self._held_out = traced_held_out(problem, self.objective)
         seen = self.sample(self.batch_size) if problem.stochastic else self.objective.evaluate
         self._traced = [self.objective.evaluate, *filter(None, (self._monitors, self._held_out))]
         if problem.stochastic:
@@ -185,48 +185,6 @@ class PreparedProblem:
             return self.objective.trace(on_rows, rows, index, index, self.objective.vector)
 
         return self.cache.get((self, "sample", size), build)
-
-    def _trace_monitors(self) -> Traced | None:
-        if not self.problem.monitors:
-            return None
-
-        def every(data: Any, x: jax.Array) -> list[jax.Array]:
-            return [self._number(name, monitor, data, x) for name, monitor in self.problem.monitors.items()]
-
-        return self.objective.trace(every, self.objective.vector)
-
-    def _number(self, name: str, function: Callable[..., Any], data: Any, x: jax.Array) -> jax.Array:
-        try:
-            value = jnp.asarray(self.objective.call(function, data, x), self.dtype)
-        except Exception as error:
-            remedy = "Give it the arguments of the loss, and write it with jax.numpy."
-            raise InputError(f"{name} cannot be traced by JAX ({one_line(error)}). {remedy}") from error
-        if value.shape != ():
-            raise InputError(f"{name} must return one number, and it returned an array of shape {value.shape}.")
-        return value
-
-    def _trace_held_out(self) -> Traced | None:
-        """The `held_out_columns`: each function on the reported half of the rows, and on the half for tuning."""
-        problem = self.problem
-        if problem.held_out is None:
-            return None
-        (count,) = row_counts(problem.held_out)
-        order = np.random.default_rng(0).permutation(count).astype(np.int32)
-        halves = [np.sort(half) for half in np.array_split(order, 2)]
-
-        def on_some(x: jax.Array, data: Any) -> list[jax.Array]:
-            results = [self.objective.value(data, x)]
-            if problem.accuracy is not None:
-                results.append(self._number("accuracy", problem.accuracy, data, x))
-            return results
-
-        def on_halves(data: Any, x: jax.Array) -> list[jax.Array]:
-            reported, for_tuning = (
-                mean_over_rows(partial(on_some, x), data, half, self.objective.block) for half in halves
-            )
-            return [value for both in zip(reported, for_tuning, strict=True) for value in both]
-
-        return self.objective.trace(on_halves, self.objective.vector, data=DataArrays(problem.held_out, self.dtype))
 
     def _check_start(self, gradient: Float[np.ndarray, " dim"]) -> None:
         problem = self.problem
