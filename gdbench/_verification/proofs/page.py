@@ -13,9 +13,10 @@ from gdbench._verification.proofs.question import SYMBOLS, Question
 
 
 class Contents(NamedTuple):
-    """`bounds` has a `bound` for each `method` and `step`. The rest are as in `Proof`."""
+    """`bounds` has a `bound` for each `method` and `step`. `label` is for legends. The rest are as in `Proof`."""
 
     title: str
+    label: str
     question: Question
     bound: float | None
     bounds: pd.DataFrame
@@ -42,7 +43,7 @@ def write_proof(proof: Contents, path: Path) -> Path:
         (step_axis, padded_log_axis("bound", f"worst {symbol}", bounds["bound"])),
     )
 
-    run = proof.path.assign(method=proof.title)
+    run = proof.path.assign(method=proof.label)
     along = linear_axis("first", "first coordinate", padding=8)
     figures = [
         _curves(

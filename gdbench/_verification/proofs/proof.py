@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -177,17 +178,20 @@ class Proof:
 
     def report(self, path: str | os.PathLike[str]) -> Path:
         """Writes a page with the bound against the number of steps, and the path on the worst function."""
-        methods = {self.title: self.method, "gd": "gd", "ogm": "ogm"}
+        baselines = {"gd": "gd", "ogm": "ogm"}
+        label = self.title if self.name in baselines else self.name
+        methods = {label: self.method} | baselines
         rows = [
             (name, k, self.of(each, k).bound) for name, each in methods.items() for k in _rungs(self.question.steps)
         ]
         bounds = pd.DataFrame(rows, columns=["method", "step", "bound"]).dropna()
-        return write_proof(Contents(self.title, self.question, self.bound, bounds, self.path), Path(path))
+        return write_proof(Contents(self.title, label, self.question, self.bound, bounds, self.path), Path(path))
 
     @property
     def title(self) -> str:
-        settings = self.question.grid(self.method)[0]
-        return f"{self.name} {describe(settings)}" if settings else self.name
+        settings = json.loads(describe(self.question.grid(self.method)[0]))
+        arguments = ", ".join(f"{name}={value}" for name, value in settings.items())
+        return f"{self.name}({arguments})" if arguments else self.name
 
     def __repr__(self) -> str:
         if self.bound is None:
