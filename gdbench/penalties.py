@@ -15,6 +15,11 @@ from gdbench.errors import InputError
 __all__ = ["box", "l1"]
 
 
+def _as_floats(x: Any) -> Any:
+    """Bounds are cast to the type of x, which therefore cannot stay an integer."""
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf, float)), x)
+
+
 def _in_form_of(x: Any, bounds: Bounds) -> list[Any]:
     def cast(numbers: Any, leaf: jax.Array) -> jax.Array:
         return jnp.asarray(numbers, leaf.dtype)
@@ -23,7 +28,7 @@ def _in_form_of(x: Any, bounds: Bounds) -> list[Any]:
 
 
 def _value(weight: float | None, bounds: Bounds | None, x: Any) -> jax.Array:
-    x = jax.tree.map(jnp.asarray, x)
+    x = _as_floats(x)
     total = jnp.zeros(())
     if weight is not None:
         total = jnp.asarray(weight) * sum(jnp.abs(leaf).sum() for leaf in jax.tree.leaves(x))
@@ -39,7 +44,7 @@ def _value(weight: float | None, bounds: Bounds | None, x: Any) -> jax.Array:
 
 def _prox(weight: float | None, bounds: Bounds | None, x: Any, step: Any) -> Any:
     """In one variable, the prox of a sum with an interval is the projection of the other term's prox."""
-    x = jax.tree.map(jnp.asarray, x)
+    x = _as_floats(x)
     if weight is not None:
         threshold = step * weight
         x = jax.tree.map(lambda leaf: leaf - jnp.clip(leaf, -threshold, threshold), x)

@@ -62,7 +62,8 @@ def _traced(penalty: FlatPenalty, name: str, dtype: DType, *example: Any) -> Tra
     functions = (penalty.penalty.value, penalty.penalty.prox)
     if not all(isinstance(function, Partial) and is_own(function.func) for function in functions):
         return trace(getattr(penalty, name), dtype, *example)
-    numbers = DataArrays(functions, dtype)
+    with np.errstate(over="ignore"):  # A bound that float32 cannot hold is as good as none.
+        numbers = DataArrays(functions, dtype)
 
     def on_arrays(arrays: list[jax.Array], *args: Any) -> Any:
         value, prox = numbers.rebuilt(arrays)

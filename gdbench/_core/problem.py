@@ -78,7 +78,8 @@ class Problem:
         loss: `loss(x)`, or `loss(x, data)` when `data` is given. One with an argument named `key` gets a fresh
             random key at each step, and `key=None` when the recorder evaluates it.
         x0: The start: any pytree, or an Equinox or Flax NNX model, whose floating arrays are the parameters.
-        data: Any pytree. Its arrays and floats are traced, so problems that differ only in them compile once.
+        data: Any pytree. Its arrays and floats are traced, so problems that differ only in them compile once. It is
+            not copied: as with what the loss closes over, each call of `gb.run` reads it as it then is.
         penalty: A `gb.Penalty` that is added to the loss. `beta` and `mu` stay the loss's own, and `f_star` and
             `x_star` are those of the sum. A start where it is infinite is projected.
         name: By default, that of the loss.

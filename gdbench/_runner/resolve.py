@@ -213,7 +213,7 @@ def _optax_by_name(name: str, settings: Settings) -> Method:
 
 
 def _from_factory(factory: Callable[..., Any], settings: Settings) -> Method:
-    """Calls a factory to see what it makes. One that makes optax transformations is called again for each run."""
+    """Calls a factory to see what it makes. An optax factory that has arguments is called again for each run."""
     from gdbench.methods import optax_adapter
 
     label = label_of(factory)

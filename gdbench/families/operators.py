@@ -121,7 +121,10 @@ def as_features(matrix: Matrix) -> BothWays | Sparse | np.ndarray:
 
 
 def as_operator(matrix: Matrix) -> Sparse | np.ndarray:
-    """A NumPy array or a SciPy CSR matrix, as it goes into a problem's data."""
+    """A NumPy array or a SciPy CSR matrix, as it goes into a problem's data.
+
+    It is copied, since the constants would no longer hold if the caller edited theirs.
+    """
     if isinstance(matrix, np.ndarray):
-        return matrix
+        return matrix.copy()
     return Sparse.of(matrix)

@@ -310,3 +310,9 @@ BUGS = {
 def test_verify_catches(name, skip_unless_sampled):
     skip_unless_sampled(name, BUGS, 1)
     assert not gb.verify(BUGS[name]).ok
+
+
+def test_the_ready_penalties_take_integers():
+    assert gb.penalties.box(0.5, None).prox(np.array([0, 2]), 1).tolist() == [0.5, 2]
+    assert gb.penalties.box(0.5, None).value(np.array([0, 2])) == np.inf
+    assert gb.penalties.l1(0.5, (0, None)).value(np.array([1, 2])) == 1.5

@@ -64,3 +64,15 @@ def test_problems_share_a_matrix_only_while_it_is_equal():
     np.testing.assert_array_equal(edited.data.X.plain, given)
     assert first.beta == pytest.approx(np.linalg.norm(X, 2) ** 2 / len(Y))
     assert edited.beta == pytest.approx(np.linalg.norm(given, 2) ** 2 / len(Y))
+
+
+@pytest.mark.parametrize("family", ["quadratic", "logistic", "minibatches"])
+def test_a_family_is_not_changed_by_an_edit_to_the_callers_matrix(family):
+    matrix = np.array([[2.0, 1], [1, 2]])
+    if family == "quadratic":
+        problem = gb.families.quadratic(matrix=matrix)
+    else:
+        problem = gb.families.logistic((matrix, [0, 1]), batch_size=1 if family == "minibatches" else None)
+    before = problem.loss(np.ones(2), problem.data)
+    matrix *= 3
+    assert problem.loss(np.ones(2), problem.data) == before
