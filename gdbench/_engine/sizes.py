@@ -29,8 +29,6 @@ def tile_width(prepared: PreparedProblem, runs: int, early_stop: bool) -> int:
     smallest, largest = tuned.narrow_sizes
     is_narrow = early_stop and smallest < prepared.size < largest
     width = tuned.narrow_tile if is_narrow else tuned.wide_tile
-    if prepared.size <= smallest and not early_stop:
-        width *= 2
     # A family's gradient is a matrix product with a row for each run, so whole blocks of rows cost least.
     if prepared.problem.value_and_grad and prepared.size > smallest and runs > tuned.narrow_tile:
         blocks = width // tuned.product_rows
