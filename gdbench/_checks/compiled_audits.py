@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Bool, Float, Int
 
 from gdbench._checks.noise_floor import are_suspect
@@ -20,15 +21,13 @@ from gdbench._tracing.numpy_tracing import Traceable, plain
 from gdbench._tracing.precision import working
 from gdbench._tracing.program import Program
 
-_NOT_HELD = -1.0
-
 
 class Screened(NamedTuple):
     """For each audit and run, the steps that held and their tightness. They count only where the run is `clear`."""
 
-    held: Int[np.ndarray, "audits runs"]
-    tightness: Float[np.ndarray, "audits runs"]
-    clear: Bool[np.ndarray, " runs"]
+    held: Int[Any, "audits runs"]
+    tightness: Float[Any, "audits runs"]
+    clear: Bool[Any, " runs"]
 
 
 class CompiledAudits:
@@ -43,32 +42,34 @@ class CompiledAudits:
         columns = dict.fromkeys(names, jax.ShapeDtypeStruct((runs, steps + 1), np.float64))
         start = dict.fromkeys(names, jax.ShapeDtypeStruct((runs, 1), np.float64))
         with working():
-            program = Program.of(self._codes, columns, start, jax.ShapeDtypeStruct(shape, bool))
+            program = Program.of(self._screened, columns, start, jax.ShapeDtypeStruct(shape, bool))
         self._program = program.compiled(repeats=np.inf)
 
-    def _codes(self, columns: Any, start: Any, valid: jax.Array) -> Float[jax.Array, "audits+1 runs steps"]:
-        """Each audit's tightness at the steps that held, and last a flag on those that are suspect."""
-        columns, start = jax.tree.map(Traceable, (columns, start))
+    def _screened(self, columns: Any, start: Any, valid: jax.Array) -> Screened:
+        columns, start, is_valid = jax.tree.map(Traceable, (columns, start, valid))
         rounding = Rounding(np.float64, from_start=False)  # No audit reads it, nor the step's number.
         steps = Steps(Constants(self._facts, {}, 1), rounding, np.ones((1, 1), int), columns, start, {})
-        codes = []
+        flags = []
+        ratios = []
         suspect: Any = False
         for audit in self._audits:
-            judgements = judge(audit, steps, self._shape)
-            held: Any = Traceable(valid)
+            judgements = judge(audit, steps, shape=None)
+            held = is_valid
             tightness: Any = 0.0
             for judgement in judgements:
                 assert judgement.where is True
                 held = held & judgement.held
                 tightness = np.maximum(tightness, judgement.tightness(judgement.held))
-            codes.append(np.where(held, tightness, _NOT_HELD))
+            flags.append(held)
+            ratios.append(np.where(held, tightness, 0.0))
             suspect = suspect | are_suspect(judgements)
-        return jnp.stack(plain([*codes, np.where(suspect & Traceable(valid), 0.0, _NOT_HELD)]))
+        flags.append(suspect & is_valid)
+        (*held_steps, suspect_steps), largest = _counts_and_maxima(plain(flags), plain(ratios))
+        return Screened(jnp.stack(held_steps), jnp.stack(largest), clear=suspect_steps == 0)
 
     def __call__(self, columns: Columns, start: Columns, valid: StepFlags) -> Screened:
         width, length = self._shape
-        counts = []
-        largest = []
+        tiles = []
         for first in range(0, len(valid), width):
             some = slice(first, first + width)
             operands = (
@@ -77,11 +78,19 @@ class CompiledAudits:
                 _padded(valid[some], self._shape),
             )
             with working():
-                codes = np.asarray(self._program(*operands))[:, : len(valid[some])]
-            counts.append(np.add.reduce((codes >= 0).view(np.uint8), axis=2, dtype=np.uint32))
-            largest.append(codes.max(axis=2))
-        held = np.concatenate(counts, axis=1)
-        return Screened(held[:-1], np.concatenate(largest, axis=1)[:-1], clear=held[-1] == 0)
+                tiles.append(self._program(*operands))
+        return jax.tree.map(lambda *pieces: np.concatenate(pieces, axis=-1)[..., : len(valid)], *tiles)
+
+
+def _counts_and_maxima(flags: list[jax.Array], numbers: list[jax.Array]) -> tuple[list[jax.Array], list[jax.Array]]:
+    """Over each run's steps. One reduction makes XLA compile one kernel, in which the audits share their terms."""
+
+    def combined(one: Any, other: Any) -> Any:
+        return jax.tree.map(lax.add, one[0], other[0]), jax.tree.map(lax.max, one[1], other[1])
+
+    operands = ([flag.astype(np.int64) for flag in flags], numbers)
+    zeros = jax.tree.map(lambda operand: np.zeros((), operand.dtype), operands)
+    return lax.reduce(operands, zeros, combined, (1,))
 
 
 def _padded(array: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

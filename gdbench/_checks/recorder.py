@@ -22,7 +22,6 @@ from gdbench._core.steps import Columns, Constants, Rounding, Steps, no_totals
 from gdbench.guarantees import AUDITS
 
 _ERRORS = ("value_error", "grad_error")
-_BLOCK = 2048
 
 
 class Conduct(NamedTuple):
@@ -42,14 +41,14 @@ class Conduct(NamedTuple):
 class Recording(NamedTuple):
     """What a driver hands over: some points of some runs, in order, which may be every step or only checkpoints.
 
-    `k` numbers the points, with one row if that is the same for all runs. `ends` marks those after which the budget
-    allows no step. `points` has the point before the first in column 0. `passes` is the cost up to each point, unless
-    it follows from the counts.
+    `k` numbers the points, with one row if that is the same for all runs. `rows` has the runs in one or more groups.
+    `ends` marks the points after which the budget allows no step. `points` has the point before the first in column 0.
+    `passes` is the cost up to each point, unless it follows from the counts.
     """
 
     runs: Int[np.ndarray, " runs"]
     k: Int[np.ndarray, "#runs steps"]
-    rows: Rows
+    rows: Sequence[Rows]
     ends: Bool[np.ndarray, "#runs steps"]
     points: Points
     passes: Float[np.ndarray, "runs steps"] | None = None
@@ -123,12 +122,10 @@ class Recorder:
     def absorb(self, recording: Recording) -> Bool[np.ndarray, " runs"]:
         """Returns which of the runs stop among these points."""
         runs, k, rows, _, points, passes = recording
-        length = rows.shape[2]
-        table = np.empty((*rows.shape[:2], length + 1))
+        length = k.shape[1]
+        table = np.empty((len(self._last), len(runs), length + 1))
         table[:, :, 0] = self._last[:, runs]
-        block = max(_BLOCK // len(runs), 1)
-        for first in range(0, length, block):  # The rows come step by step, and a block of those fits the cache.
-            table[:, :, first + 1 : first + 1 + block] = rows[:, :, first : first + block]
+        np.concatenate(rows, axis=1, out=table[:, :, 1:])
         self._begin(runs, np.broadcast_to(k[:, 0], len(runs)), table, points)
         columns = named(table)
 

@@ -160,7 +160,7 @@ class Judgement:
     `held` and `violated` mark every step. It is for the caller to count only those in `where`.
     """
 
-    def __init__(self, inequality: Inequality, shape: tuple[int, ...]) -> None:
+    def __init__(self, inequality: Inequality, shape: tuple[int, ...] | None) -> None:
         left = Ball.of(inequality.left)
         right = Ball.of(inequality.right)
         allowance = MARGIN * (left.error + right.error) + _LEAST_ALLOWANCE
@@ -196,14 +196,14 @@ class Judgement:
         return np.where(are_equal, 1.0, ratio)
 
 
-def _filled(numbers: Any, shape: tuple[int, ...]) -> PerStep:
-    if getattr(numbers, "shape", ()) == shape:
+def _filled(numbers: Any, shape: tuple[int, ...] | None) -> PerStep:
+    if shape is None or getattr(numbers, "shape", ()) == shape:
         return numbers
     return np.broadcast_to(numbers, shape)
 
 
-def judge(guarantee: Guarantee, steps: Steps, shape: tuple[int, ...]) -> list[Judgement]:
-    """One judgement for each inequality of the guarantee. `shape` is (runs, steps)."""
+def judge(guarantee: Guarantee, steps: Steps, shape: tuple[int, ...] | None) -> list[Judgement]:
+    """One judgement for each inequality of the guarantee. Its sides are broadcast to any `shape`, (runs, steps)."""
     inequalities = guarantee.check(steps)
     if isinstance(inequalities, Inequality):
         return [Judgement(inequalities, shape)]

@@ -61,12 +61,13 @@ class ExactDriver:
                 self.recorder.compile_audits(batch.width, length)
             with working():
                 rows = tiles.advance(chunk, count)
-            sound_steps = first + _sound_rows(rows)
+            counts = np.concatenate([some[COUNTS] for some in rows], axis=1)
+            sound_steps = first + _sound_rows(counts)
             origins = first if np.ptp(first) else first[:1]
             k = origins[:, None] + np.arange(count)
             ends = k == options.steps
             if options.passes is not None:
-                ends = ends | self._next_step_is_too_dear(rows, tiles)
+                ends = ends | self._next_step_is_too_dear(counts, tiles)
             stopped = self.recorder.absorb(Recording(runs, k, rows, ends, tiles.points))
             if (self.recorder.steps[runs] >= sound_steps).any():
                 raise CutShort
@@ -81,8 +82,8 @@ class ExactDriver:
             return sizes.RECORDED_TOGETHER * max(blocks, 1)
         return stride
 
-    def _next_step_is_too_dear(self, rows: Rows, tiles: Tiles) -> Bool[np.ndarray, "runs steps"]:
-        following = np.column_stack([rows[COUNTS].max(axis=0)[:, 1:], tiles.counts().max(axis=1)])
+    def _next_step_is_too_dear(self, counts: Rows, tiles: Tiles) -> Bool[np.ndarray, "runs steps"]:
+        following = np.column_stack([counts.max(axis=0)[:, 1:], tiles.counts().max(axis=1)])
         return following > self._batch.options.most_passes
 
     def result(self) -> BatchResult:
@@ -98,7 +99,7 @@ def _effort(prepared: PreparedProblem, batch: Batch) -> tuple[float, bool]:
     return repeats, batch.problem.value_and_grad is None and work > heuristics().worth_care
 
 
-def _sound_rows(rows: Rows) -> Int[np.ndarray, " runs"]:
+def _sound_rows(counts: Rows) -> Int[np.ndarray, " runs"]:
     """For each run, how many of its rows come before any loop was cut short."""
-    value_evals = rows[COUNTS][0]
+    value_evals, _ = counts
     return np.count_nonzero(~np.isnan(value_evals), axis=1)

@@ -29,7 +29,10 @@ class Inputs(NamedTuple):
 
 
 class ChunkBuffer(NamedTuple):
-    """Row j describes x_{first+j}. Iterate j is x_{first+j−1}, so that both ends of every step are there."""
+    """Row j describes x_{first+j}. Iterate j is x_{first+j−1}, so that both ends of every step are there.
+
+    Each recorded number has its own block of `rows`, which the host then transposes within the processor's cache.
+    """
 
     rows: Any
     iterates: Any
@@ -38,7 +41,7 @@ class ChunkBuffer(NamedTuple):
     def shapes(method: TracedMethod, width: int, length: int) -> ChunkBuffer:
         x = method.example.x
         numbers = len(recorded(method.prepared.declared.composite))
-        rows = jax.ShapeDtypeStruct((length, width, numbers), np.float64)
+        rows = jax.ShapeDtypeStruct((numbers, length, width), np.float64)
         return ChunkBuffer(rows, jax.ShapeDtypeStruct((length + 1, width, *x.shape), x.dtype))
 
 
@@ -94,12 +97,12 @@ def _chunk(
         x = _get(iterates, jnp.minimum(j + 1, count))
         last_x = _get(iterates, j)
         following, row = visit(j, runs._replace(x=x, last_x=last_x))
-        return following._replace(last_x=runs.last_x), ChunkBuffer(put(buffer.rows, row, j), iterates)
+        return following._replace(last_x=runs.last_x), ChunkBuffer(put(buffer.rows, row.T, j, axis=1), iterates)
 
     def with_trail(j: Index, carry: tuple[RunState, ChunkBuffer]) -> tuple[RunState, ChunkBuffer]:
         """Keeps only what the loss cannot tell afterwards."""
         runs, buffer = carry
-        rows = buffer.rows.at[j, :, COUNTS].set(runs.counts)
+        rows = buffer.rows.at[COUNTS, j].set(runs.counts.T)
         return unrecorded(j, runs), ChunkBuffer(rows, put(buffer.iterates, runs.x, j + 1))
 
     if method.needs_init:
@@ -120,7 +123,7 @@ def _chunk(
 
 def _rows_of_trail(
     method: TracedMethod, inputs: Inputs, count: Index, trail: ChunkBuffer, last_grad: Float[jax.Array, " dim"]
-) -> tuple[Float[jax.Array, " dim"], Float[jax.Array, "length 1 recorded"]]:
+) -> tuple[Float[jax.Array, " dim"], Float[jax.Array, "recorded length 1"]]:
     """The last gradient and the rows of one run. A block of iterates shares each pass over the data."""
     evaluate = partial(method.prepared.objective.evaluate, inputs.problem.arrays)
 
@@ -131,9 +134,9 @@ def _rows_of_trail(
         x = trail.iterates[steps + 1, 0]
         values, gradients = for_each(evaluate, x)
         last_grads = jnp.concatenate([last_grad[None], gradients[:-1]])
-        points = _Visited(x, trail.iterates[steps, 0], last_grads, rows[steps, 0, COUNTS])
+        points = _Visited(x, trail.iterates[steps, 0], last_grads, rows[COUNTS, steps, 0].T)
         found = for_each(partial(_row, method, inputs), points, (values, gradients))
-        return gradients[-1], rows.at[places, 0].set(found, mode="drop")
+        return gradients[-1], rows.at[:, places, 0].set(found.T, mode="drop")
 
     blocks = -(-count // sizes.RECORDED_TOGETHER)
     return lax.fori_loop(0, blocks, record, (last_grad, trail.rows))
@@ -166,8 +169,8 @@ def _row(method: TracedMethod, inputs: Inputs, run: _Visited, here: Evaluation) 
     return row
 
 
-def put(buffer: jax.Array, entry: jax.Array, index: Any) -> jax.Array:
-    return lax.dynamic_update_index_in_dim(buffer, entry, index, 0, allow_negative_indices=False)
+def put(buffer: jax.Array, entry: jax.Array, index: Any, axis: int = 0) -> jax.Array:
+    return lax.dynamic_update_index_in_dim(buffer, entry, index, axis, allow_negative_indices=False)
 
 
 def _get(buffer: jax.Array, index: Any) -> jax.Array:

@@ -52,17 +52,19 @@ class Tiles:
             return left
         return max(left // 2, min(left, _SHORTEST_TURN))
 
-    def advance(self, chunk: Chunk, count: int) -> Rows:
-        """Takes `count` steps of the moving runs. The rows last only until the next call."""
+    def advance(self, chunk: Chunk, count: int) -> list[Rows]:
+        """Takes `count` steps of the moving runs. The rows of each tile last only until the next call."""
         moving = self.moving
         firsts = self._tiled(self.first, np.arange(len(moving)))
         for index, first in enumerate(firsts):
             advanced = chunk(first, np.int64(count), self._tiles[index], self._buffers[index])
             self._tiles[index], self._buffers[index] = advanced
         self._reached[moving] += count
-        rows = [np.asarray(buffer.rows)[:count].transpose(2, 1, 0) for buffer in self._buffers[: len(firsts)]]
-        joined = rows[0] if len(rows) == 1 else np.concatenate(rows, axis=1)
-        return joined[:, : len(moving)]
+        rows = []
+        for buffer, before in zip(self._buffers, range(0, len(moving), self._width), strict=False):
+            by_step = np.asarray(buffer.rows)[:, :count, : len(moving) - before]
+            rows.append(by_step.transpose(0, 2, 1))
+        return rows
 
     def counts(self) -> Float[np.ndarray, "runs 2"]:
         """The evaluations of the runs that moved, up to the step after their last row."""

@@ -162,7 +162,7 @@ class Checkpointer:
         def points(positions: np.ndarray, columns: np.ndarray) -> Float[np.ndarray, "chosen dim"]:
             return path[positions, columns].astype(x.dtype)
 
-        stopped = self._recorder.absorb(Recording(runs, k, rows, ends, points, passes))
+        stopped = self._recorder.absorb(Recording(runs, k, [rows], ends, points, passes))
         self._last_x[runs] = path[:, -1]
         self._last_grad[runs] = slopes[:, -1]
         return runs[stopped]

@@ -57,7 +57,7 @@ def recorded(step_at, chunk=7, steps=100, start=START, beta=1.0):
         for first in range(0, steps + 1, chunk):
             some = rows[:, :, first : first + chunk].copy()
             numbers = k[None, first : first + chunk]
-            recording = Recording(np.array([0]), numbers, some, numbers == steps, lambda _, at, j=first: x[j + at])
+            recording = Recording(np.array([0]), numbers, [some], numbers == steps, lambda _, at, j=first: x[j + at])
             if recorder.absorb(recording).all():
                 break
         result = recorder.result()
