@@ -156,6 +156,13 @@ def test_an_interrupted_run_continues_to_the_same_tables(long, tmp_path, stop):
     assert saved < set(tmp_path.glob("parts/*.runs.parquet"))
 
 
+def test_what_a_user_s_file_writes_is_saved_though_it_is_never_closed(tmp_path):
+    (tmp_path / "mine.py").write_text(f"log = open('log.txt', 'w')\nlog.write('loaded')\n{OPTIMISER}")
+    (tmp_path / "one.toml").write_text('steps = 3\nproblems = ["boyd"]\nmethods = ["mine.py:mine"]')
+    subprocess.run([*GDBENCH, "run", "one.toml", "--no-report"], cwd=tmp_path, check=True)
+    assert (tmp_path / "log.txt").read_text() == "loaded"
+
+
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_tables(long, tmp_path):
     distributed = pytest.importorskip("distributed")
     suite, local = long

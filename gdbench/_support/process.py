@@ -22,6 +22,11 @@ def _skip_last_collection() -> None:
         gc.freeze()
 
 
+def collect_at_exit() -> None:
+    """Call it before running a user's file. Only the last collection closes, and so saves, what that leaves open."""
+    atexit.unregister(_skip_last_collection)
+
+
 def take_over() -> None:
     """Call it before JAX and pyarrow are imported, since they read their variables then."""
     # JAX and pandas are half a million objects that live to the end, and collecting walks through them all.
