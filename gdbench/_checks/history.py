@@ -81,10 +81,11 @@ class History:
 
     def table(self) -> Columns:
         """With each run's rows together."""
-        columns = {name: np.concatenate(pieces) for name, pieces in self._pieces.items()}
-        order = np.argsort(columns["run"], kind="stable")
+        run = np.concatenate(self._pieces["run"])
+        order = np.argsort(run, kind="stable")
         # A run that could not afford the step after a checkpoint ends at that same checkpoint.
         if self._prepared.problem.stochastic:
-            is_new = np.diff(columns["step"][order], prepend=-1) | np.diff(columns["run"][order], prepend=-1)
+            step = np.concatenate(self._pieces["step"])
+            is_new = np.diff(step[order], prepend=-1) | np.diff(run[order], prepend=-1)
             order = order[is_new != 0]
-        return {name: column.take(order) for name, column in columns.items()}
+        return {name: np.concatenate(pieces).take(order) for name, pieces in self._pieces.items()}

@@ -54,8 +54,8 @@ class NoiseFloor:
             self._errors = np.insert(self._errors, gaps, SAFETY * measure(starts[unknown[firsts]]).T, axis=1)
             self._keys = np.insert(self._keys, gaps, new)
             places = np.searchsorted(self._keys, stretches)
-        by_point = np.repeat(places, np.diff(starts, append=len(keys)))
-        return self._errors.take(by_point, axis=1).reshape(2, *valid.shape)
+        lengths = np.diff(starts, append=len(keys))
+        return self._errors.take(places, axis=1).repeat(lengths, axis=1).reshape(2, *valid.shape)
 
 
 def refined[T](columns: Columns, errors: Measurement, judge: Callable[[], tuple[T, Bool[np.ndarray, "*points"]]]) -> T:

@@ -13,7 +13,7 @@ from gdbench._core.records import BatchResult
 from gdbench._engine import sizes
 from gdbench._engine.batch import Batch, CutShort
 from gdbench._engine.loop import ChunkBuffer, Inputs, chunk_program
-from gdbench._engine.tiles import Tiles
+from gdbench._engine.tiles import Chunk, Tiles
 from gdbench._engine.traced_method import RunState, TracedMethod
 from gdbench._tracing.heuristics import heuristics
 from gdbench._tracing.precision import working
@@ -45,34 +45,38 @@ class ExactDriver:
         self.unfinished = np.ones(len(batch.seeds), bool)
 
     def drive(self, check_cancelled: Callable[[], None]) -> None:
+        chunk = partial(self._program.compiled(*self._effort), self._inputs)
+        tiles = Tiles(self._start, self._batch.width, self._method.in_unison, self._shapes)
+        while tiles.live.size:
+            check_cancelled()
+            self._take_turn(tiles, chunk)
+
+    def _take_turn(self, tiles: Tiles, chunk: Chunk) -> None:
+        """Runs and judges one chunk. No view of its buffers may outlive this, or the next chunk would copy them."""
         batch = self._batch
         options = batch.options
         length = self._length
-        chunk = partial(self._program.compiled(*self._effort), self._inputs)
-        tiles = Tiles(self._start, batch.width, self._method.in_unison, self._shapes)
-        while tiles.live.size:
-            check_cancelled()
-            runs = tiles.moving
-            first = tiles.first
-            count = min(length, tiles.longest_turn(options.steps + 1))
-            if options.tolerance or options.passes is not None:
-                count = min(count, self._stride(len(runs), first.min()))
-            if count >= length / 4 and sizes.is_worth_compiling_audits(batch, int(self.recorder.steps.sum())):
-                self.recorder.compile_audits(batch.width, length)
-            with working():
-                rows = tiles.advance(chunk, count)
-            counts = np.concatenate([some[COUNTS] for some in rows], axis=1)
-            sound_steps = first + _sound_rows(counts)
-            origins = first if np.ptp(first) else first[:1]
-            k = origins[:, None] + np.arange(count)
-            ends = k == options.steps
-            if options.passes is not None:
-                ends = ends | self._next_step_is_too_dear(counts, tiles)
-            stopped = self.recorder.absorb(Recording(runs, k, rows, ends, tiles.points))
-            if (self.recorder.steps[runs] >= sound_steps).any():
-                raise CutShort
-            self.unfinished[runs[stopped]] = False
-            tiles.repack(stopped)
+        runs = tiles.moving
+        first = tiles.first
+        count = min(length, tiles.longest_turn(options.steps + 1))
+        if options.tolerance or options.passes is not None:
+            count = min(count, self._stride(len(runs), first.min()))
+        if count >= length / 4 and sizes.is_worth_compiling_audits(batch, int(self.recorder.steps.sum())):
+            self.recorder.compile_audits(batch.width, length)
+        with working():
+            rows = tiles.advance(chunk, count)
+        counts = np.concatenate([some[COUNTS] for some in rows], axis=1)
+        sound_steps = first + _sound_rows(counts)
+        origins = first if np.ptp(first) else first[:1]
+        k = origins[:, None] + np.arange(count)
+        ends = k == options.steps
+        if options.passes is not None:
+            ends = ends | self._next_step_is_too_dear(counts, tiles)
+        stopped = self.recorder.absorb(Recording(runs, k, rows, ends, tiles.points))
+        if (self.recorder.steps[runs] >= sound_steps).any():
+            raise CutShort
+        self.unfinished[runs[stopped]] = False
+        tiles.repack(stopped)
 
     def _stride(self, runs: int, first: int) -> int:
         stride = sizes.stride(self._prepared, runs, first)

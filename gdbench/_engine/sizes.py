@@ -53,8 +53,10 @@ def records_afterwards(method: TracedMethod, width: int) -> bool:
     return RECORDED_TOGETHER * intermediates(prepared.objective.evaluate.jaxpr) < prepared.size
 
 
-def batch_size(prepared: PreparedProblem, width: int, steps: int) -> int:
+def batch_size(prepared: PreparedProblem, width: int, steps: int, early_stop: bool) -> int:
     """How many runs go into one batch, which is also the most work that an interruption can lose."""
+    if not early_stop and width * steps > heuristics().worth_compiled_audits:
+        return width  # Such tiles have no runs to trade, and each can use a core of its own.
     fitting = min(_MOST_ROWS // kept_rows(steps), _MOST_COORDINATES // prepared.problem.dim)
     tiles = min(_MOST_TILES, fitting // width)
     return width * max(tiles, 1)

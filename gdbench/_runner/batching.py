@@ -35,8 +35,9 @@ def batched(engine: Engine, group: SettingsGroup, shape: Shape) -> tuple[Batch, 
     else:  # Every round has the width of the smallest, so that one program serves them all.
         together = runs
         width_for = tuning.LATER_ROUND * shape.trial_seeds
-    width = sizes.tile_width(prepared, width_for, early_stop=batch.options.tolerance > 0)
-    size = min(sizes.batch_size(prepared, width, batch.options.steps), max(together, width))
+    early_stop = batch.options.tolerance > 0
+    width = sizes.tile_width(prepared, width_for, early_stop)
+    size = min(sizes.batch_size(prepared, width, batch.options.steps, early_stop), max(together, width))
     places = [list(range(first, min(first + size, runs))) for first in range(0, runs, size)]
     return replace(batch, width=width), places
 
