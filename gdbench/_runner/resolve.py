@@ -18,7 +18,7 @@ from gdbench._core.method import Claims, Method
 from gdbench._core.problem import Problem
 from gdbench._core.settings import Settings
 from gdbench._runner import naming
-from gdbench._support.process import collect_at_exit
+from gdbench._support.process import users_code_ran
 from gdbench._support.signatures import signature
 from gdbench.errors import InputError, one_line, unknown
 from gdbench.guarantees import GUARANTEES
@@ -76,7 +76,7 @@ def _load_namespace(where: str, base: Path) -> dict[str, Any]:
         if not path.is_file():
             raise InputError(f"There is no file {base / where}.")
 
-    collect_at_exit()
+    users_code_ran.set()
     loaded_before = set(sys.modules)
     bytecode_was_off = sys.dont_write_bytecode
     other_folders = [entry for entry in sys.path if entry != str(folder)]

@@ -2,9 +2,11 @@
 
 import atexit
 import gc
+import io
 import os
 import platform
 import sys
+import threading
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -15,23 +17,30 @@ from gdbench._support import cache
 
 _KEPT_PROGRAMS = 3000
 
+users_code_ran = threading.Event()
 
-def _skip_last_collection() -> None:
-    # PyTorch's optimisers import triton, which would list each of its uncollected objects as a leak.
-    if "triton" not in sys.modules:
+
+def _before_exit() -> None:
+    """Skips Python's last collection, which takes up to a second, unless a user's objects may need it."""
+    if users_code_ran.is_set():
+        _flush_open_files()
+    elif "triton" not in sys.modules:  # PyTorch imports it, and it would list its uncollected objects as leaks.
         gc.freeze()
 
 
-def collect_at_exit() -> None:
-    """Call it before running a user's file. Only the last collection closes, and so saves, what that leaves open."""
-    atexit.unregister(_skip_last_collection)
+def _flush_open_files() -> None:
+    """A collection may close a file beneath its own buffer, which loses what is in the buffer."""
+    for each in gc.get_objects():
+        if issubclass(type(each), io.TextIOWrapper | io.BufferedWriter | io.BufferedRandom):
+            with suppress(OSError, ValueError):  # It may be closed already.
+                each.flush()
 
 
 def take_over() -> None:
     """Call it before JAX and pyarrow are imported, since they read their variables then."""
     # JAX and pandas are half a million objects that live to the end, and collecting walks through them all.
     gc.set_threshold(100_000)
-    atexit.register(_skip_last_collection)
+    atexit.register(_before_exit)
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own cannot reuse what the runs have freed.
 
     # Compiled programs are machine code, so they are kept for each user and each host.
