@@ -13,9 +13,10 @@ from jax import lax
 from jaxtyping import Bool, Float, Int
 
 from gdbench._checks.noise_floor import are_suspect
+from gdbench._checks.rows import ERRORS, Rows, named_with_errors, recorded
 from gdbench._core.facts import Facts
 from gdbench._core.guarantee import Guarantee, judge
-from gdbench._core.point import Columns, StepFlags
+from gdbench._core.point import StepFlags
 from gdbench._core.steps import Constants, Rounding, Steps
 from gdbench._tracing.numpy_tracing import Traceable, plain
 from gdbench._tracing.precision import working
@@ -33,20 +34,22 @@ class Screened(NamedTuple):
 class CompiledAudits:
     """The program takes `shape` runs and steps at a time."""
 
-    def __init__(self, audits: Sequence[Guarantee], facts: Facts, shape: tuple[int, int], names: Sequence[str]) -> None:
+    def __init__(self, audits: Sequence[Guarantee], facts: Facts, shape: tuple[int, int]) -> None:
         self._audits = audits
         self._facts = facts
         self._shape = shape
-        self._names = names
         runs, steps = shape
-        columns = dict.fromkeys(names, jax.ShapeDtypeStruct((runs, steps + 1), np.float64))
-        start = dict.fromkeys(names, jax.ShapeDtypeStruct((runs, 1), np.float64))
+        numbers = len(recorded(facts.composite)) + len(ERRORS)
+        table = jax.ShapeDtypeStruct((numbers, runs, steps + 1), np.float64)
+        start = jax.ShapeDtypeStruct((numbers, runs, 1), np.float64)
         with working():
-            program = Program.of(self._screened, columns, start, jax.ShapeDtypeStruct(shape, bool))
+            program = Program.of(self._screened, table, start, jax.ShapeDtypeStruct(shape, bool))
         self._program = program.compiled(repeats=np.inf)
 
-    def _screened(self, columns: Any, start: Any, valid: jax.Array) -> Screened:
-        columns, start, is_valid = jax.tree.map(Traceable, (columns, start, valid))
+    def _screened(self, table: jax.Array, start_table: jax.Array, valid: jax.Array) -> Screened:
+        columns = named_with_errors(list(map(Traceable, table)))
+        start = named_with_errors(list(map(Traceable, start_table)))
+        is_valid: Any = Traceable(valid)
         rounding = Rounding(np.float64, from_start=False)  # No audit reads it, nor the step's number.
         steps = Steps(Constants(self._facts, {}, 1), rounding, np.ones((1, 1), int), columns, start, {})
         flags = []
@@ -67,14 +70,15 @@ class CompiledAudits:
         (*held_steps, suspect_steps), largest = _counts_and_maxima(plain(flags), plain(ratios))
         return Screened(jnp.stack(held_steps), jnp.stack(largest), clear=suspect_steps == 0)
 
-    def __call__(self, columns: Columns, start: Columns, valid: StepFlags) -> Screened:
+    def __call__(self, table: Rows, start: Rows, valid: StepFlags) -> Screened:
+        """Both tables end with the `ERRORS`."""
         width, length = self._shape
         tiles = []
         for first in range(0, len(valid), width):
             some = slice(first, first + width)
             operands = (
-                {name: _padded(columns[name][some], (width, length + 1)) for name in self._names},
-                {name: _padded(start[name][some], (width, 1)) for name in self._names},
+                _padded(table[:, some], (len(table), width, length + 1)),
+                _padded(start[:, some], (len(start), width, 1)),
                 _padded(valid[some], self._shape),
             )
             with working():
@@ -93,9 +97,9 @@ def _counts_and_maxima(flags: list[jax.Array], numbers: list[jax.Array]) -> tupl
     return lax.reduce(operands, zeros, combined, (1,))
 
 
-def _padded(array: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+def _padded(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     if array.shape == shape:
         return array
     padded = np.zeros(shape, array.dtype)
-    padded[: array.shape[0], : array.shape[1]] = array
+    padded[tuple(map(slice, array.shape))] = array
     return padded

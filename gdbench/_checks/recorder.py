@@ -14,14 +14,14 @@ from gdbench._checks.noise_floor import NoiseFloor, are_suspect, refined
 from gdbench._checks.options import Options
 from gdbench._checks.prepared import PreparedProblem
 from gdbench._checks.promises import Promises
-from gdbench._checks.rows import COUNTS, Rows, named, recorded
+from gdbench._checks.rows import COUNTS, ERRORS, Rows, named, named_with_errors, recorded
 from gdbench._checks.stopping import Points, Stopping, Stops
 from gdbench._core.guarantee import Guarantee, Judgement, judge
 from gdbench._core.records import BatchResult, Outcome
 from gdbench._core.steps import Columns, Constants, Rounding, Steps, no_totals
+from gdbench._tracing.precision import aligned_empty
 from gdbench.guarantees import AUDITS
 
-_ERRORS = ("value_error", "grad_error")
 
 
 class Conduct(NamedTuple):
@@ -99,7 +99,8 @@ class Recorder:
         self._totals = no_totals(runs)
         self._last = np.full((len(recorded(self._facts.composite)), runs), np.nan)
         self._last[COUNTS] = 0
-        self._start = {name: np.full((runs, 1), np.nan) for name in (*named(self._last), *_ERRORS)}
+        self._start = {name: np.full((runs, 1), np.nan) for name in (*named(self._last), *ERRORS)}
+        self._start_table = np.full((len(self._last) + len(ERRORS), runs, 1), np.nan)
         self._stopping = Stopping(prepared, options, self._seeds, self._start, conduct.random)
         self._stops = Stops(reached=np.zeros(runs, bool), blown=np.zeros(runs, bool))
         self._lowest = np.full(runs, np.inf)
@@ -112,7 +113,7 @@ class Recorder:
         """From now on, judges them in compiled code, that many runs and steps at a time."""
         audits = [counts.guarantee for counts in self._applicable if counts.guarantee in AUDITS]
         if audits and self._compiled is None:
-            build = partial(CompiledAudits, audits, self._facts, (width, length), list(self._start))
+            build = partial(CompiledAudits, audits, self._facts, (width, length))
             self._compiled = self._prepared.cache.get((self._prepared, CompiledAudits, width, length), build)
 
     def _constants(self, runs: Int[np.ndarray, " runs"]) -> Constants:
@@ -123,11 +124,12 @@ class Recorder:
         """Returns which of the runs stop among these points."""
         runs, k, rows, _, points, passes = recording
         length = k.shape[1]
-        table = np.empty((len(self._last), len(runs), length + 1))
+        whole_table = aligned_empty((len(self._last) + len(ERRORS), len(runs), length + 1), np.float64)
+        table = whole_table[: -len(ERRORS)]
         table[:, :, 0] = self._last[:, runs]
         np.concatenate(rows, axis=1, out=table[:, :, 1:])
         self._begin(runs, np.broadcast_to(k[:, 0], len(runs)), table, points)
-        columns = named(table)
+        columns = named_with_errors(whole_table)
 
         stops = self._stopping.stops(runs, columns, points)
         reached = stops.reached[:, 1:]
@@ -138,7 +140,7 @@ class Recorder:
         alive = np.arange(length + 1) <= last[:, None] + 1
         chunk = _Chunk(runs, k, columns, alive, alive[:, 1:] & (k > 0), points)
 
-        bounds = self._check(chunk) if self._applicable else {}
+        bounds = self._check(chunk, whole_table) if self._applicable else {}
         more = bounds if passes is None else bounds | {"passes": passes}
         self._history.add(runs, k, last, stopped, columns, more, points)
 
@@ -165,26 +167,27 @@ class Recorder:
         table[COUNTS, fresh, 1] = 0  # What `init` evaluates is charged to the first step.
         table[:, fresh, 0] = table[:, fresh, 1]
         beginning = runs[fresh]
-        start = named(table[:, fresh, 0])
+        errors = np.full((len(ERRORS), len(fresh)), np.nan)
         if self._applicable:
             _, one_of_each, seed_index = np.unique(self._seeds[beginning], return_index=True, return_inverse=True)
             starts = points(fresh[one_of_each], np.ones_like(one_of_each))
-            start["value_error"], start["grad_error"] = self._prepared.fixed_errors(starts)[seed_index].T
-        for name, column in start.items():
+            errors = self._prepared.fixed_errors(starts)[seed_index].T
+        start = np.concatenate([table[:, fresh, 0], errors])
+        self._start_table[:, beginning, 0] = start
+        for name, column in named_with_errors(start).items():
             self._start[name][beginning, 0] = column
 
-    def _check(self, chunk: _Chunk) -> Columns:
-        """Counts the verdicts on a chunk, and returns the bounds to draw over its curves."""
+    def _check(self, chunk: _Chunk, table: Rows) -> Columns:
+        """Counts the verdicts on a chunk, and returns the bounds to draw over its curves. `table` has its columns."""
 
         def rough_errors(flat_positions: Int[np.ndarray, " points"]) -> Float[np.ndarray, "points 2"]:
             return self._prepared.rough_errors(chunk.iterates(flat_positions))
 
-        estimates = self._noise_floor.estimate(chunk.columns, chunk.alive, rough_errors)
-        chunk.columns.update(zip(_ERRORS, estimates, strict=True))
+        table[-len(ERRORS) :] = self._noise_floor.estimate(chunk.columns, chunk.alive, rough_errors)
         in_numpy = self._applicable
         if self._compiled is not None:
             in_numpy = [counts for counts in self._applicable if counts.guarantee not in AUDITS]
-            self._audit(self._compiled, chunk, self._applicable[len(in_numpy) :])
+            self._audit(self._compiled, chunk, table, self._applicable[len(in_numpy) :])
         if not in_numpy:
             return {}
         steps, judged = self._count(chunk, in_numpy)
@@ -195,9 +198,8 @@ class Recorder:
             self._totals[name][chunk.runs] = running[:, -1:]
         return self._promises.bounds(chunk.runs, steps, judged)
 
-    def _audit(self, compiled: CompiledAudits, chunk: _Chunk, audits: list[VerdictCounts]) -> None:
-        start = {name: column[chunk.runs] for name, column in self._start.items()}
-        held, tightness, clear = compiled(chunk.columns, start, chunk.valid)
+    def _audit(self, compiled: CompiledAudits, chunk: _Chunk, table: Rows, audits: list[VerdictCounts]) -> None:
+        held, tightness, clear = compiled(table, self._start_table[:, chunk.runs], chunk.valid)
         checked = np.count_nonzero(chunk.valid, axis=1)[clear]
         for place, counts in enumerate(audits):
             counts.add_clear(chunk.runs[clear], checked, held[place, clear], tightness[place, clear])

@@ -1,5 +1,8 @@
 """The numbers that are recorded at each iterate. They are all that the checks know of a run."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float
 
@@ -11,6 +14,8 @@ RECORDED = ("value", *PRODUCTS, "value_evals", "grad_evals")
 PENALTY_NUMBERS = ("penalty", "mm", "surplus", ZEROS)
 # The evaluations that the method had made when it reached the iterate.
 COUNTS = slice(-2, None)
+# The rounding errors of the value and of the gradient, which are estimated afterwards.
+ERRORS = ("value_error", "grad_error")
 
 Rows = Float[np.ndarray, "recorded runs steps"]
 
@@ -19,7 +24,7 @@ def recorded(composite: bool) -> tuple[str, ...]:
     return (*PENALTY_NUMBERS, *RECORDED) if composite else RECORDED
 
 
-def named(table: Float[np.ndarray, "recorded ..."]) -> Columns:
+def named(table: Float[np.ndarray, "recorded ..."] | Sequence[Any]) -> Columns:
     """The recorded numbers by name, with some lengths.
 
     `residual` is what is 0 at a minimiser: the gradient's length, or with a penalty its mapping's. `value` then has
@@ -34,3 +39,9 @@ def named(table: Float[np.ndarray, "recorded ..."]) -> Columns:
         columns["value"] = columns["value"] + columns["penalty"]
         columns["residual"] = np.sqrt(columns["mm"])
     return columns
+
+
+def named_with_errors(table: Float[np.ndarray, "numbers ..."] | Sequence[Any]) -> Columns:
+    """`named`, for a table that ends with the `ERRORS`."""
+    first_error = -len(ERRORS)
+    return named(table[:first_error]) | dict(zip(ERRORS, table[first_error:], strict=True))

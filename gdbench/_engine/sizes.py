@@ -67,7 +67,8 @@ def chunk_length(prepared: PreparedProblem, width: int, is_long: bool = False) -
     per_step = width * (prepared.problem.dim + 16)
     usual = heuristics().chunk_size
     wanted = min(max((4 if is_long else 1) * usual // per_step, 128), 8192)
-    return min(wanted, max(16 * usual // per_step, 2))
+    whole_vectors = wanted - wanted % 8  # The compiled audits then need no second loop for the rest.
+    return min(whole_vectors, max(16 * usual // per_step, 2))
 
 
 def stride(prepared: PreparedProblem, runs: int, first: int, update: float = 0) -> int:

@@ -18,7 +18,7 @@ class Heuristics:
         careful: The XLA options for a program that runs long enough to repay any time spent compiling it.
         quick: Those that more than halve the time to compile, and can double the time to run.
         unoptimised: Those that take a third of that time again. All but matrix products then run five times as slowly.
-        one_thread: Those that keep XLA from sharing an equation among threads.
+        one_thread: Those that keep XLA from sharing an equation among threads, or running several side by side.
         in_float64: Those for a program whose matrix products are all in float64, and none of a few vectors.
         worth_optimising: Optimising an equation takes about as long as it saves on this much work.
         worth_care: Past this much work, what autodiff produces is compiled with care.
@@ -80,7 +80,10 @@ def _cpu() -> Heuristics:
         careful=careful,
         quick=(*careful, *cheap, ("xla_backend_optimization_level", 1)),
         unoptimised=(*careful, *cheap, ("xla_backend_optimization_level", 0)),
-        one_thread=(("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),),
+        one_thread=(
+            ("xla_disable_hlo_passes", "cpu-parallel-task-assigner"),
+            ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
+        ),
         in_float64=in_float64,
         narrow_tile=narrow_tile,
         one_at_a_time=((50_000, 3), (500_000, 6)),

@@ -1,5 +1,6 @@
 """Working precision, set for the current thread only, so that the user's JAX settings stay as they were."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -38,12 +39,17 @@ def index_type(dtype: DType) -> np.dtype[np.integer]:
     return np.dtype("int64" if dtype == "float64" else "int32")
 
 
-def on_device(array: np.ndarray, dtype: Any, function: Callable[..., Any] = np.positive) -> jax.Array:
-    """A ufunc of the array, written once into fresh memory that JAX can adopt."""
-    size = array.size * np.dtype(dtype).itemsize
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Fresh memory that JAX can adopt."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size + _ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT
-    copy = memory[start : start + size].view(dtype).reshape(array.shape)
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def on_device(array: np.ndarray, dtype: Any, function: Callable[..., Any] = np.positive) -> jax.Array:
+    """A ufunc of the array, written only once."""
+    copy = aligned_empty(array.shape, dtype)
     function(array, out=copy, casting="unsafe")
     with working():
         return jax.device_put(copy)

@@ -129,11 +129,16 @@ def _factory_label(factory: Factory) -> str:
     return f"optax.{own_name}"
 
 
+def _some_parameters() -> jax.ShapeDtypeStruct:
+    """Only a shape, since making an array would compile a program."""
+    return jax.ShapeDtypeStruct((2,), jnp.result_type(float))
+
+
 def _transformation_label(transformation: optax.GradientTransformation) -> str:
     """A name for a ready transformation, from the first scaling rule in its chain."""
     try:
         with working():
-            state = jax.eval_shape(transformation.init, {"x": jnp.zeros(2)})
+            state = jax.eval_shape(transformation.init, {"x": _some_parameters()})
     except Exception:  # It may need parameters of a certain shape.
         return "transformation"
     is_chain = isinstance(state, tuple) and not hasattr(state, "_fields")
@@ -179,7 +184,7 @@ def _has_line_search(transformation: optax.GradientTransformation | None) -> boo
     if transformation is None:
         return False
     try:
-        state = jax.eval_shape(transformation.init, jnp.zeros(2))
+        state = jax.eval_shape(transformation.init, _some_parameters())
         return has_state(state, LINE_SEARCH_STATES)
     except Exception:  # It may need a matrix. The run reports whatever is really wrong.
         return False
