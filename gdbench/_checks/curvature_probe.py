@@ -49,19 +49,21 @@ class _Refutation(NamedTuple):
 
 def describe(prepared: PreparedProblem) -> ProblemEntry:
     """All that the results keep about a problem."""
-    declared = _declared(prepared)
+    problem = prepared.problem
+    key = (_measured, fingerprint(problem.spectrum, problem.sources))
     try:
-        return _measured(prepared, declared)
+        entry = prepared.measured(key, partial(_measured, prepared))
     except Exception as error:  # It evaluates the loss where no run goes, and the user's code may raise there.
         reason = f"the probe could not be made: {one_line(error)}"
-        return replace(declared, probe=ProbeResult(Verdict.UNRESOLVED, reason))
+        entry = ProblemEntry(problem.dim, probe=ProbeResult(Verdict.UNRESOLVED, reason))
+    return _with_declared(prepared, entry)
 
 
-def _declared(prepared: PreparedProblem) -> ProblemEntry:
+def _with_declared(prepared: PreparedProblem, entry: ProblemEntry) -> ProblemEntry:
     problem = prepared.problem
     facts = prepared.declared
-    entry = ProblemEntry(
-        dim=problem.dim,
+    entry = replace(
+        entry,
         f_star_uncertainty=facts.f_star_uncertainty,
         quadratic=problem.quadratic,
         stochastic=facts.stochastic,
@@ -78,8 +80,9 @@ def _declared(prepared: PreparedProblem) -> ProblemEntry:
     return entry
 
 
-def _measured(prepared: PreparedProblem, entry: ProblemEntry) -> ProblemEntry:
+def _measured(prepared: PreparedProblem) -> ProblemEntry:
     problem = prepared.problem
+    entry = ProblemEntry(problem.dim)
     start = problem.start_at(0)
     centre = start if prepared.x_star is None else prepared.x_star.astype(float)
     if problem.dim == 2:

@@ -39,6 +39,8 @@ _LARGE_WORK = 3e5
 # An array with more entries counts as equal only to itself.
 _WORTH_HASHING = 2**16
 
+_measurements = KeyedCache(capacity=256)
+
 
 class Signature(NamedTuple):
     """All of a problem that a traced method or a compiled program can depend on. Equal ones share both.
@@ -166,6 +168,12 @@ class PreparedProblem:
             return self.cache.get(key, build)
         return self.cache.get(key, partial(cached_in_process, key, build))
 
+    def measured[T](self, key: Hashable, measure: Callable[[], T]) -> T:
+        """What depends on nothing but the key and `fingerprint`. On small data, it is measured once in the process."""
+        if self.opaque or self.size > _WORTH_HASHING:
+            return measure()
+        return cached_in_process((key, self.fingerprint), measure, _measurements)
+
     def at_start(self, seed: int) -> tuple[float, Float[np.ndarray, " dim"]]:
         """The value and the gradient at a seed's start."""
         if self.problem.start is None:
@@ -244,7 +252,7 @@ class PreparedProblem:
         """The errors at x₀ or x*. On large data a violation is measured at its own points, and these are rough."""
         if self.is_large:
             return self.rough_errors(points)
-        return self.noise.errors(points)
+        return self.measured(("errors", fingerprint(points)), lambda: self.noise.errors(points))
 
     def _mapped(self, name: str, traced: Traced, points: Points, runs: int = 1) -> Any:
         """The results of a traced function at each point, of which there are a few for each of some `runs`.

@@ -34,8 +34,6 @@ from gdbench.errors import one_line
 # A chunk carries runs past the step at which they stop, where a method's own `while` loop may never end. So the loops
 # of a step get this many turns. If a step that counts needs more, the batch starts again with four times as many.
 FIRST_TURNS = 4096
-# A built-in method's trace is kept for later calls. It keeps its first problem alive, so that must be small.
-_SMALL = 10_000
 
 
 class Driver(Protocol):
@@ -77,9 +75,9 @@ class Engine:
         key = (prepared.signature, method.init, method.step, claims, batch.traced, identity(batch.fixed), batch.watch)
         build = partial(TracedMethod, prepared, method, tracing)
         is_pure = is_own(method.init) and is_own(method.step) and is_own(batch.watch) and not batch.fixed
-        if not is_pure or prepared.opaque or prepared.size > _SMALL or batch.problem.stochastic:
+        if not is_pure or prepared.opaque or batch.problem.stochastic:
             return self.cache.get(key, build)
-        return self.cache.get(key, lambda: cached_in_process(key, build).on(prepared))
+        return self.cache.get(key, lambda: cached_in_process(key, lambda: build().detached()).on(prepared))
 
     def tried_method(self, batch: Batch) -> TriedMethod:
         prepared = self.prepared(batch.problem, batch.options.dtype)

@@ -137,9 +137,14 @@ class TracedMethod:
         self.in_unison = step_uses_k and any(equation.primitive.name == "cond" for equation in equations(step.jaxpr))
         self.update_type = _coarsest_source(init.jaxpr, step.jaxpr, prepared.dtype)
 
-    def on(self, prepared: PreparedProblem) -> TracedMethod:
-        """The same trace, for another problem with that signature."""
+    def detached(self) -> TracedMethod:
+        """Lets go of the problem and its data, so that the trace can be kept for `on`."""
         _ = self.fingerprint  # Worked out once, for all the copies.
+        del self.prepared
+        return self
+
+    def on(self, prepared: PreparedProblem) -> TracedMethod:
+        """The same trace, for any problem with that signature."""
         other = copy.copy(self)
         other.prepared = prepared
         return other

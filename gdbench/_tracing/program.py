@@ -37,9 +37,9 @@ def _alone(executable: Callable[..., Any], *args: Any) -> Any:
         return jax.block_until_ready(executable(*args))
 
 
-def cached_in_process[T](key: Hashable, build: Callable[[], T]) -> T:
+def cached_in_process[T](key: Hashable, build: Callable[[], T], cache: KeyedCache = _process_cache) -> T:
     """What this process built for an equal key, on the same device and under the same settings."""
-    return _process_cache.get((key, current_device(), result_settings()), build)
+    return cache.get((key, current_device(), result_settings()), build)
 
 
 @functools.cache
