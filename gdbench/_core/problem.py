@@ -16,6 +16,7 @@ from gdbench._core.measures import HELD_OUT_COLUMNS, ZEROS
 from gdbench._core.models import Models
 from gdbench._core.objective import Loss, Objective, takes_key
 from gdbench._core.penalty import FlatPenalty, Penalty
+from gdbench._core.refills import Glimpse, glimpses
 from gdbench._core.sampling import Sampler, Sampling, is_array, row_counts
 from gdbench._support.keyed_cache import KeyedCache
 from gdbench._support.validation import Count, NonNegative, checked
@@ -79,7 +80,8 @@ class Problem:
             random key at each step, and `key=None` when the recorder evaluates it.
         x0: The start: any pytree, or an Equinox or Flax NNX model, whose floating arrays are the parameters.
         data: Any pytree. Its arrays and floats are traced, so problems that differ only in them compile once. It is
-            not copied: as with what the loss closes over, each call of `gb.run` reads it as it then is.
+            not copied: as with what the loss closes over, each call of `gb.run` reads it as it then is. A call
+            refuses problems that were built on one array while it was being refilled.
         penalty: A `gb.Penalty` that is added to the loss. `beta` and `mu` stay the loss's own, and `f_star` and
             `x_star` are those of the sum. A start where it is infinite is projected.
         name: By default, that of the loss.
@@ -136,6 +138,7 @@ class Problem:
     parameters: Mapping[str, Any] = field(default_factory=dict)
     spectrum: np.ndarray | None = None
     notes: tuple[str, ...] = ()
+    _glimpses: list[Glimpse] = field(init=False)
 
     def __post_init__(self) -> None:
         put = partial(object.__setattr__, self)
@@ -155,6 +158,7 @@ class Problem:
         _check_data("data", self.data)
         self._check_sampling()
         self._check_held_out()
+        put("_glimpses", glimpses(self.data) + glimpses(self.held_out))
         if isinstance(self.beta, str) and self.beta == "estimate":
             put("beta", self._estimated_beta())
         for name in CONSTANTS:

@@ -16,6 +16,7 @@ from gdbench import families
 from gdbench._core.guarantee import CLAIMABLE_LAWS, Guarantee
 from gdbench._core.method import Claims, Method
 from gdbench._core.problem import Problem
+from gdbench._core.refills import refuse_refills
 from gdbench._core.settings import Settings
 from gdbench._runner import naming
 from gdbench._support.process import users_code_ran
@@ -275,7 +276,8 @@ def listed(given: Any) -> list[Any]:
 
 
 def named_problems(problems: Sequence[Problem]) -> list[Problem]:
-    """Refuses a name given twice. Problems that were never named are numbered instead."""
+    """Refuses a name given twice, and data that was refilled. Problems that were never named are numbered."""
+    refuse_refills((problem.name, problem._glimpses) for problem in problems)
     unique = []
     seen = Counter[str]()
     for problem in problems:

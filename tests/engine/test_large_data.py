@@ -66,6 +66,33 @@ def test_problems_share_a_matrix_only_while_it_is_equal():
     assert edited.beta == pytest.approx(np.linalg.norm(given, 2) ** 2 / len(Y))
 
 
+def distance_to_centre(x, data):
+    return ((x - data["centre"]) ** 2).sum()
+
+
+@pytest.mark.parametrize("refilled", ["array", "dict"])
+def test_problems_that_were_built_on_refilled_data_are_refused(refilled):
+    data = {"centre": np.zeros(3000)}
+    problems = []
+    for centre in (1.0, 2.0):
+        if refilled == "array":
+            data = {"centre": data["centre"]}
+            data["centre"][:] = centre
+        else:
+            data["centre"] = np.full(3000, centre)
+        problems.append(gb.Problem(distance_to_centre, np.zeros(3000), data=data, beta=2))
+    with pytest.raises(gb.InputError, match="Give each problem its own copy"):
+        gb.run(problems, "gd")
+
+
+def test_problems_that_share_data_see_an_edit_that_follows_them_all():
+    data = {"centre": np.ones(2)}
+    problems = [gb.Problem(distance_to_centre, np.zeros(2), data=data, beta=2) for _ in range(2)]
+    assert gb.run(problems, "gd").solution(1).tolist() == [1, 1]
+    data["centre"] *= 3
+    assert gb.run(problems, "gd").solution(1).tolist() == [3, 3]
+
+
 @pytest.mark.parametrize("family", ["quadratic", "logistic", "minibatches"])
 def test_a_family_is_not_changed_by_an_edit_to_the_callers_matrix(family):
     matrix = np.array([[2.0, 1], [1, 2]])
