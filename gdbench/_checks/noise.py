@@ -11,6 +11,7 @@ from jaxtyping import Float, Int, UInt32
 from gdbench._checks.roughness import roughness
 from gdbench._core.objective import Objective
 from gdbench._support.keyed_cache import KeyedCache
+from gdbench._tracing.heuristics import heuristics
 from gdbench._tracing.jitter import AMPLITUDE
 from gdbench._tracing.precision import working
 from gdbench._tracing.primitives import has_black_box
@@ -36,8 +37,6 @@ _REAL_DEVIATIONS = 2
 # Points are measured in groups that share a pass over the data: at most this many, within this many array entries.
 _LARGEST_GROUP = 8
 _GROUP_ENTRIES = 2**25
-# Copies fill a group that is short, as most are. So past this much work for one gradient, a group is a pair.
-_DEAR_WORK = 5e4
 
 
 class _Places(NamedTuple):
@@ -73,7 +72,7 @@ class Noise:
         self._black_box = has_black_box(self._evaluate.jaxpr)
         entries_per_copy = intermediates(self._evaluate.jaxpr) + objective.layout.dim
         entries_per_point = _SEEDS.shape[1] * entries_per_copy
-        largest = 2 if operations(self._evaluate.jaxpr) > _DEAR_WORK else _LARGEST_GROUP
+        largest = 2 if operations(self._evaluate.jaxpr) > heuristics().worth_pairing else _LARGEST_GROUP
         self._group = int(np.clip(_GROUP_ENTRIES // entries_per_point, 1, largest))
 
     def errors(self, points: Iterates, rows: Batches | None = None) -> Errors:

@@ -23,7 +23,6 @@ from gdbench._tracing.precision import aligned_empty
 from gdbench.guarantees import AUDITS
 
 
-
 class Conduct(NamedTuple):
     """What the recorder is told of a method.
 

@@ -38,7 +38,8 @@ class ExactDriver:
         self._batch = batch
         self._length = sizes.chunk_length(prepared, batch.width, sizes.is_long(batch))
         self._shapes = ChunkBuffer.shapes(method, batch.width, self._length)
-        self._program = chunk_program(method, batch.width, self._shapes)
+        one_kernel = sizes.is_worth_one_kernel(batch.options.steps, batch.width * prepared.arithmetic)
+        self._program = chunk_program(method, batch.width, self._shapes, one_kernel)
         self._effort = _effort(prepared, batch)
         self._program.compile_meanwhile(*self._effort)  # The recorder has programs of its own to compile.
         self.recorder = Recorder(prepared, batch.options, conduct, batch.seeds)
@@ -82,8 +83,8 @@ class ExactDriver:
         stride = sizes.stride(self._prepared, runs, first)
         if sizes.records_afterwards(self._method, self._batch.width):
             # Such a step waits for memory, and takes about four times as long as its arithmetic.
-            blocks = stride // 2 // sizes.RECORDED_TOGETHER
-            return sizes.RECORDED_TOGETHER * max(blocks, 1)
+            together = heuristics().recorded_together
+            return together * max(stride // 2 // together, 1)
         return stride
 
     def _next_step_is_too_dear(self, counts: Rows, tiles: Tiles) -> Bool[np.ndarray, "runs steps"]:

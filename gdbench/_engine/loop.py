@@ -14,8 +14,9 @@ from gdbench._core.oracle import Evaluation
 from gdbench._core.steps import product_terms, sums
 from gdbench._engine import sizes
 from gdbench._engine.traced_method import Index, ProblemArguments, RunState, TracedMethod
+from gdbench._tracing.heuristics import heuristics
 from gdbench._tracing.precision import working
-from gdbench._tracing.program import Program
+from gdbench._tracing.program import Program, as_one_kernel
 from gdbench._tracing.traced import for_each
 
 
@@ -54,7 +55,7 @@ class _Visited(NamedTuple):
     counts: Any
 
 
-def chunk_program(method: TracedMethod, width: int, buffer: ChunkBuffer | None) -> Program:
+def chunk_program(method: TracedMethod, width: int, buffer: ChunkBuffer | None, one_kernel: bool = False) -> Program:
     """`_chunk` for `width` runs. It writes over the buffer that it is given, and without one it records nothing."""
     prepared = method.prepared
 
@@ -63,13 +64,14 @@ def chunk_program(method: TracedMethod, width: int, buffer: ChunkBuffer | None) 
         inputs = Inputs(method.arrays, method.arguments(prepared, 0), method.example.x, np.int64(0))
         example = (inputs, np.zeros(width, np.int64), np.int64(0), runs, buffer)
         with working():
-            return Program.of(partial(_chunk, method), *example, donate=(4,))
+            return Program.of(partial(_chunk, method, one_kernel), *example, donate=(4,))
 
-    return method.lowered((width, buffer), build)
+    return method.lowered((width, buffer, one_kernel), build)
 
 
 def _chunk(
     method: TracedMethod,
+    one_kernel: bool,
     inputs: Inputs,
     first: Int[jax.Array, " width"],
     count: Index,
@@ -117,7 +119,8 @@ def _chunk(
         runs = runs._replace(last_grad=last_grad[None])
         filled = trail._replace(rows=rows)
     else:
-        runs, filled = lax.fori_loop(0, count, with_record, (runs, buffer))
+        step = as_one_kernel(with_record) if one_kernel else with_record
+        runs, filled = lax.fori_loop(0, count, step, (runs, buffer))
     return runs._replace(last_x=_get(filled.iterates, count)), filled
 
 
@@ -126,10 +129,11 @@ def _rows_of_trail(
 ) -> tuple[Float[jax.Array, " dim"], Float[jax.Array, "recorded length 1"]]:
     """The last gradient and the rows of one run. A block of iterates shares each pass over the data."""
     evaluate = partial(method.prepared.objective.evaluate, inputs.problem.arrays)
+    together = heuristics().recorded_together
 
     def record(block: Index, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         last_grad, rows = carry
-        places = block * sizes.RECORDED_TOGETHER + jnp.arange(sizes.RECORDED_TOGETHER)
+        places = block * together + jnp.arange(together)
         steps = jnp.minimum(places, count - 1)
         x = trail.iterates[steps + 1, 0]
         values, gradients = for_each(evaluate, x)
@@ -138,7 +142,7 @@ def _rows_of_trail(
         found = for_each(partial(_row, method, inputs), points, (values, gradients))
         return gradients[-1], rows.at[:, places, 0].set(found.T, mode="drop")
 
-    blocks = -(-count // sizes.RECORDED_TOGETHER)
+    blocks = -(-count // together)
     return lax.fori_loop(0, blocks, record, (last_grad, trail.rows))
 
 

@@ -15,7 +15,6 @@ _MOST_DATA = 2**28
 _MOST_ROWS = 2**21
 _MOST_TILES = 4
 MOST_PAUSES = 1024
-RECORDED_TOGETHER = 32
 # A chunk's row indices, and its work, which bounds the wait after Ctrl-C.
 _MOST_INDICES = 2**19
 _MOST_CHUNK_WORK = 1e10
@@ -43,14 +42,19 @@ def tile_width(prepared: PreparedProblem, runs: int, early_stop: bool) -> int:
 
 
 def records_afterwards(method: TracedMethod, width: int) -> bool:
-    """Whether the recorder's own evaluations wait for the end of the chunk, and then go `RECORDED_TOGETHER`.
+    """Whether the recorder's own evaluations wait for the end of the chunk, and then go in blocks.
 
     That pays where one run reads a large matrix, and the method takes its gradients elsewhere, as Nesterov's does.
     """
     prepared = method.prepared
     if width > 1 or method.evaluates_iterate or prepared.size < heuristics().narrow_sizes[1]:
         return False
-    return RECORDED_TOGETHER * intermediates(prepared.objective.evaluate.jaxpr) < prepared.size
+    return heuristics().recorded_together * intermediates(prepared.objective.evaluate.jaxpr) < prepared.size
+
+
+def is_worth_one_kernel(steps: int, step_work: float) -> bool:
+    """Whether a loop is long, and its step too small to share among threads."""
+    return steps > heuristics().worth_one_kernel and step_work < heuristics().worth_sharing
 
 
 def batch_size(prepared: PreparedProblem, width: int, steps: int, early_stop: bool) -> int:

@@ -1,5 +1,6 @@
 """The numbers that only affect speed, in one record for each kind of backend."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,11 @@ class Heuristics:
         worth_sharing: Batches already run side by side, so a smaller equation is not shared among threads.
         worth_own_thread: On minibatches, the runs of a seed get their own batch if one step is this much work.
         worth_compiled_audits: Past this many steps in a batch, its audits are compiled.
+        worth_one_kernel: Past this many steps, a small step is compiled into one kernel, which can take twice as long.
+        worth_pairing: Past this much work for one gradient, rounding is measured at two points at a time. Copies fill
+            a group of points that is short, as most are.
+        large_matrix, few_vectors: Eigen's product of so large a matrix and so few vectors mostly copies the matrix.
+        recorded_together: The iterates that share a pass over the data, where the recorder waits for a chunk's end.
         chunk_overhead: What the host spends on each chunk.
         judging: What the host spends on each step of a run.
         host_step: What a step costs a method that runs in Python.
@@ -48,6 +54,11 @@ class Heuristics:
     worth_sharing: float = 1e6
     worth_own_thread: float = 8e5
     worth_compiled_audits: float = 1.2e6
+    worth_one_kernel: float = math.inf
+    worth_pairing: float = 5e4
+    large_matrix: int = 2**16
+    few_vectors: int = 8
+    recorded_together: int = 32
     chunk_overhead: float = 1e7
     judging: float = 3000
     host_step: float = 5e5
@@ -85,6 +96,7 @@ def _cpu() -> Heuristics:
             ("xla_cpu_scheduler_type", "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"),
         ),
         in_float64=in_float64,
+        worth_one_kernel=2e4,
         narrow_tile=narrow_tile,
         one_at_a_time=((50_000, 3), (500_000, 6)),
         product_rows=product_rows,

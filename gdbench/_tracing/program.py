@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.xla_metadata import xla_metadata_call
 
 from gdbench._support.keyed_cache import KeyedCache
 from gdbench._tracing.heuristics import XlaOptions, heuristics
@@ -23,8 +24,6 @@ from gdbench._tracing.user_settings import current_device, result_settings
 _TERMS_AT_ONCE = 8
 # With Eigen's products, XLA kills the process as it compiles an array of 2**36 numbers, rather than raise an error.
 _MOST_EIGEN_WORK = 2**32
-_LARGE_MATRIX = 2**16
-_FEW_VECTORS = 8
 _process_cache = KeyedCache(capacity=512)
 # These kernels share their work among XLA's threads, and wait for it on one of them. As many at once as there are
 # threads wait for ever.
@@ -55,13 +54,22 @@ def accepted(options: XlaOptions) -> XlaOptions:
     return options
 
 
+def as_one_kernel[F: Callable[..., Any]](function: F) -> F:
+    """Asks XLA on a CPU to compile it into one kernel, as it does by itself with the simplest loops.
+
+    Launching each equation apart can take ten times as long as a small step. XLA still does so if one of them needs a
+    library, as a product of two matrices does.
+    """
+    return xla_metadata_call(function, xla_cpu_small_call=True, inlineable=False)
+
+
 def _size(atoms: Any) -> int:
     return sum(math.prod(getattr(atom.aval, "shape", ())) for atom in atoms)
 
 
 def _computing(jaxpr: Any) -> list[Any]:
     """The equations of a program, less those that only hold a buffer or other equations."""
-    idle = (*CONTAINERS, "dynamic_update_slice")
+    idle = (*CONTAINERS, "xla_metadata_call", "dynamic_update_slice")
     return [equation for equation in equations(jaxpr) if equation.primitive.name not in idle]
 
 
@@ -77,11 +85,11 @@ def _cost(equation: Any) -> float:
 def _is_thin_product(equation: Any) -> bool:
     """Whether it multiplies a large matrix by a few vectors. Eigen would spend most of its time copying the matrix."""
     smaller, larger = sorted(equation.invars, key=lambda atom: atom.aval.size)[:2]
-    if larger.aval.size <= _LARGE_MATRIX:
+    if larger.aval.size <= heuristics().large_matrix:
         return False
     # The three arrays of a product have the sizes k·m, m·n and k·n, for k vectors.
     vectors = math.sqrt(smaller.aval.size * equation.outvars[0].aval.size / larger.aval.size)
-    return 1 < vectors < _FEW_VECTORS
+    return 1 < vectors < heuristics().few_vectors
 
 
 def operations(jaxpr: Any) -> float:

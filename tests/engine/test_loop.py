@@ -89,6 +89,35 @@ def test_long_runs_are_thinned_and_still_checked_at_every_step():
     assert results.checks.query("guarantee == 'descent_lemma'")["held"].item() == 100_001
 
 
+def with_a_callback(x, state, f):
+    halved = jax.pure_callback(lambda g: g / 2, x, f.grad(x))
+    return x - halved / f.beta, state
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize(
+    "method",
+    [
+        "nesterov",
+        "armijo",
+        "cg",
+        "optax.lbfgs",
+        gb.from_optax(optax.noisy_sgd, learning_rate=0.01),
+        gb.Method(step=with_a_callback),
+    ],
+    ids=str,
+)
+def test_a_step_in_one_kernel_gives_the_same_runs(method, monkeypatch):
+    problem = F.quadratic(dim=12, condition=100)
+    apart = gb.run(problem, method, steps=8, tolerance=0)
+    monkeypatch.setattr("gdbench._engine.sizes.is_worth_one_kernel", lambda *_: True)
+    together = gb.run(problem, method, steps=8, tolerance=0)
+    assert together.runs["status"].tolist() == ["budget"]
+    assert together.steps["value"].to_numpy() == pytest.approx(apart.steps["value"], rel=1e-9)
+    assert together.steps["grad_evals"].equals(apart.steps["grad_evals"])
+    assert together.checks["verdict"].equals(apart.checks["verdict"])
+
+
 def test_a_seed_gives_every_method_the_same_start_and_the_same_noise():
     problem = F.logistic({"rows": 50, "features": 3}, batch_size=5, noise=0.01)
     results = gb.run(problem, [gb.methods.gd(0.1), optax.sgd(0.1)], steps=20, seeds=3)
