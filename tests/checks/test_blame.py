@@ -36,8 +36,8 @@ ERRORS = [1e-9, 1e-4, 0.03, 0.2, 0.7]
 
 
 @pytest.mark.parametrize("error", ERRORS)
-def test_a_correct_method_is_never_blamed_for_an_error_of_any_size(error, skip_unless_sampled):
-    skip_unless_sampled(error, ERRORS, 1)
+@pytest.mark.sampled(1)
+def test_a_correct_method_is_never_blamed_for_an_error_of_any_size(error):
     wrong = [{"beta": 1 - error}, {"mu": 0.1 * (1 + error)}, {"f_star": 5 - error}, {"f_star": 5 + error / 20}]
     starts = [(1, 1, 1), (1, 0, 0), (0, 0, 1), (1, 0, 10)]
     problems = [problem(start, **declared) for start in starts for declared in wrong]

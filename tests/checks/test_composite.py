@@ -259,8 +259,8 @@ SHAPES = list(itertools.product(("l1", "box", "ball"), (1, 2, 30), ("float64", "
 
 
 @pytest.mark.parametrize(("kind", "dim", "dtype"), SHAPES)
-def test_no_false_alarm(kind, dim, dtype, full, skip_unless_sampled):
-    skip_unless_sampled((kind, dim, dtype), SHAPES, 1)
+@pytest.mark.sampled(1)
+def test_no_false_alarm(kind, dim, dtype, full):
     problems = [planted(kind, dim, *point) for point in GRID[:: 1 if full else 7]]
     steps = gb.per_problem(lambda p: [0.5 / p.beta, 1 / p.beta, 1.9 / p.beta])
     results = gb.run(
@@ -307,8 +307,8 @@ BUGS = {
 
 
 @pytest.mark.parametrize("name", BUGS)
-def test_verify_catches(name, skip_unless_sampled):
-    skip_unless_sampled(name, BUGS, 1)
+@pytest.mark.sampled(1)
+def test_verify_catches(name):
     assert not gb.verify(BUGS[name]).ok
 
 

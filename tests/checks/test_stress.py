@@ -150,8 +150,8 @@ def share_resolved(problem, dtype, which="guarantee == 'descent_lemma'"):
 
 
 @pytest.mark.parametrize(("name", "dim", "dtype"), SHAPES)
-def test_true_constants_are_never_violated(name, dim, dtype, full, skip_unless_sampled, record_property):
-    skip_unless_sampled((name, dim, dtype), SHAPES, 4)
+@pytest.mark.sampled(4)
+def test_true_constants_are_never_violated(name, dim, dtype, full, record_property):
     cells = random.Random(f"{name}{dim}{dtype}").sample(GRID, 6 if not full else len(GRID) if dim < 100 else 15)
     results = gb.run(
         [problem(name, dim, dtype, *cell) for cell in cells], METHODS, steps=1200, tolerance=0, seeds=SEEDS, dtype=dtype
@@ -176,8 +176,8 @@ FEWER_METHODS = [METHODS[0], "chebyshev", "nesterov_strongly_convex", "armijo", 
 
 
 @pytest.mark.parametrize(("name", "dtype"), WRITTEN)
-def test_no_way_to_write_a_loss_raises_a_false_alarm(name, dtype, skip_unless_sampled, record_property):
-    skip_unless_sampled((name, dtype), WRITTEN, 3)
+@pytest.mark.sampled(3)
+def test_no_way_to_write_a_loss_raises_a_false_alarm(name, dtype, record_property):
     written = written_losses.LOSSES[name]()
     results = gb.run(written, FEWER_METHODS, steps=400, tolerance=0, dtype=dtype)
     results.assert_ok()

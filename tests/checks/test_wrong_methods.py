@@ -21,8 +21,8 @@ WRONG = [scaled(-1, "uphill"), scaled(0.5, "half a step"), scaled(0, "standing s
 
 
 @pytest.mark.parametrize(("name", "dtype"), CASES)
-def test_no_wrong_method_is_ok_converged_or_solved(name, dtype, skip_unless_sampled):
-    skip_unless_sampled((name, dtype), CASES, 6)
+@pytest.mark.sampled(6)
+def test_no_wrong_method_is_ok_converged_or_solved(name, dtype):
     results = gb.run(LOSSES[name](), WRONG, steps=20, dtype=dtype)
     blames = results.violations.groupby("method")["blame"].agg(set).to_dict()
     assert blames == {method.name: {"method"} for method in WRONG}

@@ -71,8 +71,8 @@ CASES = list(itertools.product(FAMILIES, [(1, 0), (7, 0), (7, 0.1), (None, 0.1)]
 
 
 @pytest.mark.parametrize(("family", "randomness", "dtype"), CASES)
-def test_sgd_keeps_the_lemma_on_its_own_batches_and_wrong_steps_do_not(family, randomness, dtype, skip_unless_sampled):
-    skip_unless_sampled((family, randomness, dtype), CASES, 3)
+@pytest.mark.sampled(3)
+def test_sgd_keeps_the_lemma_on_its_own_batches_and_wrong_steps_do_not(family, randomness, dtype):
     batch_size, noise = randomness
     problem = F.FAMILIES[family](DATA, batch_size=batch_size, noise=noise)
     steps = gb.per_problem(lambda p: [factor / p.beta for factor in (1e-3, 0.1, 1, 30)])

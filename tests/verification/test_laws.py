@@ -130,8 +130,8 @@ PUBLISHED = [*factories(), *(f"torch.optim.{name}" for name in TORCH.split())]
 
 
 @pytest.mark.parametrize("name", PUBLISHED)
-def test_a_published_optimiser_breaks_only_the_laws_that_the_docs_say(name, skip_unless_sampled):
-    skip_unless_sampled(name, PUBLISHED, 1)
+@pytest.mark.sampled(1)
+def test_a_published_optimiser_breaks_only_the_laws_that_the_docs_say(name):
     if name.startswith("torch"):
         pytest.importorskip("torch")
     assert broken_laws(name) == documented_faults().get(name, set())
@@ -187,8 +187,8 @@ UNUSUAL = {
 
 
 @pytest.mark.parametrize("name", UNUSUAL)
-def test_a_method_that_is_only_unusual_breaks_nothing(name, skip_unless_sampled):
-    skip_unless_sampled(name, UNUSUAL, 1)
+@pytest.mark.sampled(1)
+def test_a_method_that_is_only_unusual_breaks_nothing(name):
     assert broken_laws(UNUSUAL[name]) == set()
 
 

@@ -100,8 +100,8 @@ def by_pepit(table, mu, measure):
 
 @pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 @pytest.mark.parametrize("seed", range(50))
-def test_random_methods_agree_with_pepit_and_no_run_exceeds_a_bound(seed, skip_unless_sampled):
-    skip_unless_sampled(seed, range(50), 3)
+@pytest.mark.sampled(3)
+def test_random_methods_agree_with_pepit_and_no_run_exceeds_a_bound(seed):
     generator = np.random.default_rng(seed)
     steps = int(generator.integers(2, 8))
     table = np.tril(generator.uniform(-0.2, 0.4, (steps, steps))) + np.diag(generator.uniform(0.3, 1.5, steps))

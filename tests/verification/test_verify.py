@@ -14,8 +14,8 @@ def root(p):
 
 
 @pytest.mark.parametrize("name", gb.methods.BUILT_IN)
-def test_every_built_in_passes(name, skip_unless_sampled):
-    skip_unless_sampled(name, gb.methods.BUILT_IN, 2)
+@pytest.mark.sampled(2)
+def test_every_built_in_passes(name):
     verified(name).assert_ok()
     if gb.as_method(name).claims:
         assert verified(name).claims["tightness"].max() > 0.999
@@ -38,8 +38,8 @@ def test_every_built_in_passes(name, skip_unless_sampled):
         ),
     ],
 )
-def test_optax_sgd_passes_at_textbook_settings(claims, settings, skip_unless_sampled):
-    skip_unless_sampled(claims, ["gd", "heavy_ball", "nesterov_strongly_convex"], 1)
+@pytest.mark.sampled(1)
+def test_optax_sgd_passes_at_textbook_settings(claims, settings):
     rules = {key: gb.per_problem(rule) for key, rule in settings.items()}
     gb.verify(gb.from_optax(optax.sgd, claims=claims, nesterov="nesterov" in claims, **rules)).assert_ok()
 
