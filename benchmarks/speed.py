@@ -182,11 +182,20 @@ def proof(name, _):
     return "PEPit", min(theirs[1:]), min(mine[1:])
 
 
+def almost_empty():
+    """The median seconds of a compiled call of five steps, for a built-in method and an optax optimiser."""
+    problem = as_problem("boyd")
+    for method in (gb.as_method("gd"), gb.from_optax(optax.adam, learning_rate=0.1)):
+        call = partial(gb.run, problem, method, steps=5)
+        yield method.name, np.median([timed(call)[0] for _ in range(100)])
+
+
 CASES = {
     "sweep": whole_process,
     "hard_sweep": whole_process,
     "other_sweep": whole_process,
     "tiny": whole_process,
+    "lone": whole_process,
     "lasso": lasso_path,
     "wide_lasso": lasso_path,
     "small_lasso": lasso_path,
@@ -207,7 +216,11 @@ CASES = {
 
 if __name__ == "__main__":
     compileall.compile_dir(ROOT / "gdbench", quiet=1)  # As an install does, and has done for the baselines' libraries.
-    for case in sys.argv[1:] or CASES:
+    for case in sys.argv[1:] or [*CASES, "empty"]:
+        if case == "empty":
+            for name, seconds in almost_empty():
+                print(f"{case:13} {name:14} {1000 * seconds:7.1f} ms", flush=True)
+            continue
         with tempfile.TemporaryDirectory() as scratch:
             against, theirs, mine = CASES[case](case, Path(scratch))
         print(

@@ -80,5 +80,6 @@ WORKLOADS = {
     "own_loss": Workload((("network", 500, 20),), ("sgd",), SAFE_RATES / 10),
     "own_logistic": Workload((("logistic", 2000, 100),), ("adam",), SAFE_RATES / 10),
     "long": Workload((("quadratic", 100, 1000000),), ("sgd",), np.array([1.0]), seeds=1, steps=100_000),
+    "lone": Workload((("quadratic", 10, 1000000),), ("sgd",), np.array([1.0]), seeds=1, steps=2_000_000),
 }
 WORKLOADS["sweep"] = WORKLOADS["hard_sweep"]._replace(weakest=1.0)

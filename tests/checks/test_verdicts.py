@@ -100,6 +100,18 @@ def test_the_active_audit_catches_a_tenth_of_a_percent_from_a_random_start(build
     assert wrong[["verdict", "blame"]].tolist() == ["violated", "beta"]
 
 
+@pytest.mark.parametrize("is_data", [True, False], ids=["data", "closed over"])
+def test_the_active_audit_follows_an_array_that_is_edited_between_calls(is_data):
+    curvatures = np.array([1.0, 2.0, 3.0])
+    problem = gb.Problem(lambda x, c=curvatures: x @ (c * x) / 2, [1.0, 0, 0], data=curvatures if is_data else None)
+    problem = dataclasses.replace(problem, beta=3)
+    verdicts = []
+    for largest in (3, 3.01, 3):
+        curvatures[-1] = largest
+        verdicts.append(row(gb.run(problem, "gd", steps=2), "curvature_probe")["verdict"])
+    assert verdicts == ["held", "violated", "held"]
+
+
 def test_an_estimated_beta_never_yields_a_violation():
     problem = gb.Problem(lambda x: jnp.sum(jnp.sqrt(1 + x * x)), [3.0], beta="estimate", mu=0)
     assert (problem.beta, problem.beta.source) == (pytest.approx(10**-1.5), "estimated")
