@@ -1,6 +1,7 @@
 """Benchmark first-order optimisers, and check every step against the theory."""
 
 import gc
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -90,13 +91,22 @@ _HOMES = {
 
 def _imported(module: str) -> Any:
     """An import makes many objects and no garbage, so collecting meanwhile would only take a fifth of its time."""
-    was_enabled = gc.isenabled()
+    name = f"gdbench.{module}"
+    if name in sys.modules or not gc.isenabled():
+        return import_module(name)
     gc.disable()
     try:
-        return import_module(f"gdbench.{module}")
+        return import_module(name)
     finally:
-        if was_enabled:
-            gc.enable()
+        _age_all_objects()
+        gc.enable()
+
+
+def _age_all_objects() -> None:
+    """Moves them to the oldest generation, which saves the two collections that would take them there."""
+    if not gc.get_freeze_count():  # What the user has frozen stays so.
+        gc.freeze()
+        gc.unfreeze()
 
 
 def __getattr__(name: str) -> Any:

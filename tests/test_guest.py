@@ -73,6 +73,13 @@ def test_other_functions_keep_their_compiled_programs(kind):
 
 
 @pytest.mark.quick
+@pytest.mark.parametrize("setting", ["gc.enable", "gc.disable", "gc.freeze"])
+def test_importing_leaves_the_garbage_collector_as_it_was(setting):
+    state = "(gc.isenabled(), gc.get_freeze_count() > 0)"
+    code = f"import gc, gdbench; {setting}(); before = {state}; gdbench.penalties; assert before == {state}"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_calls_that_overlap_restore_the_blas_threads():
     def threads():
         return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
