@@ -1,5 +1,6 @@
 """The compiled loop for exact gradients: a chunk of recorded steps of a method, for several runs side by side."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -64,7 +65,10 @@ def chunk_program(method: TracedMethod, width: int, buffer: ChunkBuffer | None, 
         inputs = Inputs(method.arrays, method.arguments(prepared, 0), method.example.x, np.int64(0))
         example = (inputs, np.zeros(width, np.int64), np.int64(0), runs, buffer)
         with working():
-            return Program.of(partial(_chunk, method, one_kernel), *example, donate=(4,))
+            if one_kernel:
+                with suppress(Exception):  # JAX cannot wrap every operation so. Any other error recurs below.
+                    return Program.of(partial(_chunk, method, True), *example, donate=(4,))
+            return Program.of(partial(_chunk, method, False), *example, donate=(4,))
 
     return method.lowered((width, buffer, one_kernel), build)
 

@@ -32,3 +32,10 @@ def test_it_runs_and_is_judged(identity):
     assert results.runs["value"].tolist() == pytest.approx([2.5 * 0.5**4, 2.5 * 0.75**4])
     half = gb.Method(step=lambda x, state, f: (x - f.grad(x) / 2, state), claims="gd")
     assert not gb.run(problem, half, steps=2).ok
+
+
+@pytest.mark.parametrize("identity", [ragged, mutable, ordered])
+def test_it_runs_on_a_budget_that_is_worth_one_kernel(identity):
+    problem = gb.Problem(lambda x: jnp.sum(identity(x) ** 2) / 2, np.array([1.0, 2.0]), beta=1)
+    runs = gb.run(problem, gb.methods.gd(0.5), steps=100_000, tolerance=1e-3).runs
+    assert runs[["status", "steps"]].values.tolist() == [["converged", 10]]  # 2⁻¹⁰ is the first power below 1e-3.
