@@ -158,7 +158,7 @@ class Problem:
         _check_data("data", self.data)
         self._check_sampling()
         self._check_held_out()
-        put("_glimpses", glimpses(self.data) + glimpses(self.held_out))
+        put("_glimpses", list(glimpses((self.data, self.held_out))))
         if isinstance(self.beta, str) and self.beta == "estimate":
             put("beta", self._estimated_beta())
         for name in CONSTANTS:

@@ -70,19 +70,27 @@ def distance_to_centre(x, data):
     return ((x - data["centre"]) ** 2).sum()
 
 
-@pytest.mark.parametrize("refilled", ["array", "dict"])
+@pytest.mark.parametrize("refilled", ["array", "view", "dict"])
 def test_problems_that_were_built_on_refilled_data_are_refused(refilled):
     data = {"centre": np.zeros(3000)}
     problems = []
     for centre in (1.0, 2.0):
-        if refilled == "array":
-            data = {"centre": data["centre"]}
+        if refilled != "dict":
+            data = {"centre": data["centre"][:] if refilled == "view" else data["centre"]}
             data["centre"][:] = centre
         else:
             data["centre"] = np.full(3000, centre)
         problems.append(gb.Problem(distance_to_centre, np.zeros(3000), data=data, beta=2))
     with pytest.raises(gb.InputError, match="Give each problem its own copy"):
         gb.run(problems, "gd")
+
+
+def test_a_dict_of_data_may_gain_an_entry_between_problems():
+    data = {"centre": np.ones(2)}
+    first = gb.Problem(distance_to_centre, np.zeros(2), data=data, beta=2)
+    data["unused"] = np.ones(5)
+    second = gb.Problem(distance_to_centre, np.zeros(2), data=data, beta=2)
+    assert gb.run([first, second], "gd").ok
 
 
 def test_problems_that_share_data_see_an_edit_that_follows_them_all():
