@@ -126,12 +126,12 @@ class Interpreter:
         tally = 0
         for equation in jaxpr.eqns:
             operands = [read(atom) for atom in equation.invars]
-            results, more = self._run_equation(equation, operands)
+            results, more = self.run_equation(equation, operands)
             env.update(zip(equation.outvars, results, strict=True))
             tally = tally + more
         return [read(atom) for atom in jaxpr.outvars], tally
 
-    def _run_equation(self, equation: JaxprEqn, cells: list[Any]) -> Outcome:
+    def run_equation(self, equation: JaxprEqn, cells: list[Any]) -> Outcome:
         if not self.enters(equation):
             return self.apply(equation, cells)
         name = equation.primitive.name
@@ -190,6 +190,23 @@ class Interpreter:
         first = with_test(first_carry, self.zero())
         last = lax.while_loop(lambda state: state.going.any(), step, first)
         return last.cells, last.tally
+
+
+class TurnLimit(Interpreter):
+    """Its tally is the turns of all `while` loops. Each is cut short once its own, inner ones included, pass `most`."""
+
+    def __init__(self, most: Any) -> None:
+        self._most = most
+
+    def enters(self, equation: JaxprEqn) -> bool:
+        return _is_while(equation) or encloses(equation, _is_while)
+
+    def tested(self, going: Any, tally: Any) -> tuple[Any, Any]:
+        return going & (tally < self._most), tally + 1
+
+
+def _is_while(equation: JaxprEqn) -> bool:
+    return equation.primitive.name == "while"
 
 
 def _select_lanes(going: jax.Array, new: jax.Array, old: jax.Array) -> jax.Array:

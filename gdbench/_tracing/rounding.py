@@ -10,6 +10,7 @@ selection meet where they switch, as they do in any smooth function.
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from jax.extend.core import JaxprEqn
 from jaxtyping import Float, UInt32
 
 from gdbench._tracing import primitives
-from gdbench._tracing.interpreter import CONTAINERS, Interpreter, Outcome, bind, nested_equations
+from gdbench._tracing.interpreter import CONTAINERS, Interpreter, Outcome, TurnLimit, bind, nested_equations
 from gdbench._tracing.jitter import HALF_PRECISION_AMPLITUDE, eps_of, jittered, low_bits, rounding_unit, underflow_unit
 from gdbench._tracing.precision import is_float, is_inexact, is_key, on_device
 from gdbench._tracing.primitives import NORMWISE, has_black_box, is_callback, is_solver
@@ -27,6 +28,8 @@ from gdbench._tracing.traced import Traced
 
 # A callback, or a loop that ends at a tolerance, is trusted to this relative accuracy: that of JAX's own solvers.
 SOLVER_ACCURACY = 1e-5
+# The copy of such a loop may take twice the turns of the plain run, and this many more.
+_SPARE_TURNS = 32
 
 # A sum of n terms is allowed n divided by one of these as roundings that all go the same way. Both are empirical:
 # `test_the_noise_covers_the_true_error` holds them, with its losses "large" and "gather".
@@ -123,8 +126,15 @@ class _Perturber(Interpreter):
     def apply(self, equation: JaxprEqn, cells: list[Cell]) -> Outcome:
         if not equation.outvars:
             return [], 0
-        values = bind(equation, [cell.value for cell in cells])
-        copies = self._copies(equation, cells, values)
+        plain = [cell.value for cell in cells]
+        if is_solver(equation):
+            # Its test and its body get operands that are perturbed apart, so its copy may never meet the tolerance.
+            values, turns = TurnLimit(np.iinfo(np.int32).max).run_equation(equation, plain)
+            limited = TurnLimit(2 * turns + _SPARE_TURNS)
+            copies = self._any_other(equation, cells, lambda operands: limited.run_equation(equation, operands)[0])
+        else:
+            values = bind(equation, plain)
+            copies = self._copies(equation, cells, values)
         return [Cell(value, copy) for value, copy in zip(values, copies, strict=True)], 0
 
     def _copies(self, equation: JaxprEqn, cells: list[Cell], values: list[jax.Array]) -> Sequence[Copy]:
@@ -154,7 +164,7 @@ class _Perturber(Interpreter):
             return [self._product(equation, cells)]
         if name in primitives.SUMS:
             return [self._sum(equation, cells, values[0])]
-        return self._any_other(equation, cells)
+        return self._any_other(equation, cells, partial(bind, equation))
 
     def _decided(self, equation: JaxprEqn, cells: list[Cell]) -> Sequence[Copy]:
         """Integer and boolean results, which follow the unperturbed floats.
@@ -245,7 +255,7 @@ class _Perturber(Interpreter):
         unit = rounding_unit(copy) + roundings * eps_of(copy) / 2
         return self.jitter(copy, unit * size + terms * underflow_unit(copy))
 
-    def _any_other(self, equation: JaxprEqn, cells: list[Cell]) -> Sequence[Copy]:
+    def _any_other(self, equation: JaxprEqn, cells: list[Cell], run: Callable[[list[Any]], Any]) -> Sequence[Copy]:
         """A stable algorithm gives nearly the right result for nearly the right operands, so both are perturbed.
 
         Its sums are taken to be as long as the longest axis. A solver's tolerance counts on both sides, and a
@@ -274,7 +284,7 @@ class _Perturber(Interpreter):
 
         operands = [perturbed(cell.copy, approximate=iterates) for cell in cells]
         copies: list[Copy] = []
-        for result in bind(equation, operands):
+        for result in run(operands):
             # What a solver decides, such as an active set, is a branch like any other.
             if is_key(result) or (is_solver(equation) and not is_inexact(jax.typeof(result))):
                 copies.append(None)

@@ -138,6 +138,18 @@ def test_a_method_may_evaluate_in_a_while_loop_under_vmap():
     assert results.solution(0).tolist() == [-0.5]
 
 
+@pytest.mark.parametrize(("beta", "is_true"), [(1, True), (0.9, False)])
+def test_a_loss_may_loop_to_a_tolerance_with_no_limit_on_the_turns(beta, is_true):
+    @jax.custom_jvp
+    def root(a):
+        return jax.lax.while_loop(lambda r: jnp.abs(r * r - a) > 1e-12 * a, lambda r: (r + a / r) / 2, a)
+
+    root.defjvp(lambda primals, tangents: (root(*primals), tangents[0] / 2 / root(*primals)))
+    # √(1 + ‖x‖²) has the curvature 1 at 0.
+    problem = gb.Problem(lambda x: root(1 + x @ x), np.ones(2), beta=beta, mu=0, x_star=np.zeros(2))
+    assert gb.run(problem, "gd", steps=10).ok == is_true
+
+
 def test_noise_may_carry_a_run_away_from_a_start_on_a_saddle():
     saddle = gb.Problem(lambda x: (x[0] * x[1] - 1) ** 2, [0.0, 0.0], noise=0.01)
     assert gb.run(saddle, gb.methods.gd(0.05)).runs["value"].item() < 1e-3
