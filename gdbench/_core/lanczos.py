@@ -11,6 +11,7 @@ type Product = Callable[[Vector], Vector]
 
 # If no more than this share of a product lies outside the basis, the basis spans an invariant subspace.
 _INVARIANT = 1e-12
+_SEARCHED_WHOLE = 1000
 
 
 class Ritz(NamedTuple):
@@ -47,8 +48,12 @@ def negative_direction(product: Product, start: Vector, steps: int) -> Vector | 
     """A unit vector of negative curvature in the Krylov space of `start` with `steps` dimensions, if it has one.
 
     This runs conjugate gradients, which meet such a direction as soon as Lanczos would have a negative value, and
-    which keep no basis.
+    which keep no basis. A small space that so many steps would exhaust is searched whole.
     """
+    dim = len(start)
+    if dim <= _SEARCHED_WHOLE and steps > 2 * dim:
+        spectrum = lanczos(product, dim, dim)
+        return spectrum.bottom if spectrum.values[0] < 0 else None
     residual = start
     direction = start
     for _ in range(steps):

@@ -18,7 +18,7 @@ class CutShort(Exception):
     """A loop of the method was cut short in a step that the run really needed."""
 
 
-def _ignore(point: Any) -> None:
+def ignore(point: Any) -> None:
     pass
 
 
@@ -52,7 +52,7 @@ class Batch:
     step_sizes: Sequence[float] | None = None
     horizon: int | None = None
     is_trial: bool = False
-    watch: Callable[[Any], None] = _ignore
+    watch: Callable[[Any], None] = ignore
 
     @property
     def fixed(self) -> Settings:

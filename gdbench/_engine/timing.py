@@ -12,10 +12,11 @@ import numpy as np
 from jaxtyping import Float
 
 from gdbench._core.method import HostMethod
-from gdbench._engine.batch import Batch
+from gdbench._engine.batch import Batch, ignore
 from gdbench._engine.engine import FIRST_TURNS, Engine
 from gdbench._engine.host.runs import bare_steps
 from gdbench._engine.loop import chunk_program
+from gdbench._engine.traced_method import RunState
 from gdbench._engine.training import CompiledTrainer
 from gdbench._tracing.precision import working
 
@@ -24,10 +25,13 @@ _LONG_ENOUGH = 0.05
 Vector = Float[np.ndarray, " dim"]
 
 
-def bare_run(engine: Engine, batch: Batch, steps: int, is_known_to_end: bool = True) -> Callable[[], Vector]:
+def bare_run(
+    engine: Engine, batch: Batch, steps: int, is_known_to_end: bool = True, unwatched: int = 0
+) -> Callable[[], Vector]:
     """A compiled and warmed-up function that takes `steps` steps of the batch's first run, and returns x.
 
-    Unless those steps are known to end, the method's own loops may be cut short.
+    Unless those steps are known to end, the method's own loops may be cut short. In the compiled loop for exact
+    gradients, the first `unwatched` steps are taken only once, and are not shown to the batch's `watch`.
     """
     batch = batch.only(0)
     if isinstance(batch.method, HostMethod):
@@ -38,9 +42,11 @@ def bare_run(engine: Engine, batch: Batch, steps: int, is_known_to_end: bool = T
     most_turns = FIRST_TURNS
     while True:
         engine.check_cancelled()
-        first = np.zeros(1, np.int64)
+        first = np.array([unwatched], np.int64)
+        count = np.int64(steps - unwatched)
+        start = _unwatched_steps(engine, batch, unwatched, most_turns)
         with working():
-            arguments = jax.device_put((engine.inputs(batch, most_turns), first, np.int64(steps), engine.start(batch)))
+            arguments = jax.device_put((engine.inputs(batch, most_turns), first, count, start))
             ended, _ = program(*arguments, None)
         if np.isfinite(np.asarray(ended.counts)).all() or not is_known_to_end:
             break
@@ -52,6 +58,18 @@ def bare_run(engine: Engine, batch: Batch, steps: int, is_known_to_end: bool = T
             return np.asarray(ended.x)[0]  # The copy to the host waits for the work to finish.
 
     return run
+
+
+def _unwatched_steps(engine: Engine, batch: Batch, steps: int, most_turns: int) -> RunState:
+    start = engine.start(batch)
+    if not steps:
+        return start
+    batch = replace(batch, watch=ignore)
+    program = chunk_program(engine.traced_method(batch), width=1, buffer=None).compiled(steps)
+    inputs = engine.inputs(batch, most_turns)
+    with working():
+        reached, _ = program(inputs, np.zeros(1, np.int64), np.int64(steps), start, None)
+    return reached
 
 
 def _bare_training(engine: Engine, batch: Batch, steps: int) -> Callable[[], Vector]:
@@ -95,7 +113,8 @@ class Replayer:
     def __init__(self, engine: Engine, batch: Batch) -> None:
         self._engine = engine
         self._batch = replace(batch, watch=self._watch)
-        self._points = deque[Vector](maxlen=int(np.clip(2**23 // batch.problem.dim, 8, 4096)))
+        self._most_points = int(np.clip(2**23 // batch.problem.dim, 8, 4096))
+        self._points = deque[Vector](maxlen=self._most_points)
 
     def _watch(self, point: jax.Array) -> None:
         # As integers, since the thread that gets it would round float64 down.
@@ -107,7 +126,8 @@ class Replayer:
 
     def __call__(self, run: int, steps: int) -> list[Vector]:
         self._points.clear()
+        unwatched = max(steps - self._most_points, 0)  # Each step has a point, and watching one is slow.
         with suppress(Exception):  # A user's method may crash here. The runs must be kept, and the points so far serve.
-            bare_run(self._engine, self._batch.only(run), steps, is_known_to_end=False)
+            bare_run(self._engine, self._batch.only(run), steps, is_known_to_end=False, unwatched=unwatched)
             jax.effects_barrier()
         return list(self._points)

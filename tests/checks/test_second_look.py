@@ -1,11 +1,17 @@
 """Wrong constants that no iterate shows must not be put down to a correct method, nor true ones doubted."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import gdbench as gb
+from gdbench._checks.options import Options
 from gdbench._core.lanczos import negative_direction
+from gdbench._engine.batch import Batch
+from gdbench._engine.engine import Engine
+from gdbench._engine.timing import Replayer
 
 
 def blames(results):
@@ -93,3 +99,25 @@ def test_a_hole_in_the_domain_is_no_ground_to_refute_an_estimated_beta():
     method = gb.Method(step=lambda x, state, f: (x - 5 * f.grad(x), state), claims=falls)
     problem = bowl(lambda x: jnp.where(abs(x - 5) < 0.1, np.inf, 0), beta="estimate", mu=0)
     assert gb.run(problem, method, steps=5).violations["guarantee"].tolist() == ["falls"]
+
+
+def test_the_second_look_at_a_late_violation_has_the_last_points_of_the_run():
+    problem = gb.families.quadratic(eigenvalues=[1], x0=[0])
+    counting = gb.Method(step=lambda x, state, f: (x + f.k, state))
+    batch = Batch(problem, counting, (), False, Options(6000, 0, None, "float64", None, None, None), settings=[{}])
+    points = Replayer(Engine(), dataclasses.replace(batch, seeds=[0]))(0, 5000)
+    assert sorted(np.ravel(points)) == [k * (k - 1) / 2 for k in range(5000 - 4096, 5000)]
+
+
+@pytest.mark.parametrize("least", [-1e-9, 1e-9])
+def test_a_small_space_is_searched_in_no_more_products_than_it_has_dimensions(least):
+    values = np.array([least, 1e-3, 0.3, 1])
+    products = []
+
+    def product(vector):
+        products.append(vector)
+        return values * vector
+
+    found = negative_direction(product, np.ones(4), 50_000)
+    assert len(products) <= 4
+    assert found is None if least > 0 else found @ (values * found) < 0
