@@ -37,6 +37,9 @@ _REAL_DEVIATIONS = 2
 # Points are measured in groups that share a pass over the data: at most this many, within this many array entries.
 _LARGEST_GROUP = 8
 _GROUP_ENTRIES = 2**25
+# A wrong method or constant makes every step suspect. So many points go in crowds, within the same kind of limits.
+_CROWD = 512
+_CROWD_ENTRIES = 2**20
 
 
 class _Places(NamedTuple):
@@ -74,6 +77,7 @@ class Noise:
         entries_per_point = _SEEDS.shape[1] * entries_per_copy
         largest = 2 if operations(self._evaluate.jaxpr) > heuristics().worth_pairing else _LARGEST_GROUP
         self._group = int(np.clip(_GROUP_ENTRIES // entries_per_point, 1, largest))
+        self._crowd = int(np.clip(_CROWD_ENTRIES // entries_per_point, self._group, _CROWD))
 
     def errors(self, points: Iterates, rows: Batches | None = None) -> Errors:
         """Errors that rounding does not exceed. A violation rests on these."""
@@ -112,10 +116,15 @@ class Noise:
         largest = np.zeros((len(places.points), 2))
         if self._program is None:
             return largest
+        group = self._group
+        program: Callable[..., Any] = self._program
+        if len(places.points) > heuristics().worth_crowds and self._crowd > group:
+            group = self._crowd
+            program = self._program_for(group).compiled(repeats=np.inf)
         try:
             for pass_seeds in seeds:
-                one_pass = partial(self._program, self._cells, pass_seeds, perturbation)
-                largest = np.maximum(largest, in_groups(one_pass, places, self._group))
+                one_pass = partial(program, self._cells, pass_seeds, perturbation)
+                largest = np.maximum(largest, in_groups(one_pass, places, group))
         except jax.errors.JaxRuntimeError:
             if not self._black_box:  # Only a callback may raise at a perturbed point.
                 raise
@@ -131,7 +140,14 @@ class Noise:
 
     @cached_property
     def _program(self) -> Program | None:
-        """`spread` for a group of points. None if the loss has an operation that cannot be run on several copies."""
+        """None if the loss has an operation that cannot be run on several copies."""
+        try:
+            return self._program_for(self._group)
+        except Exception:  # Each such operation fails in its own way.
+            return None
+
+    def _program_for(self, group: int) -> Program:
+        """`spread` for a group of points."""
 
         def at_one_place(cells: list[Cell], seeds: jax.Array, perturbation: Perturbation, place: _Places) -> jax.Array:
             if place.rows is not None:
@@ -141,15 +157,12 @@ class Noise:
 
         def build() -> Program:
             at_each_place = jax.vmap(at_one_place, in_axes=(None, None, None, 0))
-            points = jax.ShapeDtypeStruct((self._group, self._objective.layout.dim), self._objective.dtype)
+            points = jax.ShapeDtypeStruct((group, self._objective.layout.dim), self._objective.dtype)
             rows = None
             if self._sample_arguments:
-                rows = jax.ShapeDtypeStruct((self._group, *self._sample_arguments[0].shape), np.int32)
+                rows = jax.ShapeDtypeStruct((group, *self._sample_arguments[0].shape), np.int32)
             perturbation = Perturbation(np.float32(0), np.float32(0))
             with working():
                 return Program.of(at_each_place, self._cells, _SEEDS[0], perturbation, _Places(points, rows))
 
-        try:
-            return self._lowered(("noise", self._group, bool(self._sample_arguments)), build)
-        except Exception:  # Each such operation fails in its own way.
-            return None
+        return self._lowered(("noise", group, bool(self._sample_arguments)), build)

@@ -29,6 +29,7 @@ class Heuristics:
         worth_one_kernel: Past this many steps, a small step is compiled into one kernel, which can take twice as long.
         worth_pairing: Past this much work for one gradient, rounding is measured at two points at a time. Copies fill
             a group of points that is short, as most are.
+        worth_crowds: Past this many points at once, a second program measures their rounding in far larger groups.
         large_matrix, few_vectors: Eigen's product of so large a matrix and so few vectors mostly copies the matrix.
         recorded_together: The iterates that share a pass over the data, where the recorder waits for a chunk's end.
         chunk_overhead: What the host spends on each chunk.
@@ -56,6 +57,7 @@ class Heuristics:
     worth_compiled_audits: float = 1.2e6
     worth_one_kernel: float = math.inf
     worth_pairing: float = 5e4
+    worth_crowds: int = 4000
     large_matrix: int = 2**16
     few_vectors: int = 8
     recorded_together: int = 32

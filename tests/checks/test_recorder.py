@@ -109,3 +109,13 @@ def test_compiled_audits_give_the_verdicts_of_numpy(beta, monkeypatch):
     exact = ["guarantee", "verdict", "held", "unresolved", "violated", "first_violation"]
     assert compiled[exact].equals(in_numpy[exact])
     np.testing.assert_allclose(compiled["tightness"], in_numpy["tightness"], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("mu", "is_true"), [(1e-4, True), (1.01e-4, False)])
+def test_a_run_whose_every_step_is_suspect_is_judged_rightly(mu, is_true, monkeypatch):
+    monkeypatch.setattr("gdbench._checks.noise_floor.SUSPICION", 1e6)
+    problem = gb.families.quadratic(eigenvalues=[1e-4, 1], mu=mu)
+    checks = gb.run(problem, "gd", steps=3000, seeds=4, tolerance=0).checks
+    floor = checks[checks["guarantee"] == "lower_curvature"]
+    assert floor["verdict"].eq("held" if is_true else "violated").all()
+    assert floor["violated"].tolist() == pytest.approx([0 if is_true else 3000] * 4, abs=0 if is_true else 2)
