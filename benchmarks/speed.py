@@ -185,9 +185,10 @@ def proof(name, _):
 def almost_empty():
     """The median seconds of a compiled call of five steps, for a built-in method and an optax optimiser."""
     problem = as_problem("boyd")
-    for method in (gb.as_method("gd"), gb.from_optax(optax.adam, learning_rate=0.1)):
+    methods = {"gd": gb.as_method("gd"), "optax.adam": gb.from_optax(optax.adam, learning_rate=0.1)}
+    for name, method in methods.items():
         call = partial(gb.run, problem, method, steps=5)
-        yield method.name, np.median([timed(call)[0] for _ in range(100)])
+        yield name, np.median([timed(call)[0] for _ in range(100)])
 
 
 CASES = {
